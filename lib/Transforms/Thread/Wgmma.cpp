@@ -175,6 +175,38 @@ LogicalResult lowerWait(MmaWaitOp op) {
   return success();
 }
 
+/// Whether arithmetic that comes after `wait` produces all of `value`.
+bool isComputedAfter(Value value, MmaWaitOp wait) {
+  Operation *op = value.getDefiningOp();
+  if (!op || op->getBlock() != wait->getBlock() || op->isBeforeInBlock(wait))
+    return false;
+  bool onlyMoves = isa<vector::VectorDialect>(op->getDialect()) ||
+                   isa<arith::BitcastOp, LLVM::ExtractValueOp>(op);
+  return !onlyMoves || llvm::all_of(op->getOperands(), [&](Value operand) {
+    return isComputedAfter(operand, wait);
+  });
+}
+
+/// The last iteration's MMAs read their operands' registers until this one's
+/// first wait, and ptxas would load a word that needs no decoding straight into
+/// them. It cannot know that a grid is flat, so it keeps this xor with zero.
+void writeOperandsLate(scf::ForOp loop) {
+  auto waits = loop.getOps<MmaWaitOp>();
+  if (waits.empty() || (*waits.begin()).getPending() == 0)
+    return;
+  MmaWaitOp first = *waits.begin();
+  for (MmaStartOp start : loop.getOps<MmaStartOp>()) {
+    Value words = start.getRhs();
+    if (!isa<VectorType>(words.getType()) || start->isBeforeInBlock(first) ||
+        isComputedAfter(words, first))
+      continue;
+    ImplicitLocOpBuilder b(start.getLoc(), start);
+    Value zeros = vector::BroadcastOp::create(
+        b, words.getType(), NVVM::BlockIdZOp::create(b, b.getI32Type()));
+    start.getRhsMutable().set(arith::XOrIOp::create(b, pin(b, words), zeros));
+  }
+}
+
 void prepareLoop(scf::ForOp loop) {
   bool hasMmas = false, overwrites = false, decodes = false;
   for (MmaStartOp start : loop.getOps<MmaStartOp>()) {
@@ -206,6 +238,7 @@ void prepareLoop(scf::ForOp loop) {
 } // namespace
 
 LogicalResult qgemm::lowerMmas(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
+  kernel.walk(writeOperandsLate);
   kernel.walk(prepareLoop);
   WalkResult walk = kernel.walk([&](Operation *op) -> WalkResult {
     if (auto start = dyn_cast<MmaStartOp>(op))

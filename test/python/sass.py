@@ -1,0 +1,78 @@
+"""Reads machine code, for what neither PTX nor the simulator can show."""
+
+import re
+from typing import NamedTuple
+
+_LINE = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@!?\w+ )?([\w.]+) ?([^;]*?) ?;")
+_LABEL = re.compile(r"^(\.L_\w+|\$?\w[\w$]*):$")
+_WIDTHS = {"64": 2, "WIDE": 2, "128": 4}
+
+
+class Instruction(NamedTuple):
+    is_conditional: bool
+    opcode: str
+    operands: list[str]
+
+    def __str__(self):
+        return f"{self.opcode} {', '.join(self.operands)}"
+
+    def list_written(self):
+        """The numbers of the general registers that it writes."""
+        # A shuffle or a logic operation may write a predicate first.
+        operands = [each for each in self.operands[:2] if not re.fullmatch(r"P[T\d]", each)]
+        first = re.fullmatch(r"R(\d+)", operands[0]) if operands else None
+        if not first or "SETP" in self.opcode or self.opcode.startswith(("R2P", "RET", "BAR")):
+            return set()
+        name, *modifiers = self.opcode.split(".")
+        count = 2 if self.opcode == "CS2R" else max(_WIDTHS.get(m, 1) for m in [name, *modifiers])
+        if name == "LDSM" and modifiers[-1].isdecimal():
+            count = int(modifiers[-1])
+        return set(range(int(first[1]), int(first[1]) + count))
+
+
+def parse(listing):
+    """The instructions in nvdisasm's output, and the position of each label."""
+    instructions, labels = [], {}
+    for line in listing.splitlines():
+        if found := _LINE.search(line):
+            operands = found[4].replace(".reuse", "").split(", ")
+            instructions.append(Instruction(bool(found[2]), found[3], operands))
+        elif found := _LABEL.match(line.strip()):
+            labels[found[1]] = len(instructions)
+    return instructions, labels
+
+
+def _find_successors(position, instruction, labels):
+    name = instruction.opcode.split(".")[0]
+    ends = name in ("EXIT", "RET") or (name == "BRA" and len(instruction.operands) == 1)
+    following = [] if ends and not instruction.is_conditional else [position + 1]
+    if name == "BRA":
+        following.append(labels[instruction.operands[-1].strip("`()")])
+    return following
+
+
+def find_overwritten_operands(listing):
+    """The instructions that write a register which a running wgmma may still have to read."""
+    instructions, labels = parse(listing)
+    # A state has the registers of each group that may be running, and last those of the open one.
+    waiting = [
+        (at, (frozenset(),)) for at, each in enumerate(instructions) if "GMMA" in each.opcode
+    ]
+    seen, found = set(), {}
+    while waiting:
+        position, groups = state = waiting.pop()
+        if state in seen or position == len(instructions):
+            continue
+        seen.add(state)
+        instruction = instructions[position]
+        if "GMMA" in instruction.opcode:
+            if first := re.fullmatch(r"R(\d+)", instruction.operands[1]):
+                groups = (*groups[:-1], groups[-1].union(range(int(first[1]), int(first[1]) + 4)))
+            if instruction.operands[-1] == "gsb0":
+                groups = (*groups[-7:], frozenset())
+        elif instruction.opcode == "WARPGROUP.DEPBAR.LE":
+            groups = groups[-1 - int(instruction.operands[1], 16) :]
+        elif any(instruction.list_written() & group for group in groups):
+            found[position] = str(instruction)
+        waiting += [(at, groups) for at in _find_successors(position, instruction, labels)]
+    return [found[position] for position in sorted(found)]
