@@ -1,5 +1,6 @@
 #include "qgemm/Target/PTX.h"
 
+#include "ErrorTrap.h"
 #include "ShortIntegers.h"
 
 #include "qgemm/Analysis/Functions.h"
@@ -13,95 +14,23 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/IR/DiagnosticInfo.h"
-#include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/BuryPointer.h"
-#include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/TargetSelect.h"
+#include "llvm/Support/ThreadPool.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/Scalar/InstSimplifyPass.h"
 #include "llvm/Transforms/Scalar/Scalarizer.h"
 
-#include <csetjmp>
-#include <mutex>
+#include <deque>
 
 using namespace mlir;
 using namespace mlir::qgemm;
-
-namespace {
-
-/// Turns LLVM's errors, fatal ones included, into a message. It is the last net
-/// below `verifyLowered`.
-class ErrorTrap {
-public:
-  explicit ErrorTrap(llvm::LLVMContext &context)
-      : context(context), previous(context.getDiagnosticHandler()) {
-    context.setDiagnosticHandler(std::make_unique<llvm::DiagnosticHandler>());
-    context.setDiagnosticHandlerCallBack(handleDiagnostic, this);
-    std::lock_guard lock(mutex);
-    if (users++ == 0)
-      llvm::install_fatal_error_handler(handleFatalError);
-  }
-
-  ~ErrorTrap() {
-    context.setDiagnosticHandler(std::move(previous));
-    std::lock_guard lock(mutex);
-    if (--users == 0)
-      llvm::remove_fatal_error_handler();
-  }
-
-  /// Runs `work` and reports its first error. A fatal error leaks whatever
-  /// `work` holds: LLVM cannot unwind, and its objects may be half changed.
-  LogicalResult run(Location loc, const Chip &chip, function_ref<void()> work) {
-    const void *stack = llvm::SavePrettyStackState();
-    active = this;
-    if (setjmp(escape) == 0)
-      work();
-    active = nullptr;
-    llvm::RestorePrettyStackState(stack);
-    if (message.empty())
-      return success();
-    return emitError(loc) << "expected code that LLVM can compile for "
-                          << chip.name
-                          << ", but it reported: " << StringRef(message).trim();
-  }
-
-private:
-  static void handleDiagnostic(const llvm::DiagnosticInfo *info, void *self) {
-    std::string &message = static_cast<ErrorTrap *>(self)->message;
-    if (info->getSeverity() != llvm::DS_Error || !message.empty())
-      return;
-    llvm::raw_string_ostream stream(message);
-    llvm::DiagnosticPrinterRawOStream printer(stream);
-    info->print(printer);
-  }
-
-  static void handleFatalError(void *, const char *reason, bool) {
-    if (!active) { // The error belongs to another user of LLVM.
-      llvm::errs() << "LLVM ERROR: " << reason << "\n";
-      return;
-    }
-    if (active->message.empty())
-      active->message = reason;
-    std::longjmp(active->escape, 1);
-  }
-
-  static inline std::mutex mutex;
-  static inline unsigned users = 0;
-  static inline thread_local ErrorTrap *active = nullptr;
-
-  llvm::LLVMContext &context;
-  std::unique_ptr<llvm::DiagnosticHandler> previous;
-  std::string message;
-  std::jmp_buf escape;
-};
-
-} // namespace
 
 static std::unique_ptr<llvm::TargetMachine>
 createTargetMachine(const Chip &chip) {
@@ -154,6 +83,7 @@ static void markAssemblyConvergent(llvm::Module &module) {
 }
 
 static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  markAssemblyConvergent(module);
   llvm::PipelineTuningOptions tuning;
   tuning.LoopVectorization = false;
   tuning.SLPVectorization = false;
@@ -217,6 +147,16 @@ static Location getKernelsLoc(ModuleOp module) {
                                             : module.getLoc();
 }
 
+static LogicalResult reportTrapped(ModuleOp module, const Chip &chip,
+                                   StringRef message) {
+  if (message.empty())
+    return success();
+  return emitError(getKernelsLoc(module))
+         << "expected code that LLVM can compile for " << chip.name
+         << ", but it reported: " << message.trim();
+}
+
+/// Translates and links the GPU modules in `module`.
 static std::unique_ptr<llvm::Module>
 buildLLVMModule(ModuleOp module, llvm::LLVMContext &context, const Chip &chip,
                 llvm::TargetMachine &machine) {
@@ -232,27 +172,26 @@ buildLLVMModule(ModuleOp module, llvm::LLVMContext &context, const Chip &chip,
   module.walk([&](gpu::GPUModuleOp op) { gpuModules.push_back(op); });
 
   bool translated = true;
-  LogicalResult result =
-      ErrorTrap(context).run(getKernelsLoc(module), chip, [&] {
-        for (gpu::GPUModuleOp gpuModule : gpuModules) {
-          std::unique_ptr<llvm::Module> next =
-              translateModuleToLLVMIR(gpuModule, context);
-          if (!next) {
-            emitError(gpuModule.getLoc(),
-                      "expected a GPU module that gives valid LLVM IR");
-            translated = false;
-            return;
-          }
-          next->setTargetTriple(linked->getTargetTriple());
-          next->setDataLayout(linked->getDataLayout());
-          hideClashingSymbols(*linked, *next);
-          if (llvm::Linker::linkModules(*linked, std::move(next)))
-            return;
-        }
-        markAssemblyConvergent(*linked);
-        optimize(*linked, machine);
-      });
-  return succeeded(result) && translated ? std::move(linked) : nullptr;
+  std::string error = trapErrors(context, [&] {
+    for (gpu::GPUModuleOp gpuModule : gpuModules) {
+      std::unique_ptr<llvm::Module> next =
+          translateModuleToLLVMIR(gpuModule, context);
+      if (!next) {
+        emitError(gpuModule.getLoc(),
+                  "expected a GPU module that gives valid LLVM IR");
+        translated = false;
+        return;
+      }
+      next->setTargetTriple(linked->getTargetTriple());
+      next->setDataLayout(linked->getDataLayout());
+      hideClashingSymbols(*linked, *next);
+      if (llvm::Linker::linkModules(*linked, std::move(next)))
+        return;
+    }
+  });
+  return succeeded(reportTrapped(module, chip, error)) && translated
+             ? std::move(linked)
+             : nullptr;
 }
 
 static const Chip *verifyInput(ModuleOp module) {
@@ -263,40 +202,128 @@ static const Chip *verifyInput(ModuleOp module) {
 std::unique_ptr<llvm::Module>
 qgemm::translateToLLVMIR(ModuleOp module, llvm::LLVMContext &context) {
   const Chip *chip = verifyInput(module);
-  return chip ? buildLLVMModule(module, context, *chip,
-                                *createTargetMachine(*chip))
-              : nullptr;
+  if (!chip)
+    return nullptr;
+  std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine(*chip);
+  std::unique_ptr<llvm::Module> code =
+      buildLLVMModule(module, context, *chip, *machine);
+  if (!code || failed(reportTrapped(module, *chip, trapErrors(context, [&] {
+                                      optimize(*code, *machine);
+                                    }))))
+    return nullptr;
+  return code;
+}
+
+/// The kernels of `module`, if they share nothing but declared memory.
+static SmallVector<LLVM::LLVMFuncOp> findSeparateKernels(ModuleOp module) {
+  SmallVector<gpu::GPUModuleOp> gpuModules;
+  module.walk([&](gpu::GPUModuleOp op) { gpuModules.push_back(op); });
+  if (gpuModules.size() != 1)
+    return {};
+  SmallVector<LLVM::LLVMFuncOp> kernels;
+  for (Operation &op : *gpuModules.front().getBody()) {
+    auto global = dyn_cast<LLVM::GlobalOp>(op);
+    auto function = dyn_cast<LLVM::LLVMFuncOp>(op);
+    if (function && !function.isExternal() &&
+        function->hasAttr(NVVM::NVVMDialect::getKernelFuncAttrName()))
+      kernels.push_back(function);
+    else if (!global || global.getLinkage() != LLVM::Linkage::External ||
+             global.getValueOrNull() || global.getInitializerBlock())
+      return {};
+  }
+  SymbolTableCollection symbols;
+  WalkResult walk = gpuModules.front().walk([&](Operation *op) {
+    auto address = dyn_cast<LLVM::AddressOfOp>(op);
+    return isa<LLVM::CallOp>(op) || (address && !address.getGlobal(symbols))
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  });
+  return walk.wasInterrupted() ? SmallVector<LLVM::LLVMFuncOp>() : kernels;
+}
+
+static OwningOpRef<ModuleOp> cloneAlone(LLVM::LLVMFuncOp kernel) {
+  OwningOpRef<ModuleOp> alone = ModuleOp::create(kernel.getLoc());
+  auto source = cast<gpu::GPUModuleOp>(kernel->getParentOp());
+  auto builder = OpBuilder::atBlockEnd(alone->getBody());
+  builder.createBlock(&builder.cloneWithoutRegions(source).getBodyRegion());
+  for (LLVM::GlobalOp global : source.getOps<LLVM::GlobalOp>())
+    builder.clone(*global);
+  builder.clone(*kernel);
+  return alone;
+}
+
+namespace {
+
+/// Code that one thread takes through LLVM.
+struct Unit {
+  void generate() {
+    bool finished = false;
+    error = trapErrors(*context, [&] {
+      optimize(*code, *machine);
+      llvm::raw_svector_ostream stream(text);
+      llvm::legacy::PassManager passes;
+      machine->addPassesToEmitFile(passes, stream, nullptr,
+                                   llvm::CodeGenFileType::AssemblyFile);
+      passes.run(*code);
+      finished = true;
+    });
+    if (!finished) {
+      // Passes that were abandoned still watch the IR, so it must not be
+      // destroyed.
+      llvm::BuryPointer(std::move(code));
+      llvm::BuryPointer(std::move(context));
+    }
+    code.reset();
+    context.reset();
+  }
+
+  std::unique_ptr<llvm::LLVMContext> context;
+  std::unique_ptr<llvm::TargetMachine> machine;
+  std::unique_ptr<llvm::Module> code;
+  SmallString<0> text;
+  std::string error;
+};
+
+} // namespace
+
+/// What comes before each kernel, such as the target, is only said once.
+static std::string joinKernels(const std::deque<Unit> &units) {
+  std::string joined;
+  llvm::StringSet<> said;
+  for (const Unit &unit : units) {
+    // The first parenthesis opens the kernel's parameters.
+    size_t start = unit.text.rfind('\n', unit.text.find('('));
+    for (StringRef line : llvm::split(unit.text.substr(0, start), '\n'))
+      if (said.insert(line).second)
+        joined += (line + "\n").str();
+    joined += unit.text.substr(start);
+  }
+  return joined;
 }
 
 FailureOr<std::string> qgemm::translateToPTX(ModuleOp module) {
   const Chip *chip = verifyInput(module);
   if (!chip)
     return failure();
-  auto context = std::make_unique<llvm::LLVMContext>();
-  std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine(*chip);
-  std::unique_ptr<llvm::Module> linked =
-      buildLLVMModule(module, *context, *chip, *machine);
-  if (!linked)
-    return failure();
-
-  SmallString<0> text;
-  bool finished = false;
-  LogicalResult result =
-      ErrorTrap(*context).run(getKernelsLoc(module), *chip, [&] {
-        llvm::raw_svector_ostream stream(text);
-        llvm::legacy::PassManager passes;
-        machine->addPassesToEmitFile(passes, stream, nullptr,
-                                     llvm::CodeGenFileType::AssemblyFile);
-        passes.run(*linked);
-        finished = true;
-      });
-  if (!finished) {
-    // Passes that were abandoned still watch the IR, so it must not be
-    // destroyed.
-    llvm::BuryPointer(std::move(linked));
-    llvm::BuryPointer(std::move(context));
+  SmallVector<LLVM::LLVMFuncOp> kernels = findSeparateKernels(module);
+  bool isSplit = kernels.size() > 1;
+  std::deque<Unit> units(isSplit ? kernels.size() : 1);
+  llvm::DefaultThreadPool pool;
+  for (auto [number, unit] : llvm::enumerate(units)) {
+    unit.context = std::make_unique<llvm::LLVMContext>();
+    unit.machine = createTargetMachine(*chip);
+    unit.code = buildLLVMModule(isSplit ? *cloneAlone(kernels[number]) : module,
+                                *unit.context, *chip, *unit.machine);
+    if (!unit.code)
+      return failure();
+    if (isSplit)
+      pool.async([&unit = unit] { unit.generate(); });
+    else
+      unit.generate();
   }
-  if (failed(result))
-    return failure();
-  return text.str().str();
+  pool.wait();
+  for (const Unit &unit : units)
+    if (failed(reportTrapped(module, *chip, unit.error)))
+      return failure();
+  return isSplit ? joinKernels(units) : units.front().text.str().str();
 }
