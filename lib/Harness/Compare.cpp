@@ -27,6 +27,10 @@ constexpr Tolerance kWithoutMatmul{0x1p-16, 0.001};
 
 static double decode(const Array &array, size_t index, Type type) {
   APInt bits(8 * array.getElementBytes(), array.getBits(index));
+  // Large results are mostly of these types, and APFloat is slow.
+  if (type.isF32() || type.isBF16())
+    return llvm::bit_cast<float>(
+        uint32_t(bits.getZExtValue() << (32 - bits.getBitWidth())));
   if (auto real = dyn_cast<FloatType>(type))
     return APFloat(real.getFloatSemantics(), bits).convertToDouble();
   return bits.roundToDouble(!type.isUnsignedInteger());

@@ -136,15 +136,15 @@ static Owned captureGraph(const Driver &driver,
 static double measureMedianMilliseconds(const ContextScope &scope,
                                         cuda::Handle graph,
                                         cuda::Handle stream) {
-  // A GPU throttles on power within tens of milliseconds, hence the rests.
-  constexpr std::chrono::milliseconds kRest(30);
+  // A GPU throttles on power within tens of milliseconds, so it rests ten
+  // times as long as it has worked.
+  constexpr float kRestPerReplay = 20, kLongestRest = 30;
   constexpr int kRounds = 9;
   const Driver &driver = scope.driver;
   Owned start = make(driver, driver.cuEventCreate, driver.cuEventDestroy, 0);
   Owned end = make(driver, driver.cuEventCreate, driver.cuEventDestroy, 0);
   float times[kRounds];
   for (float &time : times) {
-    std::this_thread::sleep_for(kRest);
     // The first replay hides the second one's launch.
     for (const Owned *event : {&start, &end}) {
       driver.check(driver.cuGraphLaunch(graph, stream), "replay the graph");
@@ -153,6 +153,8 @@ static double measureMedianMilliseconds(const ContextScope &scope,
     rethrow(qgemmDeviceSynchronize(scope.device, stream));
     driver.check(driver.cuEventElapsedTime(&time, start.get(), end.get()),
                  "take the time");
+    std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(
+        std::min(kRestPerReplay * time, kLongestRest)));
   }
   std::sort(std::begin(times), std::end(times));
   return times[kRounds / 2];

@@ -287,33 +287,38 @@ Error Tuner::measure(Search &search, const Schedules &others, Bench &bench,
   auto getAtom = [&](size_t index) {
     return candidates[index].schedule.getAtom();
   };
+  auto isHopeless = [&](size_t index) {
+    return !candidates[index].problem.empty();
+  };
 
   // Nothing is compiled while the GPU is timed.
   size_t batchSize = llvm::hardware_concurrency().compute_thread_count();
-  std::optional<Atom> hopeless;
   for (size_t next = 1; next < candidates.size();) {
-    size_t first = next;
-    bool opensAtom = getAtom(first) != getAtom(first - 1);
-    if (getAtom(first) == hopeless) {
-      candidates[next++].problem = "its atom is too slow";
-      continue;
-    }
+    SmallVector<size_t> numbers;
     SmallVector<Schedules> batch;
-    while (next < candidates.size() && getAtom(next) == getAtom(first) &&
-           batch.size() < (opensAtom ? 1 : batchSize))
-      batch.push_back(search.assign(others, candidates[next++].schedule));
+    for (; next < candidates.size() && batch.size() < batchSize; ++next) {
+      if (!isHopeless(next)) {
+        numbers.push_back(next);
+        batch.push_back(search.assign(others, candidates[next].schedule));
+      }
+    }
     std::vector<Build> builds = compileAll(getVariant(search), batch, card);
-    for (auto [index, build] : llvm::zip(llvm::seq(first, next), builds)) {
+    for (auto [index, build] : llvm::zip(numbers, builds)) {
+      if (isHopeless(index))
+        continue;
       if (Error error = measure(search, index, bench, build))
         return error;
       if (getTime(index) < getTime(search.best)) {
         search.best = index;
         winner = std::move(build);
       }
+      if (getAtom(index) != getAtom(index - 1) &&
+          candidates[index].microseconds &&
+          getTime(index) > kHopeless * getTime(search.best))
+        for (size_t later = index + 1; later < candidates.size(); ++later)
+          if (getAtom(later) == getAtom(index))
+            candidates[later].problem = "its atom is too slow";
     }
-    if (opensAtom && candidates[first].microseconds &&
-        getTime(first) > kHopeless * getTime(search.best))
-      hopeless = getAtom(first);
   }
   return confirm(search, bench, incumbent, winner);
 }
