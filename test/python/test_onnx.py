@@ -12,6 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 import qgemm
 import qgemm.onnx
+from known_chips import CHIPS
 from onnx_models import model, node
 from qgemm.onnx.backend import prepare
 
@@ -251,7 +252,8 @@ def test_experts_are_picked_by_index_with_their_bias(backend, random, decodes_fi
         nodes += [node("DequantizeLinear", "q,s", "picked", axis=2, block_size=32)]
     nodes += [node("MatMul", "x,picked", "c"), node("Gather", "biases,i", "b"), node("Add", "c,b")]
     prepared = assert_matches_reference(model(nodes, inputs, constants), inputs, backend)
-    assert "mma.sync" in prepared.function.ptx
+    # Tensor cores take f32 as pieces of bf16, which the oldest lack.
+    assert ("mma.sync" in prepared.function.ptx) == (prepared.function.chip not in CHIPS[:2])
     with pytest.raises(qgemm.Error, match=r"input 'i'.* expected indices from -5 to 4, but got 5"):
         prepared.run(inputs | {"i": inputs["i"] + 1})
 
