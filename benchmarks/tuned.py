@@ -32,9 +32,8 @@ def tune(case: Case, limit: int | None, report: Report) -> Record:
     """What the tuner found. Its first candidate is the default."""
     with tempfile.TemporaryDirectory() as folder:
         launches = qgemm.tune(
-            layers.make_kernel(*case).program.text,
+            layers.make_kernel(*case, dynamic=False).program.text,
             Path(folder, "tuning.jsonl"),
-            rows=case.m,
             limit=limit,
             progress=lambda text: report.show_life(),
         )
@@ -49,7 +48,6 @@ def tune(case: Case, limit: int | None, report: Report) -> Record:
         "name": str(case),
         **case._asdict(),
         "limit": limit,
-        "range": launches[0]["range"],
         "default_microseconds": candidates[0]["microseconds"],
         "tuned_microseconds": times[winner],
         "winner": winner,

@@ -64,7 +64,9 @@ def check_fp8(codes: Tensor, scales: Tensor, exact: Tensor) -> None:
         raise CheckError(f"{outliers} FP8 outputs are far from those of an f32 GEMM")
 
 
-def make_kernel(output: str, m: int, h: int, k: int, dispatches: bool = False) -> Kernel:
+def make_kernel(
+    output: str, m: int, h: int, k: int, dispatches: bool = False, dynamic: bool = True
+) -> Kernel:
     """`output` is a key of `OUTPUTS`. Unless it `dispatches`, one kernel serves every M."""
 
     def prepare(function: qgemm.Function) -> Checked:
@@ -82,4 +84,5 @@ def make_kernel(output: str, m: int, h: int, k: int, dispatches: bool = False) -
         return Checked([[functools.partial(function, *each, out=out) for each in sets]], remark)
 
     gemm = replace(swiglu(h, k, OUTPUTS[output]), approximate_quantize=True, dispatches=dispatches)
+    gemm = gemm if dynamic else replace(gemm, static_m=m)
     return Kernel(f"Fused to {output}", Program(gemm.text()), m, prepare)

@@ -1,4 +1,4 @@
-"""Linear layers as a model calls them: compiled once for any number of rows, and repacked."""
+"""Linear layers as a model calls them, with repacked weights."""
 
 from harness.contenders import Kernel
 from workloads import fused, linear
@@ -18,10 +18,10 @@ FORMATS = {
 PRODUCTS = [FUSED, *FORMATS]
 
 
-def make_kernel(product: str, m: int, n: int, k: int) -> Kernel:
-    """Its program does not depend on `m`. `n` counts the weight's rows, gate and up alike."""
+def make_kernel(product: str, m: int, n: int, k: int, dynamic: bool = True) -> Kernel:
+    """A `dynamic` program does not depend on `m`. `n` counts the rows of gate and up alike."""
     if product == FUSED:
-        return fused.make_kernel("FP8", m, n // 2, k, dispatches=True)
+        return fused.make_kernel("FP8", m, n // 2, k, dispatches=True, dynamic=dynamic)
     format = FORMATS[product]
-    work = linear.Work(format, m, n, k, repacked=format not in linear.PRODUCTS, dynamic=True)
+    work = linear.Work(format, m, n, k, repacked=format not in linear.PRODUCTS, dynamic=dynamic)
     return linear.make_kernel(format, work, counts_activations=True)

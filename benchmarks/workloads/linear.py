@@ -11,6 +11,7 @@ import timing
 from harness.compiling import Program
 from harness.contenders import Checked, Kernel
 from qgemm._linear import Linear
+from qgemm._writer import ALL_RANGES
 from qgemm.formats import get_format
 from workloads.checks import expect_close, run_poisoned
 from workloads.inputs import Tensor, make_bytes, make_fp8_codes, make_parts
@@ -73,16 +74,17 @@ def write_program(work: Work) -> str:
     if work.format != FP8_PRODUCT:
         codes, sums = ("i8", "i32") if work.format == INT8_PRODUCT else ("bf16", "bf16")
         a, w, y = f"tensor<{m}x{k}x{codes}>", f"tensor<{n}x{k}x{codes}>", f"tensor<{m}x{n}x{sums}>"
-        return f"""func.func @product(%w: {w}, %a: {a}) -> {y} {{
+        return f"""func.func @product(%w: {w}, %a: {a}) -> {y} attributes {{{ALL_RANGES}}} {{
   %y = qgemm.matmul %a, %w : {a}, {w} -> {y}
   return %y : {y}
 }}"""
     a, a_scales = f"tensor<{m}x{k}xf8E4M3FN>", f"tensor<{m}x{k // 128}xf32>"
     w, w_scales = f"tensor<{n}x{k}xf8E4M3FN>", f"tensor<{n // 128}x{k // 128}xf32>"
     y = f"tensor<{m}x{n}xbf16>"
+    arguments = f"%wq: {w}, %ws: {w_scales}, %aq: {a}, %as: {a_scales}"
     return f"""#rows = #qgemm.format<f8E4M3FN, block = [1, 128], scale = f32>
 #tiles = #qgemm.format<f8E4M3FN, block = [128, 128], scale = f32>
-func.func @product(%wq: {w}, %ws: {w_scales}, %aq: {a}, %as: {a_scales}) -> {y} {{
+func.func @product({arguments}) -> {y} attributes {{{ALL_RANGES}}} {{
   %a = qgemm.dequantize %aq, %as format(#rows) : {a}, {a_scales} -> tensor<{m}x{k}xf32>
   %w = qgemm.dequantize %wq, %ws format(#tiles) : {w}, {w_scales} -> tensor<{n}x{k}xf32>
   %y = qgemm.matmul %a, %w : tensor<{m}x{k}xf32>, tensor<{n}x{k}xf32> -> {y}

@@ -15,9 +15,16 @@ inline Card getCard(const LowerToNVVMOptions &options) {
 void buildVariantStage(OpPassManager &manager,
                        const LowerToNVVMOptions &options);
 
-/// From variants to fusions with schedules, and with their `qgemm.candidates`
-/// if `lists` is set.
-void buildSchedulingStage(OpPassManager &manager, const Card &card, bool lists);
+struct SchedulingOptions {
+  /// Whether fusions get their `qgemm.candidates`, and their `qgemm.cycles`.
+  bool lists = false, estimates = false;
+  /// Whether the cost model may overrule the usual atom.
+  bool comparesAtoms = true;
+};
+
+/// From variants to fusions with schedules.
+void buildSchedulingStage(OpPassManager &manager, const Card &card,
+                          SchedulingOptions options = {});
 
 /// From variants to each thread's code: every pass that may refuse a schedule.
 void buildKernelStages(OpPassManager &manager, const Card &card);

@@ -1,7 +1,6 @@
 #include "qgemm/Compiler/Schedules.h"
 
-#include "qgemm/Dialect/FusionOps.h"
-#include "qgemm/PipelineStages.h"
+#include "qgemm/Pipeline/Passes.h"
 #include "qgemm/Target/PlanExport.h"
 #include "qgemm/Transforms/Ranges.h"
 
@@ -12,61 +11,16 @@ using namespace mlir::qgemm;
 namespace json = llvm::json;
 
 OwningOpRef<ModuleOp> qgemm::makeVariants(ModuleOp source,
-                                          const LowerToNVVMOptions &options) {
+                                          const LowerToNVVMOptions &options,
+                                          bool merges) {
   OwningOpRef<ModuleOp> variants = source.clone();
   PassManager manager = PassManager::on<ModuleOp>(source.getContext());
   buildVariantStage(manager, options);
+  if (merges)
+    manager.addPass(createMergeRangesPass({options.chip, options.smCount}));
   if (failed(manager.run(*variants)))
     return nullptr;
   return variants;
-}
-
-/// The choice of the matmul that something at `loc` was made from, or null.
-static MatmulChoice *findChoice(Location loc) {
-  auto tag = loc->findInstanceOf<OpaqueLoc>();
-  return tag ? OpaqueLoc::getUnderlyingLocationOrNull<MatmulChoice *>(tag)
-             : nullptr;
-}
-
-static void readFusion(FusionOp fusion, MutableArrayRef<MatmulChoice> choices) {
-  SmallVector<MatmulChoice *> members;
-  fusion.walk([&](ProductOp product) {
-    MatmulChoice *choice = findChoice(product.getLoc());
-    if (choice && !choice->schedule)
-      members.push_back(choice);
-  });
-  auto candidates = fusion->getAttrOfType<ArrayAttr>("qgemm.candidates");
-  for (MatmulChoice *choice : members) {
-    choice->schedule = ScheduleAttr::of(fusion);
-    choice->leader = *llvm::min_element(members) - choices.data();
-    if (candidates)
-      choice->candidates =
-          llvm::to_vector(candidates.getAsRange<ScheduleAttr>());
-  }
-}
-
-llvm::Expected<SmallVector<MatmulChoice, 1>>
-qgemm::chooseSchedules(func::FuncOp variant, ArrayRef<ScheduleAttr> schedules,
-                       const Card &card, bool lists) {
-  OwningOpRef<ModuleOp> module = isolate(variant, schedules);
-  SmallVector<MatmulOp> matmuls =
-      getMatmuls(*module->getOps<func::FuncOp>().begin());
-  // Passes hand a matmul's location on to its product and its remarks.
-  SmallVector<MatmulChoice, 1> choices(matmuls.size());
-  for (auto [op, choice] : llvm::zip(matmuls, choices))
-    op->setLoc(OpaqueLoc::get(&choice, op.getLoc()));
-
-  DiagnosticTrap trap(variant.getContext());
-  PassManager manager = PassManager::on<ModuleOp>(variant.getContext());
-  buildSchedulingStage(manager, card, lists);
-  if (failed(manager.run(*module)))
-    return llvm::createStringError(Twine(trap.error));
-  module->walk([&](FusionOp fusion) { readFusion(fusion, choices); });
-  for (auto &[loc, remark] : trap.remarks)
-    if (StringRef reason = StringRef(remark).split("general path: ").second;
-        !reason.empty() && findChoice(loc))
-      findChoice(loc)->reason = reason.str();
-  return choices;
 }
 
 std::string qgemm::printSchedule(ScheduleAttr schedule) {
@@ -104,25 +58,24 @@ static std::string explain(MatmulOp op, const MatmulChoice &choice,
   (*whole)->removeAttr(kRangeAttr);
   size_t index = std::distance(variant.getOps<MatmulOp>().begin(),
                                llvm::find(variant.getOps<MatmulOp>(), op));
-  auto choices = llvm::expectedToOptional(
-      chooseSchedules(*whole, {}, card, /*lists=*/false));
-  if (choices && !(*choices)[index].reason.empty())
-    return (*choices)[index].reason;
+  auto found = llvm::expectedToOptional(forecast(*whole, {}, card, {}));
+  if (found && !found->matmuls[index].reason.empty())
+    return found->matmuls[index].reason;
   return "its schedule asks for the general path";
 }
 
 FailureOr<std::string>
 qgemm::exportSchedules(ModuleOp source, const LowerToNVVMOptions &options) {
-  OwningOpRef<ModuleOp> variants = makeVariants(source, options);
+  OwningOpRef<ModuleOp> variants =
+      makeVariants(source, options, /*merges=*/true);
   if (!variants)
     return failure();
   json::Array matmuls;
   for (func::FuncOp variant : getVariants(*variants)) {
-    auto choices =
-        chooseSchedules(variant, {}, getCard(options), /*lists=*/false);
-    if (!choices)
-      return emitError(variant.getLoc(), toString(choices.takeError()));
-    for (auto [op, choice] : llvm::zip(getMatmuls(variant), *choices)) {
+    auto found = forecast(variant, {}, getCard(options), {});
+    if (!found)
+      return emitError(variant.getLoc(), toString(found.takeError()));
+    for (auto [op, choice] : llvm::zip(getMatmuls(variant), found->matmuls)) {
       if (!choice.schedule)
         continue;
       bool isFast = choice.schedule.getAtom() != Atom::Fma;

@@ -1,8 +1,11 @@
 qgemm_add_library(QGemmPipeline
   CheckLimits.cpp
+  ChooseAtoms.cpp
   Fallback/AddFallbacks.cpp
   Fallback/JoinFallbacks.cpp
   Fallback/ProbeBuilder.cpp
+  Forecast.cpp
+  MergeRanges.cpp
   Pipeline.cpp
   Registration.cpp
   LINK

@@ -30,21 +30,24 @@ void qgemm::buildVariantStage(OpPassManager &manager,
 }
 
 void qgemm::buildSchedulingStage(OpPassManager &manager, const Card &card,
-                                 bool lists) {
+                                 SchedulingOptions options) {
+  if (options.comparesAtoms)
+    manager.addPass(createChooseAtomsPass({card.chip, card.smCount}));
   manager.addPass(createFactorZeroPointsPass({card.chip}));
   manager.addPass(createPlaceScalesPass({card.chip}));
   manager.addPass(createExpandQuantizationPass());
   manager.addPass(createSplitReductionsPass());
   manager.addPass(createFusePass());
   manager.addPass(createCheckLimitsPass());
-  manager.addPass(createSelectSchedulePass({card.chip, lists, card.smCount}));
+  manager.addPass(createSelectSchedulePass(
+      {card.chip, options.lists, options.estimates, card.smCount}));
 }
 
 void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
   const std::string &chip = card.chip;
 
   // Whole tensors: decide what each launch computes.
-  buildSchedulingStage(manager, card, /*lists=*/false);
+  buildSchedulingStage(manager, card);
   manager.addPass(createReleaseFallbacksPass());
 
   // One block's tiles: decide who works, and when.
@@ -59,6 +62,7 @@ void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
 
   // One thread's registers.
   manager.addPass(createDistributePass({chip}));
+  manager.addPass(createHalvePartialSumsPass());
   manager.addPass(createTakeTurnsPass());
   manager.addPass(createLowerTileLoopsPass());
   manager.addPass(createLowerAsyncPass());
@@ -69,6 +73,7 @@ void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
 void qgemm::buildLowerToNVVMPipeline(OpPassManager &manager,
                                      const LowerToNVVMOptions &options) {
   buildVariantStage(manager, options);
+  manager.addPass(createMergeRangesPass({options.chip, options.smCount}));
   manager.addPass(createAddFallbacksPass(
       {options.chip, options.smCount, options.unproven}));
   buildKernelStages(manager, getCard(options));

@@ -8,6 +8,7 @@ qgemm_add_library(QGemmTransforms
   Graph/Dispatch.cpp
   Graph/FactorZeroPoints.cpp
   Graph/Fuse.cpp
+  Graph/LaunchCost.cpp
   Graph/Normalize.cpp
   Graph/NormalizeLinalg.cpp
   Graph/OffsetCodes.cpp
@@ -27,6 +28,7 @@ qgemm_add_library(QGemmTransforms
   Thread/Exchange.cpp
   Thread/Gather.cpp
   Thread/Groups.cpp
+  Thread/HalvePartialSums.cpp
   Thread/LowerAsync.cpp
   Thread/LowerKernels.cpp
   Thread/LowerTileLoops.cpp

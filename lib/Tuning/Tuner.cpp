@@ -202,17 +202,19 @@ void Tuner::addCandidates(Search &search, const MatmulChoice &choice) const {
 }
 
 Expected<std::vector<Search>> Tuner::planSearches(func::FuncOp variant) {
-  auto defaults = chooseSchedules(variant, {}, card, /*lists=*/true);
+  SchedulingOptions listing;
+  listing.lists = true;
+  auto defaults = forecast(variant, {}, card, listing);
   if (!defaults)
     return defaults.takeError();
   SmallVector<MatmulOp> matmuls = getMatmuls(variant);
   std::vector<Search> searches;
-  for (auto [leader, choice] : llvm::enumerate(*defaults)) {
+  for (auto [leader, choice] : llvm::enumerate(defaults->matmuls)) {
     if (!choice.schedule || choice.leader != leader)
       continue;
     Search search = {matmuls[leader]};
     StringRef obstacle;
-    for (auto [index, other] : llvm::enumerate(*defaults)) {
+    for (auto [index, other] : llvm::enumerate(defaults->matmuls)) {
       if (!other.schedule || other.leader != leader)
         continue;
       search.members.push_back(index);
@@ -232,10 +234,10 @@ Expected<std::vector<Search>> Tuner::planSearches(func::FuncOp variant) {
         continue;
       auto request = ScheduleAttr::get(variant.getContext(), atom.atom);
       // An atom that cannot take these operands has no candidates.
-      if (auto choices = llvm::expectedToOptional(chooseSchedules(
+      if (auto other = llvm::expectedToOptional(forecast(
               variant, search.assign(Schedules(matmuls.size()), request), card,
-              /*lists=*/true)))
-        addCandidates(search, (*choices)[leader]);
+              listing)))
+        addCandidates(search, other->matmuls[leader]);
     }
     searches.push_back(std::move(search));
   }
@@ -420,7 +422,8 @@ Error Tuner::run() {
   untuned.chip = card.chip;
   untuned.claim = Claim::All;
   untuned.tuning = "";
-  OwningOpRef<ModuleOp> variants = makeVariants(source, untuned);
+  OwningOpRef<ModuleOp> variants =
+      makeVariants(source, untuned, /*merges=*/false);
   if (!variants)
     return createStringError("cannot tune a program that does not compile");
   auto selected = selectVariants(*variants);

@@ -11,7 +11,7 @@ from qgemm._arrays import as_tensor, name_type, recast
 from qgemm._eager import Call
 from qgemm._library import Error
 from qgemm._quantizers import Encoding
-from qgemm._writer import Body, schedule_clause, tensor_type
+from qgemm._writer import ALL_RANGES, Body, schedule_clause, tensor_type
 from qgemm.formats import REAL_TYPES, Format, expect_one_of, get_format
 from qgemm.function import REMEMBERED_FUNCTIONS, Function, compile
 from qgemm.quantized_tensor import QuantizedTensor
@@ -82,7 +82,7 @@ class Linear:
             ]
         result = tensor_type((self.rows, n), self.result or self.real)
         body.lines.append(f"%y = qgemm.convert {y} : {sums} -> {result}")
-        attributes = "qgemm.batch_invariant" if self.batch_invariant else ""
+        attributes = ALL_RANGES + ", qgemm.batch_invariant" * self.batch_invariant
         return body.write("linear", {"%y": result}, attributes)
 
 

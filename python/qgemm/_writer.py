@@ -9,6 +9,9 @@ from qgemm._types import Extents
 from qgemm.epilogue import list_ops
 from qgemm.formats import ELEMENTS
 
+# A kernel for every range of rows that gains from one. The disk cache spreads their cost.
+ALL_RANGES = "qgemm.dispatch = 10"
+
 
 def tensor_type(shape: Extents, element: str) -> str:
     """`element` has NumPy's name or MLIR's."""

@@ -13,7 +13,7 @@ from qgemm._library import Error
 from qgemm._quantizers import Encoding
 from qgemm._recipes import Recipe, expect_recipe, write_recipe
 from qgemm._types import Shape
-from qgemm._writer import Body, Dense, tensor_type
+from qgemm._writer import ALL_RANGES, Body, Dense, tensor_type
 from qgemm.epilogue import list_ops, trace
 from qgemm.formats import get_format
 from qgemm.function import REMEMBERED_FUNCTIONS, Function, compile
@@ -75,10 +75,11 @@ class FusedProduct:
         if isinstance(self.output, str):
             result = tensor_type((rows, n), self.output)
             body.lines.append(f"%y = qgemm.convert %h : {sums} -> {result}")
-            return body.write("fused", {"%y": result})
+            return body.write("fused", {"%y": result}, ALL_RANGES)
         kind = "global" if self.output.format.has_global_scale else ""
         output = replace(self.output, prefix="%y_")
-        return body.write("fused", output.encode(body, "%h", "float32", self.recipe, False, kind))
+        parts = output.encode(body, "%h", "float32", self.recipe, False, kind)
+        return body.write("fused", parts, ALL_RANGES)
 
 
 def _read(body: Body, name: str, operand: Dense | Encoding) -> str:

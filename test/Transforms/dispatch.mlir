@@ -65,7 +65,7 @@ func.func @zero(%x: tensor<?xf32>) -> tensor<?xf32> attributes {qgemm.dispatch =
 
 // -----
 
-// expected-error @+1 {{expected 'qgemm.dispatch' to be an array<i64>}}
+// expected-error @+1 {{expected 'qgemm.dispatch' to be a positive number of ranges, or an array<i64>}}
 func.func @list(%x: tensor<?xf32>) -> tensor<?xf32> attributes {qgemm.dispatch = [8]} {
   return %x : tensor<?xf32>
 }

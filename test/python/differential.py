@@ -208,6 +208,7 @@ def list_families():
         ("sm_90a", halves, "wgmma, cluster = 1"),
         ("sm_90a", gated, "wgmma, cluster = 2"),
         ("sm_90a", gated, "wgmma, rows = 128, horizon = 2, turns = 2"),
+        ("sm_90a", gated, "wgmma, rows = 128, partials = 2"),
         ("sm_90a", int4, "wgmma_swapped, rows = 64, cluster = 2"),
         ("sm_90a", int4, "wgmma_swapped, rows = 64, split = 2"),
         ("sm_100a", fp8, "tcgen05, cluster = 2"),

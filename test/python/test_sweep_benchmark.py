@@ -9,13 +9,14 @@ from harness.report import Report
 
 def test_every_product_is_checked_on_both_sides_of_each_boundary(monkeypatch):
     runs.leave_out_the_gpu(monkeypatch)
-    report = runs.run(sweep.BENCHMARK, "--shape 256,128 --rows 1 --rest 0")
+    report = runs.run(sweep.BENCHMARK, "--shape 256,1024 --rows 1 --rest 0")
     assert report.find("failure") == []
     for product in sweep.PRODUCTS:
         times = report.find("time", section=f"sweep.{product}", microseconds=1.0)
         chosen = {each["rows"]: each["chosen"] for each in times}
-        assert list(chosen) == [1, 8, 9, 16, 17, 128, 129]
-        assert chosen[1] == chosen[8] != chosen[129]
+        ends = [m for m in chosen if m + 1 in chosen]
+        assert ends and set(chosen) == {1, *ends, *(m + 1 for m in ends)}
+        assert all(chosen[m] != chosen[m + 1] for m in ends)
 
 
 def test_the_sweep_spans_1_to_16384_rows():

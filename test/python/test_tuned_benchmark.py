@@ -1,6 +1,7 @@
 """Default against tuned schedules, on the mock driver and on made-up times."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -19,14 +20,14 @@ def tuner(monkeypatch):
     """Takes 12 microseconds by default and 10 at best. Lists the rows that it is asked for."""
     asked = []
 
-    def tune(text, output, rows, limit, progress):
-        asked.append(rows)
+    def tune(text, output, limit, progress):
+        asked.append(int(re.search(r"-> \(?tensor<(\d+)x", text)[1]))
         candidates = [
             {"schedule": f"#qgemm.schedule<rows = 8, split = {split}>", "microseconds": us}
             | {"problem": None if us else "its atom is too slow"}
             for split, us in [(1, 12), (2, 10), (3, None)]
         ]
-        return [{"candidates": candidates, "schedule": candidates[1]["schedule"], "range": None}]
+        return [{"candidates": candidates, "schedule": candidates[1]["schedule"]}]
 
     monkeypatch.setattr(qgemm, "tune", tune)
     return asked
@@ -41,8 +42,8 @@ def test_the_shapes_repeat_and_differ():
 
 def test_every_product_has_one_launch_with_schedules_to_try():
     for case in draw_cases(len(layers.PRODUCTS), tuned.SEED):
-        text = layers.make_kernel(*case).program.text
-        (launch,) = qgemm.tune(text, chip="sm_90a", rows=case.m, list_only=True, progress=None)
+        text = layers.make_kernel(*case, dynamic=False).program.text
+        (launch,) = qgemm.tune(text, chip="sm_90a", list_only=True, progress=None)
         assert len(launch["candidates"]) > 1
 
 
@@ -91,4 +92,3 @@ def test_the_tuners_findings_are_recorded(mock_gpu, monkeypatch):
     default, other, *_ = record["candidates"]
     assert record["winner"] == default["schedule"] != other["schedule"]
     assert record["tuned_microseconds"] == default["microseconds"] == other["microseconds"] > 0
-    assert record["range"]["most"] == 8

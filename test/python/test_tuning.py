@@ -198,6 +198,16 @@ def test_each_range_of_rows_is_tuned_apart(tune, path):
     assert compile(text, tuning=path).ptx != compile(text).ptx
 
 
+def test_a_tuned_range_keeps_its_kernel(tune, path):
+    text = linear("?", attributes="qgemm.dispatch = 1")
+    assert "linear, 17 to 32 rows" in tune(text, "--rows=20").stdout
+    other = list_schedules(text, rows=20)[0]["candidates"][1]["schedule"]
+    path.write_text(json.dumps({**entries(path)[0], "schedules": [other]}))
+    tuned = {each["schedule"]: each["range"] for each in compile(text, tuning=path).schedules}
+    assert (tuned[other]["least"], tuned[other]["most"]) == (17, 32)
+    assert len(compile(text).schedules) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [

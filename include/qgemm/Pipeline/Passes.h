@@ -1,5 +1,5 @@
-// Internal: the passes that guard the limits on size, and atoms which have
-// never run on a GPU.
+// Internal: the passes that guard the limits on size, and those that try out
+// later passes in order to decide.
 #ifndef QGEMM_PIPELINE_PASSES_H
 #define QGEMM_PIPELINE_PASSES_H
 

@@ -85,6 +85,8 @@ def SelectSchedulePass : QGemm_ChipPass<"select-schedule"> {
            "GPU to compile for">,
     Option<"list", "list", "bool", "false",
            "Also attach all that fit as `qgemm.candidates`, cheapest first">,
+    Option<"estimate", "estimate", "bool", "false",
+           "Also attach the cost model's `qgemm.cycles`">,
     Option<"multiprocessors", "sm-count", "int64_t", "0",
            "The card's SMs, if not those of the chip's largest card">];
 }
@@ -145,6 +147,15 @@ def PlanLaunchPass : QGemm_ChipPass<"plan-launch"> {
 
 def DistributePass : QGemm_ChipPass<"distribute"> {
   let summary = "Replace each tile by the vector that one thread holds";
+}
+
+def HalvePartialSumsPass : QGemm_Pass<"halve-partial-sums"> {
+  let summary = "Keep one half of an MMA running while the other's sums are added";
+  let description = [{
+    Acts on a schedule with two `partials`. Each MMA becomes two of half the
+    columns, which take turns with two sets of registers. They share their rows,
+    which are read from shared memory once.
+  }];
 }
 
 def TakeTurnsPass : QGemm_Pass<"take-turns"> {

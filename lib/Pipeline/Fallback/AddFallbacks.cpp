@@ -75,7 +75,7 @@ private:
     OwningOpRef<ModuleOp> copy = isolate(function, {});
     PassManager manager = PassManager::on<ModuleOp>(module.getContext());
     if (stage == Stage::Scheduled)
-      buildSchedulingStage(manager, card, /*lists=*/false);
+      buildSchedulingStage(manager, card);
     else
       manager.addPass(createFactorZeroPointsPass({card.chip}));
     if (stage == Stage::Placed)

@@ -12,7 +12,7 @@ namespace mlir::qgemm {
 /// The fields of a `#qgemm.schedule`.
 struct Choice {
   int64_t rows, columns, parts, strips, warps, run, stages, cluster, band;
-  int64_t depth, depthRun, split, teams, blocks, horizon, turns;
+  int64_t depth, depthRun, split, teams, blocks, horizon, turns, partials;
 };
 
 /// A launch, and what is known of where it will run.
@@ -34,6 +34,16 @@ struct Problem {
   bool maySpill = false;
 };
 
+/// One step along K of one block.
+struct StepCost {
+  /// What an SM spends on it if no copy is late.
+  double cycles;
+  /// What it reads for each row and each column of the tile.
+  int64_t rowBytes, columnBytes;
+  /// The steps of the whole product.
+  int64_t count;
+};
+
 class Family : protected Problem {
 public:
   explicit Family(const Problem &problem)
@@ -48,9 +58,12 @@ public:
   SmallVector<Choice> listOverlaps(Choice choice) const;
   /// Why `choice` does not fit; empty if it does.
   std::string findProblem(const Choice &choice) const;
-  /// The same for its `horizon` and `turns`.
+  /// The same for its `horizon`, `turns` and `partials`.
   std::string findOverlapProblem(const Choice &choice) const;
-  /// A cost that is only comparable within the family.
+  /// Why none of `choices` fits.
+  std::string explain(ArrayRef<Choice> choices) const;
+  /// In cycles if the atom uses a ring, and otherwise only comparable within
+  /// the family.
   virtual double estimate(const Choice &choice) const = 0;
 
 protected:
@@ -59,6 +72,9 @@ protected:
   static constexpr int64_t kLoopRegisters = 212;
   /// Shared memory kept for barriers, padding and reductions across warps.
   static constexpr int64_t kReservedSharedBytes = 9 << 10;
+  /// The weights that an SM's rings should hold when memory is the limit.
+  /// Deeper rings are measurably slower.
+  static constexpr int64_t kRingBytes = 100 << 10;
   static constexpr int64_t kMaxStages = 8;
 
   static int64_t orElse(int64_t given, int64_t fallback) {
@@ -68,10 +84,24 @@ protected:
     return given ? SmallVector<int64_t>{given} : SmallVector<int64_t>(all);
   }
 
+  SmallVector<int64_t> listClusters(bool mayPair) const {
+    return mayPair ? options(given.getCluster(), {2, 1})
+                   : options(given.getCluster(), {1});
+  }
+
   /// Refuses given fields that only make sense with a ring.
   std::string findRingFields(const Choice &choice) const;
 
   virtual std::string findOwnProblem(const Choice &choice) const = 0;
+  virtual std::string findHalvingProblem(const Choice &) const {
+    return "expected partials only for wgmma with partial sums";
+  }
+
+  // How tiles share the GPU, and the time that they take: LaunchCost.cpp.
+  int64_t countTiles(const Choice &choice) const;
+  int64_t countUsableSms(int64_t split) const;
+  int64_t countBlocksOnSm(const Choice &choice) const;
+  double estimateLaunch(const Choice &choice, const StepCost &step) const;
 
   int64_t countProducts() const { return int64_t(launch.products.size()); }
   int64_t countAccumulators(const Choice &choice) const {

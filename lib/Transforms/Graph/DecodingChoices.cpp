@@ -60,7 +60,10 @@ SmallVector<Choice> DecodingFamily::listWith(ArrayRef<int64_t> allRows,
               choice.depth = depth;
               choice.split = split;
               choice.teams = teams;
-              choices.push_back(complete(choice));
+              for (int64_t cluster : listClusters(mayPair(choice))) {
+                choice.cluster = cluster;
+                choices.push_back(complete(choice));
+              }
             }
   return choices;
 }
@@ -141,6 +144,12 @@ SmallVector<int64_t> DecodingFamily::listSplits(int64_t depth) const {
   return splits;
 }
 
+/// Whether two blocks may gain from sharing their weights.
+bool DecodingFamily::mayPair(const Choice &choice) const {
+  return atom->isAsync() && choice.split == 1 && extents[0] > choice.rows &&
+         choice.rows < choice.columns && given.getBand() != 1;
+}
+
 Choice DecodingFamily::complete(Choice choice) const {
   int64_t rows = choice.rows;
   choice.strips = orElse(given.getStrips(), 1);
@@ -155,9 +164,6 @@ Choice DecodingFamily::complete(Choice choice) const {
              rows > kFewRowsOfTile && filler == Filler::Engine ? 2 : 1);
   choice.depthRun =
       orElse(given.getDepthRun(), std::min(depthRun, getGroup(choice) / 4));
-  bool pairsRows = atom->isAsync() && choice.split == 1 && extents[0] > rows &&
-                   rows < choice.columns && given.getBand() != 1;
-  choice.cluster = orElse(given.getCluster(), pairsRows ? 2 : 1);
   choice.band = orElse(given.getBand(), extents[0] > rows ? 8 : choice.cluster);
   choice.blocks = orElse(given.getBlocks(), chooseBlocks(choice));
   choice.stages = orElse(given.getStages(), chooseStages(choice));

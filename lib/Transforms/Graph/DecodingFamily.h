@@ -23,27 +23,12 @@ public:
   double estimate(const Choice &choice) const override;
 
 private:
-  /// The weights that an SM's rings should hold when memory is the limit.
-  /// Deeper rings are measurably slower.
-  static constexpr int64_t kRingBytes = 100 << 10;
-
   int64_t countSteps(int64_t depth) const {
     return llvm::divideCeilSigned(k, depth);
-  }
-  int64_t countTiles(const Choice &choice) const {
-    return groups *
-           int64_t(
-               llvm::alignTo(llvm::divideCeilSigned(extents[0], choice.rows),
-                             choice.cluster)) *
-           llvm::divideCeilSigned(extents[1], choice.columns);
   }
   /// The elements of K in one MMA.
   int64_t getGroup(const Choice &choice) const {
     return promotes() ? int64_t(ProductOp(product).getDepth()) : choice.depth;
-  }
-  /// Clusters of more than two leave some SMs of each processing cluster over.
-  int64_t countUsableSms(int64_t split) const {
-    return split <= 2 ? multiprocessors : multiprocessors * 7 / 8;
   }
   bool hasRing(const Choice &choice) const {
     return atom->isAsync() || choice.stages > 1;
@@ -64,6 +49,7 @@ private:
   SmallVector<int64_t> listWarps(int64_t rows, int64_t columns,
                                  int64_t teams) const;
   SmallVector<int64_t> listSplits(int64_t depth) const;
+  bool mayPair(const Choice &choice) const;
   Choice complete(Choice choice) const;
   int64_t chooseBlocks(Choice choice) const;
   int64_t getLeastStages(const Choice &choice) const;

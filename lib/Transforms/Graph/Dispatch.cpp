@@ -18,8 +18,8 @@ using namespace mlir::qgemm;
 
 namespace {
 
-/// One and two instructions' worth of rows, and one tile's.
-constexpr std::array<int64_t, 3> kDefaultEnds = {8, 16, 128};
+/// From one instruction's worth of rows to where tiles fill a GPU.
+constexpr int64_t kDefaultEnds[] = {8, 16, 32, 64, 128, 256, 512, 1024, 2048};
 constexpr int64_t kMaxEnds = 16;
 
 /// A matmul's rows, in all groups, as a function of one size.
@@ -72,28 +72,32 @@ FailureOr<SmallVector<Rows>> findRows(func::FuncOp function) {
 }
 
 LogicalResult checkEnds(func::FuncOp function, Attribute given) {
+  if (auto most = dyn_cast<IntegerAttr>(given);
+      most && most.getValue().isStrictlyPositive())
+    return success();
   auto ends = dyn_cast<DenseI64ArrayAttr>(given);
   if (ends && ends.size() <= kMaxEnds &&
       llvm::is_sorted(ends.asArrayRef(), std::less_equal()) &&
       (ends.empty() || (ends[0] >= 1 && ends.asArrayRef().back() < kMaxExtent)))
     return success();
   return function.emitOpError()
-         << "expected '" << kDispatchAttr << "' to be an array<i64> of up to "
+         << "expected '" << kDispatchAttr
+         << "' to be a positive number of ranges, or an array<i64> of up to "
          << kMaxEnds << " rising numbers of rows, but got " << given;
 }
 
 LogicalResult dispatch(func::FuncOp function, const Chip &chip,
                        SymbolTable &symbols) {
-  Attribute given = function->getAttr(kDispatchAttr);
-  if (given && failed(checkEnds(function, given)))
+  Attribute attr = function->getAttr(kDispatchAttr);
+  if (attr && failed(checkEnds(function, attr)))
     return failure();
+  auto given = dyn_cast_if_present<DenseI64ArrayAttr>(attr);
   auto gains = [&](MatmulOp op) {
     return !op.getType().hasStaticShape() &&
            (given || (!ScheduleAttr::of(op) && !ScheduleAttr::of(function) &&
                       placeBest(op, chip, /*rows=*/1).atom));
   };
-  if (function->hasAttr(kRangeAttr) ||
-      (given && cast<DenseI64ArrayAttr>(given).empty()) ||
+  if (function->hasAttr(kRangeAttr) || (given && given.empty()) ||
       llvm::none_of(function.getOps<MatmulOp>(), gains))
     return success();
   FailureOr<SmallVector<Rows>> all = findRows(function);
@@ -106,7 +110,7 @@ LogicalResult dispatch(func::FuncOp function, const Chip &chip,
 
   SetVector<int64_t> ends;
   if (given)
-    ends.insert_range(cast<DenseI64ArrayAttr>(given).asArrayRef());
+    ends.insert_range(given.asArrayRef());
   for (int64_t most : kDefaultEnds)
     if (int64_t end = first->findEnd(most);
         !given && end > 0 && end < kMaxExtent - 2)

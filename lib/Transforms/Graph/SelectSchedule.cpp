@@ -71,6 +71,9 @@ std::string Family::findProblem(const Choice &choice) const {
 }
 
 std::string Family::findOverlapProblem(const Choice &choice) const {
+  if (choice.partials > 1)
+    if (std::string problem = findHalvingProblem(choice); !problem.empty())
+      return problem;
   if (std::max(choice.horizon, choice.turns) <= 1)
     return "";
   if (!atom || !atom->isAsync() || atom->has(AtomTraits::TensorMemory))
@@ -99,16 +102,38 @@ std::string Family::findOverlapProblem(const Choice &choice) const {
 }
 
 SmallVector<Choice> Family::listOverlaps(Choice choice) const {
+  // Where there is a choice, the schedule must say which it is.
+  choice.horizon = 2;
+  SmallVector<int64_t> horizons = {2, 1};
+  if (!findOverlapProblem(choice).empty())
+    horizons = {0};
+  // Decoding beside many sums leaves no registers for it.
+  else if (atom->decodes() && countAccumulators(choice) >= 64)
+    horizons = {1, 2};
   SmallVector<Choice> choices;
   for (int64_t turns : options(given.getTurns(), {0, 2})) {
-    for (int64_t horizon : options(given.getHorizon(), {0, 2})) {
-      choice.horizon = horizon;
-      choice.turns = turns;
-      if (findOverlapProblem(choice).empty())
-        choices.push_back(choice);
+    for (int64_t partials : options(given.getPartials(), {0, 2})) {
+      for (int64_t horizon : options(given.getHorizon(), horizons)) {
+        choice.horizon = horizon;
+        choice.turns = turns;
+        choice.partials = partials;
+        if (findOverlapProblem(choice).empty())
+          choices.push_back(choice);
+      }
     }
   }
   return choices;
+}
+
+std::string Family::explain(ArrayRef<Choice> choices) const {
+  for (Choice choice : choices) {
+    choice.horizon = given.getHorizon();
+    choice.turns = given.getTurns();
+    choice.partials = given.getPartials();
+    if (findProblem(choice).empty())
+      return findOverlapProblem(choice);
+  }
+  return choices.empty() ? "" : findProblem(choices.front());
 }
 
 namespace {
@@ -119,7 +144,7 @@ ScheduleAttr toAttr(MLIRContext *context, std::optional<Atom> atom,
       context, atom, choice.rows, choice.columns, choice.parts, choice.strips,
       choice.warps, choice.run, choice.stages, choice.cluster, choice.band,
       choice.depth, choice.depthRun, choice.split, choice.teams, choice.blocks,
-      choice.horizon, choice.turns);
+      choice.horizon, choice.turns, choice.partials);
 }
 
 std::unique_ptr<Family> makeFamily(const Problem &problem,
@@ -141,8 +166,14 @@ bool canFit(Problem problem, const TensorAtom *atom) {
   });
 }
 
-/// The schedules that fit, cheapest first. Reports an error if there are none.
-SmallVector<Attribute> rankSchedules(Problem problem) {
+struct Ranking {
+  /// Cheapest first. Empty after an error.
+  SmallVector<Attribute> schedules;
+  double cycles = 0;
+};
+
+/// The cheapest schedule that fits, or `all` of them.
+Ranking rankSchedules(Problem problem, bool all) {
   Location loc =
       problem.product ? problem.product.getLoc() : problem.fusion.getLoc();
   Atom name = problem.product ? problem.product.getAtom() : Atom::Fma;
@@ -152,41 +183,40 @@ SmallVector<Attribute> rankSchedules(Problem problem) {
                          getElementTypeOrSelf(problem.product.getLhs()), loc)))
     return {};
   std::unique_ptr<Family> family = makeFamily(problem, atom);
+  SmallVector<Choice> choices = family->list();
   // Where all tiles spill, the one with the fewest sums per warp does so least.
-  std::multimap<std::pair<int64_t, double>, Choice> fitting;
-  std::string firstProblem, firstOverlapProblem;
-  for (Choice choice : family->list()) {
-    choice.horizon = problem.given.getHorizon();
-    choice.turns = problem.given.getTurns();
-    std::string misfit = family->findProblem(choice);
-    std::string &first = misfit.empty() ? firstOverlapProblem : firstProblem;
-    if (misfit.empty())
-      misfit = family->findOverlapProblem(choice);
+  std::multimap<std::pair<int64_t, double>, Choice> byCost;
+  for (const Choice &choice : choices) {
     int64_t sums = choice.rows * choice.columns *
                    std::max<int64_t>(choice.teams, 1) / choice.warps;
-    if (misfit.empty())
-      fitting.emplace(
-          std::pair(problem.maySpill ? sums : 0, family->estimate(choice)),
-          choice);
-    else if (first.empty())
-      first = misfit;
+    byCost.emplace(
+        std::pair(problem.maySpill ? sums : 0, family->estimate(choice)),
+        choice);
   }
-  if (fitting.empty() && !problem.maySpill && !canFit(problem, atom)) {
+
+  Ranking ranking;
+  for (const auto &[cost, choice] : byCost) {
+    if (!family->findProblem(choice).empty())
+      continue;
+    SmallVector<Choice> ways = family->listOverlaps(choice);
+    if (ways.empty())
+      continue;
+    bool isFirst = ranking.schedules.empty();
+    if (isFirst)
+      ranking.cycles = cost.second;
+    for (const Choice &way : ArrayRef(ways).take_front(isFirst ? -1 : 1))
+      ranking.schedules.push_back(toAttr(loc.getContext(), name, way));
+    if (!all)
+      break;
+  }
+  if (!ranking.schedules.empty())
+    return ranking;
+  if (!problem.maySpill && !canFit(problem, atom)) {
     problem.maySpill = true;
-    return rankSchedules(problem);
+    return rankSchedules(problem, all);
   }
-  if (fitting.empty()) {
-    emitError(loc) << "the schedule does not fit: "
-                   << (firstOverlapProblem.empty() ? firstProblem
-                                                   : firstOverlapProblem);
-    return {};
-  }
-  SmallVector<Choice> ranked = family->listOverlaps(fitting.begin()->second);
-  llvm::append_range(ranked,
-                     llvm::drop_begin(llvm::make_second_range(fitting)));
-  return llvm::map_to_vector(ranked, [&](const Choice &choice) -> Attribute {
-    return toAttr(loc.getContext(), name, choice);
-  });
+  emitError(loc) << "the schedule does not fit: " << family->explain(choices);
+  return {};
 }
 
 std::optional<int64_t> findLargest(func::FuncOp function, AffineExpr extent) {
@@ -246,19 +276,23 @@ struct SelectSchedule : qgemm::impl::SelectSchedulePassBase<SelectSchedule> {
       ProductOp product;
       if (!launch->products.empty())
         product = launch->products.front().first.getDefiningOp<ProductOp>();
-      SmallVector<Attribute> ranked =
+      Ranking ranking =
           rankSchedules({fusion, *launch, *shapes, target,
                          multiprocessors > 0 ? int64_t(multiprocessors)
                                              : target.multiprocessors,
                          findGivenSchedule(fusion, hasProduct),
                          guessExtents(function, *launch),
-                         guessGroups(function, *launch), product});
-      if (ranked.empty())
+                         guessGroups(function, *launch), product},
+                        list);
+      if (ranking.schedules.empty())
         return failure();
-      fusion->setAttr(ScheduleAttr::kAttrName, ranked.front());
+      fusion->setAttr(ScheduleAttr::kAttrName, ranking.schedules.front());
       if (list)
         fusion->setAttr("qgemm.candidates",
-                        ArrayAttr::get(&getContext(), ranked));
+                        ArrayAttr::get(&getContext(), ranking.schedules));
+      if (estimate)
+        fusion->setAttr("qgemm.cycles",
+                        Builder(fusion).getF64FloatAttr(ranking.cycles));
     }
     return success();
   }

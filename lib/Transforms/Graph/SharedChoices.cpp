@@ -48,29 +48,37 @@ public:
                                        kMaxStages));
         bool pairsRows = chip.has(Feature::Clusters) && extents[0] > rows &&
                          given.getBand() != 1;
-        choice.cluster = orElse(given.getCluster(), pairsRows ? 2 : 1);
-        choice.band = orElse(given.getBand(), chooseBand(choice));
-        chooseStripsAndRun(choice);
-        choices.push_back(choice);
+        for (int64_t cluster : listClusters(pairsRows)) {
+          choice.cluster = cluster;
+          choice.band = orElse(given.getBand(), chooseBand(choice));
+          chooseStripsAndRun(choice);
+          choices.push_back(choice);
+        }
       }
     }
     return choices;
   }
 
-  /// Cycles per K step, summed over the waves of tiles. A step is bound by the
-  /// tensor cores or by filling shared memory, and small ones wait on latency.
   double estimate(const Choice &choice) const override {
-    constexpr int64_t kProductsPerCycle = 32, kBytesPerCycle = 64,
-                      kLatency = 128;
-    int64_t tiles =
-        groups *
-        llvm::divideCeilSigned(extents[0], choice.rows * choice.cluster) *
-        choice.cluster * llvm::divideCeilSigned(extents[1], choice.columns);
-    int64_t multiply =
-        choice.rows * choice.columns * countProducts() / kProductsPerCycle;
-    int64_t fill = getStageBytes(choice.rows, choice.columns) / kBytesPerCycle;
-    return double(llvm::divideCeilSigned(tiles, multiprocessors)) *
-           double(std::max(multiply, fill) + kLatency);
+    constexpr double kBytesPerCycle = 4500, kReadBytes = 99.3, kLatency = 39.9,
+                     kWaitAlone = 60;
+    auto depth = int64_t(ProductOp(product).getDepth());
+    int64_t bytes = depth * getOperandBytes();
+    int64_t columns = choice.columns * countProducts();
+    int64_t mmas = choice.parts * countProducts();
+    // Each MMA reads its rows, and each set of warps all columns.
+    int64_t rowsRead =
+        choice.rows * mmas + columns * (choice.rows / atom->unit[0]);
+    double cycles = kLatency + std::max(double(choice.rows * columns * bytes) /
+                                            kBytesPerCycle,
+                                        double(rowsRead * bytes) / kReadBytes);
+    if (promotes() && choice.warps == atom->warps)
+      cycles += kWaitAlone * double(mmas);
+    int64_t k =
+        cast<ShapedType>(ProductOp(product).getLhs().getType()).getDimSize(1);
+    return estimateLaunch(choice, {cycles, countStaged(0) * bytes,
+                                   countStaged(1) * bytes,
+                                   llvm::divideCeilSigned(k, depth)});
   }
 
 private:
@@ -219,6 +227,19 @@ private:
         run = std::max(run, kVectorBytes / bytes * output.step[1]);
     }
     return std::min(run, kMaxRun);
+  }
+
+  std::string findHalvingProblem(const Choice &choice) const override {
+    if (usesTensorMemory() || !promotes())
+      return Family::findHalvingProblem(choice);
+    int64_t rows = atom->unit[0] * choice.warps / atom->warps;
+    if (choice.rows != rows ||
+        choice.columns / choice.parts < 2 * atom->unit[1])
+      return formatv("expected parts of {0} rows and at least {1} columns for "
+                     "2 partials, but got {2}x{3}",
+                     rows, 2 * atom->unit[1], choice.rows,
+                     choice.columns / choice.parts);
+    return "";
   }
 
   std::string findOwnProblem(const Choice &choice) const override {
