@@ -23,17 +23,25 @@ struct Partial {
   SmallVector<Operation *> additions = {};
 };
 
-std::optional<Partial> findPartial(MmaStartOp start, ScheduleAttr schedule) {
-  const TensorAtom *atom = findTensorAtom(start.getAtom());
+/// Whether `start` is one round of whole instructions that can be cut in two.
+bool hasHalves(MmaStartOp start, ScheduleAttr schedule) {
+  auto rhs = dyn_cast<SharedType>(start.getRhs().getType());
+  if (start.getAtom() != Atom::Wgmma || !rhs || start.getHalf() ||
+      start.getHeld())
+    return false;
+  const TensorAtom &atom = *findTensorAtom(start.getAtom());
   auto type = dyn_cast<VectorType>(start.getType());
+  return type && type.getShape() == ArrayRef<int64_t>{rhs.getRows() / 2} &&
+         rhs.getRows() % (2 * atom.unit[1]) == 0 &&
+         start.getLhs().getType().getRows() * atom.warps ==
+             atom.unit[0] * schedule.getWarps();
+}
+
+std::optional<Partial> findPartial(MmaStartOp start, ScheduleAttr schedule) {
   auto wait = start->hasOneUse() ? dyn_cast<MmaWaitOp>(*start->user_begin())
                                  : MmaWaitOp();
-  if (start.getAtom() != Atom::Wgmma || !type || !start.getOverwrite() ||
-      start.getHalf() || start.getHeld() || !wait ||
-      wait.getNumResults() != 1 || wait->getBlock() != start->getBlock() ||
-      type.getNumElements() % atom->unit[1] != 0 ||
-      start.getLhs().getType().getRows() * atom->warps !=
-          atom->unit[0] * schedule.getWarps())
+  if (!hasHalves(start, schedule) || !start.getOverwrite() || !wait ||
+      wait.getNumResults() != 1 || wait->getBlock() != start->getBlock())
     return std::nullopt;
 
   Partial partial = {start, wait};
@@ -206,11 +214,27 @@ private:
   DenseMap<Value, Value> held;
 };
 
+/// Whether `use` only lends the registers of partial sums to a later MMA.
+bool onlyLends(OpOperand &use, scf::ForOp loop) {
+  if (auto start = dyn_cast<MmaStartOp>(use.getOwner()))
+    return start.getOverwrite() && start->getParentOp() == loop;
+  if (use.getOwner() != loop.getBody()->getTerminator())
+    return false;
+  unsigned number = use.getOperandNumber();
+  return loop.getResult(number).use_empty() &&
+         llvm::all_of(loop.getRegionIterArgs()[number].getUsers(),
+                      llvm::IsaPred<MmaStartOp>);
+}
+
 void halvePartialSums(scf::ForOp loop, ScheduleAttr schedule) {
   SmallVector<Partial> partials;
   for (MmaStartOp start : loop.getOps<MmaStartOp>()) {
     std::optional<Partial> partial = findPartial(start, schedule);
-    if (!partial)
+    if (!partial ||
+        !llvm::all_of(partial->wait->getUses(), [&](OpOperand &use) {
+          return use.getOwner() == partial->additions.front() ||
+                 onlyLends(use, loop);
+        }))
       return;
     if (!partials.empty() &&
         (start.getAccumulator() != partials.back().wait.getResult(0) ||
