@@ -146,9 +146,10 @@ Expr ptx::minimumNumber(Expr x, Expr y) {
   return callIntrinsic("minimumnum", x.type(), {x, y});
 }
 
-SmallVector<Value> qgemm::buildWgmmaFromRegisters(
-    ImplicitLocOpBuilder &b, std::array<Type, 2> types, ArrayRef<Value> sums,
-    ArrayRef<Value> words, Value descriptor, bool overwrite) {
+SmallVector<Value>
+qgemm::buildWgmmaFromRegisters(ImplicitLocOpBuilder &b, Type type,
+                               ArrayRef<Value> sums, ArrayRef<Value> words,
+                               Value descriptor, bool overwrite) {
   size_t count = sums.size();
   auto list = [](size_t first, size_t size) {
     return llvm::join(
@@ -156,24 +157,20 @@ SmallVector<Value> qgemm::buildWgmmaFromRegisters(
                         [](size_t n) { return "$" + std::to_string(n); }),
         ", ");
   };
-  auto name = [](Type element) {
-    return element.isInteger()              ? ".s8"
-           : element.isF16()                ? ".f16"
-           : element.isBF16()               ? ".bf16"
-           : isa<Float8E4M3FNType>(element) ? ".e4m3"
-                                            : ".e5m2";
-  };
-  Type type = types[0];
   bool isByte = type.getIntOrFloatBitWidth() == 8;
+  StringRef name = type.isInteger()              ? ".s8"
+                   : type.isF16()                ? ".f16"
+                   : type.isBF16()               ? ".bf16"
+                   : isa<Float8E4M3FNType>(type) ? ".e4m3"
+                                                 : ".e5m2";
   std::string text, constraints;
   llvm::raw_string_ostream(text)
       << "wgmma.mma_async.sync.aligned.m64n" << 2 * count
       << (type.isInteger() ? "k32.s32"
           : isByte         ? "k32.f32"
                            : "k16.f32")
-      << name(types[0]) << name(types[1]) << " {" << list(0, count) << "}, {"
-      << list(2 * count, 4) << "}, " << list(2 * count + 4, 1) << ", "
-      << (overwrite ? 0 : 1)
+      << name << name << " {" << list(0, count) << "}, {" << list(2 * count, 4)
+      << "}, " << list(2 * count + 4, 1) << ", " << (overwrite ? 0 : 1)
       << (type.isInteger() ? ";"
           : isByte         ? ", 1, 1;"
                            : ", 1, 1, 0;");

@@ -84,10 +84,6 @@ LogicalResult MmaStartOp::verify() {
   if (atom && !atom->isAsync())
     return emitOpError() << "expected an asynchronous atom, but got "
                          << stringifyAtom(getAtom());
-  if ((getHeld() || getHalf()) &&
-      (getAtom() != Atom::Wgmma || !isa<VectorType>(getType())))
-    return emitOpError(
-        "expected held registers or a half only in a distributed wgmma");
   Type rhs = getRhs().getType();
   // Words say nothing of their tile, so the narrowest one stands in.
   if (SharedType lhs = getLhs().getType(); atom && isa<VectorType>(rhs))

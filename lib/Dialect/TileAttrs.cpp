@@ -47,7 +47,7 @@ LogicalResult ScheduleAttr::verify(
     int64_t rows, int64_t columns, int64_t parts, int64_t strips, int64_t warps,
     int64_t run, int64_t stages, int64_t cluster, int64_t band, int64_t depth,
     int64_t depthRun, int64_t split, int64_t teams, int64_t blocks,
-    int64_t horizon, int64_t turns, int64_t partials) {
+    int64_t horizon, int64_t turns) {
   // Only warps that each take their own columns can be of any number.
   auto trim = [&](int64_t value) {
     const TensorAtom *row = findTensorAtom(atom.value_or(Atom::Fma));
@@ -73,8 +73,7 @@ LogicalResult ScheduleAttr::verify(
                       {"teams", teams, 8},
                       {"depth_run", depthRun, 64},
                       {"horizon", horizon, 2},
-                      {"turns", turns, 2},
-                      {"partials", partials, 2}})
+                      {"turns", turns, 2}})
     if (field.value < 0 || field.value > field.max ||
         (field.value && !llvm::isPowerOf2_64(field.value)))
       return emitError() << "expected '" << field.name

@@ -105,6 +105,10 @@ private:
       return kNever;
     if (schedules == low->getSchedules())
       return 1;
+    // The cost model is not fitted to compare atoms on groups.
+    if (llvm::any_of(getMatmuls(variant),
+                     [](MatmulOp op) { return bool(op.getGroups()); }))
+      return kNever;
     OwningOpRef<func::FuncOp> trial = variant.clone();
     for (auto [op, schedule] : llvm::zip(getMatmuls(*trial), schedules))
       if (schedule)

@@ -62,7 +62,6 @@ void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
 
   // One thread's registers.
   manager.addPass(createDistributePass({chip}));
-  manager.addPass(createHalvePartialSumsPass());
   manager.addPass(createTakeTurnsPass());
   manager.addPass(createLowerTileLoopsPass());
   manager.addPass(createLowerAsyncPass());

@@ -58,13 +58,6 @@ public:
       entry.fenced = entry.over;
   }
 
-  /// The agent's loads up to `event` have returned, which is as good as its
-  /// fence.
-  void addReturnedLoads(Event event) {
-    uint32_t &fenced = entries[event.agent].selfFenced;
-    fenced = std::max(fenced, event.epoch);
-  }
-
   /// Adds what `other` knows.
   void join(const Clock &other) {
     if (other.entries.size() > entries.size())

@@ -44,12 +44,4 @@ void gatherOperand(Warp &warp, ArrayRef<Register> registers, size_t rowCount,
   }
 }
 
-size_t hashWords(Warp &warp, ArrayRef<Register> registers) {
-  SmallVector<uint32_t, 4 * kWarpSize> words;
-  for (Register source : registers)
-    for (Thread &thread : warp.lanes)
-      words.push_back(Lo_32(thread.registers[source]));
-  return hash_combine_range(words);
-}
-
 } // namespace mlir::qgemm::sim

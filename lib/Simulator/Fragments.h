@@ -45,9 +45,6 @@ void visitSums(Warp &warp, llvm::ArrayRef<Register> registers, size_t width,
   }
 }
 
-/// Of the words that `registers` hold in all lanes.
-size_t hashWords(Warp &warp, llvm::ArrayRef<Register> registers);
-
 } // namespace mlir::qgemm::sim
 
 #endif // QGEMM_LIB_SIMULATOR_FRAGMENTS_H

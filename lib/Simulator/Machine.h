@@ -162,9 +162,6 @@ struct Warp {
   Agent copyAgent = 0;
   uint32_t epoch = 0;
   Clock clock;
-  /// The last `ldmatrix`, and a hash of the words that it loaded.
-  Event matrixLoad = {};
-  size_t loadedWords = 0;
   TensorMoves tensorLoads, tensorStores;
   uint32_t liveLanes = 0;
   uint32_t meetingLanes = 0;

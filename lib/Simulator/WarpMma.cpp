@@ -122,14 +122,12 @@ Semantics decodeLoadMatrices(Decoder &decoder) {
                       owner, matrices.locateRow(owner), kMatrixRowBytes,
                       accessNow(owner, Access::Load), warp.clock),
                   kMatrixRowBytes);
-    warp.matrixLoad = warp.now();
     // Every lane has its registers when the instruction ends.
     warp.advance();
     matrices.visitPairs(warp, rows,
                         [](uint64_t &bits, uint16_t low, uint16_t high) {
                           bits = uint32_t(high) << 16 | low;
                         });
-    warp.loadedWords = hashWords(warp, matrices.fragments);
   });
 }
 

@@ -84,9 +84,6 @@ void Mma::run(Thread &thread, MutableArrayRef<Warp> warps, Agent agent) const {
     else
       gatherOperand(warp, operandA, kRowsPerWarp,
                     buffers.a + first * kMmaRowBytes);
-    // Loads return in order, and the MMA cannot start before its operand has.
-    if (!hasDescriptorA() && hashWords(warp, operandA) == warp.loadedWords)
-      warp.clock.addReturnedLoads(warp.matrixLoad);
     common.intersect(warp.clock);
   }
   readRows(thread, r[descriptorB], 0, width, end, common, buffers.b);

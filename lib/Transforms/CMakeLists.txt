@@ -28,7 +28,6 @@ qgemm_add_library(QGemmTransforms
   Thread/Exchange.cpp
   Thread/Gather.cpp
   Thread/Groups.cpp
-  Thread/HalvePartialSums.cpp
   Thread/LowerAsync.cpp
   Thread/LowerKernels.cpp
   Thread/LowerTileLoops.cpp

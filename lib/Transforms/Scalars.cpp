@@ -68,6 +68,12 @@ Value qgemm::buildVariable(OpBuilder &builder, Location loc, int64_t initial) {
   return variable;
 }
 
+Value qgemm::buildEvictFirst(OpBuilder &builder, Location loc) {
+  // What `createpolicy.fractional.L2::evict_first` gives for all accesses.
+  constexpr int64_t kPolicy = 0x12F0'0000'0000'0000;
+  return arith::ConstantIntOp::create(builder, loc, kPolicy, 64);
+}
+
 Value qgemm::buildLaneNumber(OpBuilder &builder, Location loc) {
   Value thread = NVVM::ThreadIdXOp::create(builder, loc, builder.getI32Type());
   return arith::RemUIOp::create(builder, loc, thread,

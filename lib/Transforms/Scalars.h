@@ -28,6 +28,9 @@ constexpr int64_t kSuspendHint = 10'000'000;
 /// one for each team or set of them.
 constexpr int64_t kComputeBarrier = 1, kFirstTeamBarrier = 2;
 
+/// The L2 policy for data that no one will read again.
+Value buildEvictFirst(OpBuilder &builder, Location loc);
+
 Value buildLaneNumber(OpBuilder &builder, Location loc);
 
 /// The warp's number in a form that ptxas knows to be the same in all its

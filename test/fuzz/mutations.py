@@ -26,7 +26,7 @@ ELEMENTS += ["f8E4M3FN", "f8E5M2", "f8E8M0FNU", "f16", "bf16", "f32", "f32", "f6
 ATOMS = ["fma", "wgmma", "wgmma_swapped", "mma_sync", "dp4a", "wmma", "mma_sync_scaled", "tcgen05"]
 ATOMS += ["tcgen05_scaled"]
 FIELDS = ["rows", "columns", "parts", "strips", "warps", "run", "stages", "cluster", "band"]
-FIELDS += ["depth", "depth_run", "split", "teams", "blocks", "horizon", "turns", "partials"]
+FIELDS += ["depth", "depth_run", "split", "teams", "blocks", "horizon", "turns"]
 FLAGS = [
     "multicast",
     "overwrite",

@@ -52,7 +52,6 @@ FIELDS = {
     "teams": [1, 2, 4, 8],
     "blocks": [1, 2, 3],
     "horizon": [1, 2],
-    "partials": [1, 2],
     "turns": [1, 2],
 }
 
@@ -517,7 +516,7 @@ def draw_schedules(case, seed, atom=None):
         for name in random.sample(names, random.randint(1, 3)):
             given[name] = random.choice(FIELDS[name])
         if given.get("atom", "").startswith("wgmma"):
-            given |= {name: 2 for name in ("horizon", "turns", "partials") if random.random() < 0.3}
+            given |= {name: 2 for name in ("horizon", "turns") if random.random() < 0.3}
         yield _spell(given), False
     if not atom:
         yield "", True

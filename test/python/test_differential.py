@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import test_integer_matmul as integers
-from differential import check_seed, compare, compile_case
+from differential import check_seed, compare, compile_case, list_families
 from differential_cases import Case, Epilogue, Integers
 from gemm_programs import F16, FP8_1X128, FP8_128X128, Format, Gemm
 
@@ -75,3 +75,9 @@ def test_the_default_schedule_of_zero_points_can_be_given():
     default = compile_case(case, "", "sim")
     schedule = default.schedules[0]["schedule"].removeprefix("#qgemm.schedule<")[:-1]
     assert compile_case(case, schedule, "sim").ptx == default.ptx
+
+
+def test_every_family_compiles_with_its_schedule():
+    for case, schedule in list_families():
+        chosen = compile_case(case, schedule, "eval").schedules
+        assert schedule.partition(",")[0] in chosen[0]["schedule"]

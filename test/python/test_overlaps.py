@@ -1,4 +1,4 @@
-"""`horizon`, `turns` and `partials` move waits, and change no bit."""
+"""`horizon` and `turns` move waits, and change no bit."""
 
 import re
 
@@ -16,9 +16,6 @@ GATED = Gemm(160, 1168, gate_up="halves", epilogue="reglu", outputs=(NVFP4,))
 # The ring holds several tiles, so it keeps no warp near the others.
 TWO_STEPS = Gemm(288, 144)
 UNSCALED = Gemm(288, 272, BF16, BF16, epilogue="bias_residual")
-MIXED = Gemm(72, 400, Format("f8E5M2", (1, 128)))
-# Steps of 32 have rows with a narrower swizzle.
-INTEGERS = Gemm(72, 160, Format("i8", (1, 32)), Format("i8", (1, 32)))
 DECODED = Gemm(328, 448, BF16, INT4)
 
 SCHEDULES = [
@@ -26,10 +23,6 @@ SCHEDULES = [
     (GATED, "rows = 128, columns = 64, stages = 4, cluster = 1, horizon = 2, turns = 2"),
     (TWO_STEPS, "rows = 128, columns = 32, stages = 8, cluster = 2, horizon = 2, turns = 2"),
     (TWO_STEPS, "rows = 64, columns = 256, parts = 4, stages = 2, horizon = 2"),
-    (GATED, "rows = 128, columns = 64, stages = 3, horizon = 2, partials = 2, turns = 2"),
-    (TWO_STEPS, "rows = 64, columns = 256, parts = 4, stages = 2, horizon = 1, partials = 2"),
-    (MIXED, "rows = 128, columns = 16, stages = 1, partials = 2"),
-    (INTEGERS, "rows = 64, columns = 64, partials = 2"),
     (UNSCALED, "rows = 128, columns = 64, strips = 2, stages = 2, turns = 2"),
     (UNSCALED, "rows = 256, columns = 32, stages = 1, cluster = 1, turns = 2"),
     (DECODED, "atom = wgmma_swapped, rows = 64, columns = 128, split = 1, horizon = 2, turns = 2"),
@@ -42,8 +35,6 @@ def test_no_bit_changes(device_backend, gemm, schedule):
     function = compile_with(schedule, gemm.text(), device_backend, "sm_90a")
     case = exact_case(gemm, 301)
     assert_same_bits(function(*case.arguments), case.results)
-    if "wgmma_swapped" not in schedule:
-        assert ("ldmatrix" in function.ptx) == ("partials" in schedule)
     assert ("bar.arrive" in function.ptx) == ("turns" in schedule)
 
 
@@ -51,9 +42,11 @@ def test_no_bit_changes(device_backend, gemm, schedule):
 def test_the_tuner_is_offered_each_overlap_and_none_spills(name, examples, tool, tmp_path):
     text = (examples / f"{name}.mlir").read_text()
     (search,) = qgemm.tune(text, chip="sm_90a", rows=[4096], list_only=True, progress=None)
-    fields = [re.search("<(.*)>", each["schedule"])[1] for each in search["candidates"][:8]]
-    assert len(set(fields)) == 8
-    assert len({re.sub(r", (horizon|turns|partials) = \d", "", each) for each in fields}) == 1
+    fields = [re.search("<(.*)>", each["schedule"])[1] for each in search["candidates"][:4]]
+    common, _, default = fields[0].partition(", horizon")
+    assert default == " = 2"
+    extras = [each.removeprefix(common) for each in fields[1:]]
+    assert extras == [", horizon = 1", ", horizon = 2, turns = 2", ", horizon = 1, turns = 2"]
     for schedule in fields[1:]:
         assert_assembles_cleanly(compile_with(schedule, text, "eval", "sm_90a").ptx, tool, tmp_path)
 
@@ -64,9 +57,6 @@ def test_the_tuner_is_offered_each_overlap_and_none_spills(name, examples, tool,
         (GATED, "horizon = 4", "'horizon' to be a power of two up to 2"),
         (GATED, "stages = 1, horizon = 2", "at least 2 stages for the horizon, but got 1"),
         (GATED, "rows = 64, turns = 2", "8 warps and a split of 1 for 2 turns, but got 4 and 1"),
-        (UNSCALED, "partials = 2", "partials only for wgmma with partial sums"),
-        (DECODED, "atom = wgmma_swapped, partials = 2", "partials only for wgmma"),
-        (TWO_STEPS, "rows = 256, columns = 32, partials = 2", "parts of 128 rows .* got 256x32"),
         (UNSCALED, "horizon = 2", "a horizon only where partial sums are added"),
         (DECODED, "atom = mma_sync, turns = 2", "a horizon and turns of 1 for mma_sync"),
         (DECODED, "atom = wgmma_swapped, rows = 64, split = 2, turns = 2", "a split of 1"),

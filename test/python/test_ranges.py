@@ -39,3 +39,15 @@ def test_so_many_ranges_hold_every_m_once(name, attributes, least, most):
 def test_a_number_that_counts_nothing_is_an_error(value):
     with pytest.raises(qgemm.Error, match="a positive number of ranges"):
         list_ranges("fp8", f"qgemm.dispatch = {value}")
+
+
+@pytest.mark.parametrize(("m", "streams"), [(1, True), (16, True), (4096, False)])
+def test_only_few_rows_let_their_weights_leave_the_cache_first(m, streams):
+    ptx = qgemm.compile(Gemm(4096, 7168, BF16, INT4, static_m=m).text(), "sm_90a", "eval").ptx
+    assert ("L2::cache_hint" in ptx) == streams
+
+
+def test_a_layer_of_experts_keeps_its_kernels_for_few_tokens(examples):
+    first = qgemm.compile(examples / "moe/deepseek_v3.mlir", "sm_90a", "eval").schedules[0]
+    assert first["range"]["least"] == 0
+    assert "atom = mma_sync, rows = 8," in first["schedule"]

@@ -124,7 +124,9 @@ def test_same_bits_as_the_gpu_on_sums_that_round(formats):
         random.standard_normal(each.shape).astype(each.dtype)
         for each in exact_case(gemm, 150).arguments
     ]
+    # The order of the sums depends on the schedule, and that on the chip and its SMs.
     simulated, measured = (
-        qgemm.compile(gemm.text(), backend=backend)(*arguments) for backend in ("sim", "gpu")
+        qgemm.compile(gemm.text(), "sm_90a", backend, sm_count=132)(*arguments)
+        for backend in ("sim", "gpu")
     )
     assert_same_bits(simulated, [measured])

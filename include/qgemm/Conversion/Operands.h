@@ -21,10 +21,9 @@ SmallVector<Value> packOperand(ImplicitLocOpBuilder &b, Value fragment,
 int64_t findCheapestStride(ImplicitLocOpBuilder &b, Value fragment,
                            int64_t count);
 
-/// One `wgmma` on elements of `types`, whose first operand is four `words` and
+/// One `wgmma` on elements of `type`, whose first operand is four `words` and
 /// whose second has the shared-memory `descriptor`. Returns the new sums.
-SmallVector<Value> buildWgmmaFromRegisters(ImplicitLocOpBuilder &b,
-                                           std::array<Type, 2> types,
+SmallVector<Value> buildWgmmaFromRegisters(ImplicitLocOpBuilder &b, Type type,
                                            ArrayRef<Value> sums,
                                            ArrayRef<Value> words,
                                            Value descriptor, bool overwrite);

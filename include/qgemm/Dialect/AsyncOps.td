@@ -77,12 +77,15 @@ def QGemm_CopyOp : QGemm_WindowOp<"copy"> {
 
 def QGemm_CopyBoxOp : QGemm_Op<"copy_box"> {
   let summary = "Internal: one panel of a `qgemm.copy`, through a tensor map";
+  let description = [{
+    What is read only `once` is the first to leave the L2 cache.
+  }];
   let arguments = (ins QGemm_TensorMapType:$source, QGemm_RingType:$ring,
       Variadic<I32>:$coordinates, ConfinedAttr<I64Attr, [IntNonNegative]>:$tile,
-      UnitAttr:$multicast, DefaultValuedAttr<I64Attr, "0">:$panel);
+      UnitAttr:$multicast, DefaultValuedAttr<I64Attr, "0">:$panel, UnitAttr:$once);
   let assemblyFormat = [{
     $source `[` $coordinates `]` `to` $ring `[` $tile `]` (`panel` $panel^)?
-    (`multicast` $multicast^)?
+    (`multicast` $multicast^)? (`once` $once^)?
     attr-dict `:` qualified(type($ring))
   }];
   let hasVerifier = 1;
@@ -128,20 +131,14 @@ def QGemm_MmaStartOp : QGemm_Op<"mma.start",
     The values in `after` are computed first, so that what they read from those
     registers need not be copied. Once distributed, an operand in registers is
     the instructions' words, row by row.
-
-    Once distributed, `wgmma` may multiply only one `half` of the rows of `rhs`,
-    and take `lhs` from the registers `held`, four for each instruction.
   }];
   let arguments = (ins QGemm_AtomAttr:$atom, QGemm_SharedType:$lhs,
       QGemm_MmaOperand:$rhs, QGemm_Accumulator:$accumulator,
       Variadic<QGemm_Accumulator>:$after, UnitAttr:$overwrite,
-      DefaultValuedAttr<I64Attr, "0">:$from, Variadic<QGemm_MmaScales>:$scales,
-      Optional<FixedVectorOfRankAndType<[1], [I32]>>:$held,
-      OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<1>]>>:$half);
+      DefaultValuedAttr<I64Attr, "0">:$from, Variadic<QGemm_MmaScales>:$scales);
   let results = (outs QGemm_Accumulator:$result);
   let assemblyFormat = [{
-    $atom $lhs (`from` $from^)? (`held` `(` $held^ `:` type($held) `)`)? `,`
-    $rhs (`half` $half^)? `into` $accumulator (`overwrite` $overwrite^)?
+    $atom $lhs (`from` $from^)? `,` $rhs `into` $accumulator (`overwrite` $overwrite^)?
     (`after` `(` $after^ `:` type($after) `)`)?
     (`scales` `(` $scales^ `:` type($scales) `)`)? attr-dict
     `:` qualified(type($lhs)) `,` type($rhs) `->` type($result)

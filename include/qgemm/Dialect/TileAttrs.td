@@ -95,10 +95,9 @@ def QGemm_ScheduleAttr : QGemm_Attr<"Schedule", "schedule"> {
       OptionalParameter<"int64_t">:$depth, OptionalParameter<"int64_t">:$depth_run,
       OptionalParameter<"int64_t">:$split, OptionalParameter<"int64_t">:$teams,
       OptionalParameter<"int64_t">:$blocks,
-      OptionalParameter<"int64_t">:$horizon, OptionalParameter<"int64_t">:$turns,
-      OptionalParameter<"int64_t">:$partials);
+      OptionalParameter<"int64_t">:$horizon, OptionalParameter<"int64_t">:$turns);
   let builders = [AttrBuilder<(ins "std::optional<Atom>":$atom), [{
-    return $_get($_ctxt, atom, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+    return $_get($_ctxt, atom, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
   }]>];
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;

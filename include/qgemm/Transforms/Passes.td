@@ -149,15 +149,6 @@ def DistributePass : QGemm_ChipPass<"distribute"> {
   let summary = "Replace each tile by the vector that one thread holds";
 }
 
-def HalvePartialSumsPass : QGemm_Pass<"halve-partial-sums"> {
-  let summary = "Keep one half of an MMA running while the other's sums are added";
-  let description = [{
-    Acts on a schedule with two `partials`. Each MMA becomes two of half the
-    columns, which take turns with two sets of registers. They share their rows,
-    which are read from shared memory once.
-  }];
-}
-
 def TakeTurnsPass : QGemm_Pass<"take-turns"> {
   let summary = "Let one set of warps run its epilogue while the other multiplies";
   let description = [{

@@ -12,7 +12,7 @@ namespace mlir::qgemm {
 /// The fields of a `#qgemm.schedule`.
 struct Choice {
   int64_t rows, columns, parts, strips, warps, run, stages, cluster, band;
-  int64_t depth, depthRun, split, teams, blocks, horizon, turns, partials;
+  int64_t depth, depthRun, split, teams, blocks, horizon, turns;
 };
 
 /// A launch, and what is known of where it will run.
@@ -58,7 +58,7 @@ public:
   SmallVector<Choice> listOverlaps(Choice choice) const;
   /// Why `choice` does not fit; empty if it does.
   std::string findProblem(const Choice &choice) const;
-  /// The same for its `horizon`, `turns` and `partials`.
+  /// The same for its `horizon` and `turns`.
   std::string findOverlapProblem(const Choice &choice) const;
   /// Why none of `choices` fits.
   std::string explain(ArrayRef<Choice> choices) const;
@@ -93,9 +93,6 @@ protected:
   std::string findRingFields(const Choice &choice) const;
 
   virtual std::string findOwnProblem(const Choice &choice) const = 0;
-  virtual std::string findHalvingProblem(const Choice &) const {
-    return "expected partials only for wgmma with partial sums";
-  }
 
   // How tiles share the GPU, and the time that they take: LaunchCost.cpp.
   int64_t countTiles(const Choice &choice) const;

@@ -183,10 +183,12 @@ int64_t DecodingFamily::chooseBlocks(Choice choice) const {
   int64_t warps = choice.warps + countCopyWarps();
   int64_t registers = countLoopRegisters(choice) * warps * kWarpSize;
   // Each quarter of an SM has its own registers, and many rows need them all.
+  // Decoding takes some that are hard to count.
   if (choice.rows > kFewRowsOfTile)
-    registers = std::max<int64_t>(registers / warps *
-                                      int64_t(llvm::alignTo(warps, 2)) * 9 / 8,
-                                  kRegistersPerSm / 2);
+    registers =
+        std::max<int64_t>(registers / warps * int64_t(llvm::alignTo(warps, 2)) *
+                              (decodesNothing() && !promotes() ? 8 : 9) / 8,
+                          kRegistersPerSm / 2);
   int64_t fitting =
       std::min({kRegistersPerSm / registers, kMaxBlocks,
                 (chip.sharedBytes + kSystemSharedBytes) /

@@ -63,11 +63,11 @@ double DecodingFamily::estimateStep(const Choice &choice,
            0.00162 * double(choice.depth * std::min<int64_t>(choice.rows, 64)));
   double unevenness = std::pow(4 * std::ceil(warps / 4) / warps, 0.2);
   double issue = instructions * (warps + 5.41) / (6.09 * warps) * unevenness;
-  double multiplying = countProductBytes(choice) / kBytesPerCycle;
+  double cycles = std::max(issue, countProductBytes(choice) / kBytesPerCycle);
   // Without a copying warp, only another team can use the tensor cores during
   // a barrier. Warps with few sums load their operands more often.
-  if (filler != Filler::Engine && extents[0] > kFewRowsOfTile)
-    multiplying *= (choice.teams * together == 1 ? 1.11 : 1) *
-                   (0.9 + 12.8 / double(countAccumulators(choice)));
-  return std::max(issue, multiplying);
+  if (filler != Filler::Engine && extents[0] > 32)
+    cycles *= (choice.teams * together == 1 ? 1.2 : 1) *
+              (0.9 + 12.8 / double(countAccumulators(choice)));
+  return cycles;
 }

@@ -20,6 +20,8 @@ namespace {
 
 /// From one instruction's worth of rows to where tiles fill a GPU.
 constexpr int64_t kDefaultEnds[] = {8, 16, 32, 64, 128, 256, 512, 1024, 2048};
+/// The rows of a group are only guessed, so finer ranges would gain nothing.
+constexpr int64_t kGroupEnds[] = {8, 16, 128};
 constexpr int64_t kMaxEnds = 16;
 
 /// A matmul's rows, in all groups, as a function of one size.
@@ -111,7 +113,8 @@ LogicalResult dispatch(func::FuncOp function, const Chip &chip,
   SetVector<int64_t> ends;
   if (given)
     ends.insert_range(given.asArrayRef());
-  for (int64_t most : kDefaultEnds)
+  for (int64_t most : first->op.getGroups() ? ArrayRef<int64_t>(kGroupEnds)
+                                            : ArrayRef<int64_t>(kDefaultEnds))
     if (int64_t end = first->findEnd(most);
         !given && end > 0 && end < kMaxExtent - 2)
       ends.insert(end);

@@ -71,9 +71,6 @@ std::string Family::findProblem(const Choice &choice) const {
 }
 
 std::string Family::findOverlapProblem(const Choice &choice) const {
-  if (choice.partials > 1)
-    if (std::string problem = findHalvingProblem(choice); !problem.empty())
-      return problem;
   if (std::max(choice.horizon, choice.turns) <= 1)
     return "";
   if (!atom || !atom->isAsync() || atom->has(AtomTraits::TensorMemory))
@@ -112,14 +109,11 @@ SmallVector<Choice> Family::listOverlaps(Choice choice) const {
     horizons = {1, 2};
   SmallVector<Choice> choices;
   for (int64_t turns : options(given.getTurns(), {0, 2})) {
-    for (int64_t partials : options(given.getPartials(), {0, 2})) {
-      for (int64_t horizon : options(given.getHorizon(), horizons)) {
-        choice.horizon = horizon;
-        choice.turns = turns;
-        choice.partials = partials;
-        if (findOverlapProblem(choice).empty())
-          choices.push_back(choice);
-      }
+    for (int64_t horizon : options(given.getHorizon(), horizons)) {
+      choice.horizon = horizon;
+      choice.turns = turns;
+      if (findOverlapProblem(choice).empty())
+        choices.push_back(choice);
     }
   }
   return choices;
@@ -129,7 +123,6 @@ std::string Family::explain(ArrayRef<Choice> choices) const {
   for (Choice choice : choices) {
     choice.horizon = given.getHorizon();
     choice.turns = given.getTurns();
-    choice.partials = given.getPartials();
     if (findProblem(choice).empty())
       return findOverlapProblem(choice);
   }
@@ -144,7 +137,7 @@ ScheduleAttr toAttr(MLIRContext *context, std::optional<Atom> atom,
       context, atom, choice.rows, choice.columns, choice.parts, choice.strips,
       choice.warps, choice.run, choice.stages, choice.cluster, choice.band,
       choice.depth, choice.depthRun, choice.split, choice.teams, choice.blocks,
-      choice.horizon, choice.turns, choice.partials);
+      choice.horizon, choice.turns);
 }
 
 std::unique_ptr<Family> makeFamily(const Problem &problem,

@@ -229,19 +229,6 @@ private:
     return std::min(run, kMaxRun);
   }
 
-  std::string findHalvingProblem(const Choice &choice) const override {
-    if (usesTensorMemory() || !promotes())
-      return Family::findHalvingProblem(choice);
-    int64_t rows = atom->unit[0] * choice.warps / atom->warps;
-    if (choice.rows != rows ||
-        choice.columns / choice.parts < 2 * atom->unit[1])
-      return formatv("expected parts of {0} rows and at least {1} columns for "
-                     "2 partials, but got {2}x{3}",
-                     rows, 2 * atom->unit[1], choice.rows,
-                     choice.columns / choice.parts);
-    return "";
-  }
-
   std::string findOwnProblem(const Choice &choice) const override {
     int64_t partColumns = choice.columns / choice.parts;
     if (choice.warps != atom->warps && choice.warps != 2 * atom->warps)

@@ -2,7 +2,6 @@
 #include "Fragments.h"
 
 #include "../PassDetail.h"
-#include "Descriptors.h"
 
 #include "qgemm/Analysis/IndexMath.h"
 
@@ -90,14 +89,24 @@ private:
   }
 
   Value buildTarget(const Piece &piece) {
-    Value place = buildPlace(b, tile, piece.row, piece.byte);
+    AffineExpr row, byte;
+    bindDims(b.getContext(), row, byte);
+    int64_t width = tile.getPanelBytes();
+    Value twist = apply((row * width).floorDiv(SharedType::kMaxPanelBytes) *
+                            kVectorBytes % width,
+                        piece.row);
+    Value plain = apply((byte.floorDiv(width) * tile.getRows() + row) * width +
+                            byte % width,
+                        {piece.row, piece.byte});
     if (!slot)
       slot = castToPointer(
           b, b.getLoc(),
           RingSlotOp::create(b, tile, op.getRing(), op.getTile(), false));
-    return buildByteOffset(b, b.getLoc(),
-                           buildByteOffset(b, b.getLoc(), slot, place),
-                           i32(piece.below * tile.getPanelBytes()));
+    return buildByteOffset(
+        b, b.getLoc(),
+        buildByteOffset(b, b.getLoc(), slot,
+                        arith::XOrIOp::create(b, plain, twist)),
+        i32(piece.below * width));
   }
 
   bool isRagged() const { return rowBytes % tile.getRowBytes() != 0; }

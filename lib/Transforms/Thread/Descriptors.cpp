@@ -27,17 +27,3 @@ Value qgemm::buildDescriptor(ImplicitLocOpBuilder &b, SharedType tile,
   return arith::OrIOp::create(b, arith::ExtUIOp::create(b, b.getI64Type(), low),
                               high);
 }
-
-Value qgemm::buildPlace(ImplicitLocOpBuilder &b, SharedType tile, Value row,
-                        Value byte) {
-  AffineExpr r, c;
-  bindDims(b.getContext(), r, c);
-  int64_t width = tile.getPanelBytes();
-  AffineExpr twist =
-      (r * width).floorDiv(SharedType::kMaxPanelBytes) * kVectorBytes % width;
-  AffineExpr plain =
-      (c.floorDiv(width) * tile.getRows() + r) * width + c % width;
-  Value mask = buildAffineI32(b, b.getLoc(), twist, row, {});
-  return arith::XOrIOp::create(
-      b, buildAffineI32(b, b.getLoc(), plain, {row, byte}, {}), mask);
-}

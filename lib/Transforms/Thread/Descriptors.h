@@ -18,10 +18,6 @@ Value buildStartField(ImplicitLocOpBuilder &b, Value pointer);
 Value buildDescriptor(ImplicitLocOpBuilder &b, SharedType tile, Value start,
                       int64_t offset, uint64_t flags = 0);
 
-/// What `SharedType::locate` gives, for a `row` and a `byte` that are i32.
-Value buildPlace(ImplicitLocOpBuilder &b, SharedType tile, Value row,
-                 Value byte);
-
 } // namespace mlir::qgemm
 
 #endif // QGEMM_LIB_TRANSFORMS_THREAD_DESCRIPTORS_H

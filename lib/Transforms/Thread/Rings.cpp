@@ -182,7 +182,8 @@ private:
       NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
           b, tile, castToPointer(b, b.getLoc(), op.getSource()),
           op.getCoordinates(), getFull(use), /*im2colOffsets=*/ValueRange(),
-          mask, /*l2CacheHint=*/Value(), NVVM::TMALoadMode::TILE,
+          mask, op.getOnce() ? buildEvictFirst(b, b.getLoc()) : Value(),
+          NVVM::TMALoadMode::TILE,
           /*isCTAOnly=*/false, /*group=*/nullptr,
           /*predicate=*/Value());
     };

@@ -12,9 +12,6 @@ using namespace mlir::qgemm;
 
 namespace {
 
-/// Of an operand in registers, in one instruction.
-constexpr int64_t kWords = 4;
-
 NVVM::WGMMATypes getOperandType(SharedType tile) {
   Type element = tile.getElementType();
   if (isa<Float8E4M3FNType>(element))
@@ -86,7 +83,7 @@ LogicalResult lowerSwappedStart(MmaStartOp op) {
     auto fragment = llvm::to_vector(llvm::make_pointee_range(slots));
     for (int64_t step = 0; step < steps; ++step)
       fragment = buildWgmmaFromRegisters(
-          b, {lhs.getElementType(), lhs.getElementType()}, fragment,
+          b, lhs.getElementType(), fragment,
           getSwappedWords(words, columns, pair, step),
           buildDescriptor(b, lhs, start,
                           lhs.locate(0, first + step * atom.depthBytes)),
@@ -100,38 +97,6 @@ LogicalResult lowerSwappedStart(MmaStartOp op) {
   return success();
 }
 
-/// One instruction for each pair of `descriptors`. Returns the new sums.
-SmallVector<Value>
-buildWgmmasFromShared(ImplicitLocOpBuilder &b, MmaStartOp op,
-                      ArrayRef<Value> sums,
-                      ArrayRef<std::array<Value, 2>> descriptors) {
-  const TensorAtom &atom = *findTensorAtom(op.getAtom());
-  SharedType lhs = op.getLhs().getType();
-  Type element = sums.front().getType();
-  Type type = LLVM::LLVMStructType::getLiteral(
-      b.getContext(), SmallVector<Type>(sums.size(), element));
-  Value fragment = LLVM::PoisonOp::create(b, type);
-  for (auto [i, sum] : llvm::enumerate(sums))
-    fragment = LLVM::InsertValueOp::create(b, fragment, sum, int64_t(i));
-  for (auto [step, pair] : llvm::enumerate(descriptors))
-    fragment = NVVM::WgmmaMmaAsyncOp::create(
-        b, type, fragment, pair[0], pair[1],
-        NVVM::MMAShapeAttr::get(b.getContext(), atom.unit[0],
-                                2 * int(sums.size()),
-                                atom.getDepth(lhs.getElementType())),
-        getOperandType(lhs),
-        getOperandType(cast<SharedType>(op.getRhs().getType())),
-        element.isF32() ? NVVM::WGMMATypes::f32 : NVVM::WGMMATypes::s32,
-        step == 0 && op.getOverwrite() ? NVVM::WGMMAScaleOut::zero
-                                       : NVVM::WGMMAScaleOut::one,
-        NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one, NVVM::MMALayout::row,
-        NVVM::MMALayout::col, /*satfinite=*/nullptr);
-  return llvm::map_to_vector(
-      llvm::seq<int64_t>(int64_t(sums.size())), [&](int64_t i) -> Value {
-        return LLVM::ExtractValueOp::create(b, fragment, i);
-      });
-}
-
 LogicalResult lowerStart(MmaStartOp op, ScheduleAttr schedule) {
   const TensorAtom &atom = *findTensorAtom(op.getAtom());
   if (atom.decodes())
@@ -139,22 +104,14 @@ LogicalResult lowerStart(MmaStartOp op, ScheduleAttr schedule) {
   SharedType lhs = op.getLhs().getType();
   auto rhs = cast<SharedType>(op.getRhs().getType());
   int64_t rowsPerRound = atom.unit[0] * schedule.getWarps() / atom.warps;
-  int64_t columns = rhs.getRows() / (op.getHalf() ? 2 : 1);
-  int64_t rounds = lhs.getRows() / rowsPerRound, perRound = columns / 2;
-  int64_t steps = lhs.getRowBytes() / atom.depthBytes;
+  int64_t rounds = lhs.getRows() / rowsPerRound, perRound = rhs.getRows() / 2;
   auto type = dyn_cast<VectorType>(op.getType());
   if (!type || rounds * rowsPerRound != lhs.getRows() ||
-      columns % atom.unit[1] != 0 ||
       type.getNumElements() != rounds * perRound ||
       !llvm::all_of(op.getAfter().getTypes(), llvm::IsaPred<VectorType>))
     return op.emitOpError()
            << "expected an accumulator that is distributed over "
            << schedule.getWarps() << " warps, but got " << op.getType();
-  if (op.getHeld() &&
-      op.getHeld().getType().getNumElements() != kWords * rounds * steps)
-    return op.emitOpError()
-           << "expected " << kWords * rounds * steps
-           << " held registers, but got " << op.getHeld().getType();
 
   Location loc = op.getLoc();
   ImplicitLocOpBuilder b(loc, op);
@@ -169,38 +126,36 @@ LogicalResult lowerStart(MmaStartOp op, ScheduleAttr schedule) {
           buildI32(b, loc,
                    atom.unit[0] * lhs.getPanelBytes() / kDescriptorUnit)));
   Value rhsStart = buildStartField(b, castToPointer(b, loc, op.getRhs()));
-  auto firstColumn = int64_t(op.getHalf().value_or(0)) * columns;
+  auto shape = NVVM::MMAShapeAttr::get(
+      b.getContext(), atom.unit[0], rhs.getRows(),
+      atom.depthBytes / getStorageBytes(lhs.getElementType()));
+  Type fragmentType = LLVM::LLVMStructType::getLiteral(
+      b.getContext(), SmallVector<Type>(perRound, type.getElementType()));
 
-  SmallVector<Value> words;
-  if (op.getHeld())
-    words = vector::ToElementsOp::create(b, op.getHeld()).getResults();
   SmallVector<Value> registers =
       vector::ToElementsOp::create(b, op.getAccumulator()).getResults();
   NVVM::WgmmaFenceAlignedOp::create(b);
   for (int64_t round = 0; round < rounds; ++round) {
     SmallVector<Value *> slots = getFragment(
         MutableArrayRef(registers).slice(round * perRound, perRound));
-    auto fragment = llvm::to_vector(llvm::make_pointee_range(slots));
-    SmallVector<std::array<Value, 2>> descriptors;
-    for (int64_t step = 0; step < steps; ++step) {
-      int64_t k = step * atom.depthBytes;
-      Value right =
-          buildDescriptor(b, rhs, rhsStart, rhs.locate(firstColumn, k));
-      if (op.getHeld())
-        fragment = buildWgmmaFromRegisters(
-            b, {lhs.getElementType(), rhs.getElementType()}, fragment,
-            ArrayRef(words).slice(kWords * (round * steps + step), kWords),
-            right, step == 0 && op.getOverwrite());
-      else
-        descriptors.push_back(
-            {buildDescriptor(b, lhs, lhsStart,
-                             lhs.locate(round * rowsPerRound, k)),
-             right});
-    }
-    if (!op.getHeld())
-      fragment = buildWgmmasFromShared(b, op, fragment, descriptors);
-    for (auto [slot, sum] : llvm::zip(slots, fragment))
-      *slot = sum;
+    Value fragment = LLVM::PoisonOp::create(b, fragmentType);
+    for (auto [i, slot] : llvm::enumerate(slots))
+      fragment = LLVM::InsertValueOp::create(b, fragment, *slot, int64_t(i));
+    for (int64_t k = 0; k < lhs.getRowBytes(); k += atom.depthBytes)
+      fragment = NVVM::WgmmaMmaAsyncOp::create(
+          b, fragmentType, fragment,
+          buildDescriptor(b, lhs, lhsStart,
+                          lhs.locate(round * rowsPerRound, k)),
+          buildDescriptor(b, rhs, rhsStart, rhs.locate(0, k)), shape,
+          getOperandType(lhs), getOperandType(rhs),
+          type.getElementType().isF32() ? NVVM::WGMMATypes::f32
+                                        : NVVM::WGMMATypes::s32,
+          k == 0 && op.getOverwrite() ? NVVM::WGMMAScaleOut::zero
+                                      : NVVM::WGMMAScaleOut::one,
+          NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one,
+          NVVM::MMALayout::row, NVVM::MMALayout::col, /*satfinite=*/nullptr);
+    for (auto [i, slot] : llvm::enumerate(slots))
+      *slot = LLVM::ExtractValueOp::create(b, fragment, int64_t(i));
   }
   NVVM::WgmmaGroupSyncAlignedOp::create(b);
   op->replaceAllUsesWith(vector::FromElementsOp::create(b, type, registers));
@@ -253,12 +208,11 @@ void writeOperandsLate(scf::ForOp loop) {
 }
 
 void prepareLoop(scf::ForOp loop) {
-  bool hasMmas = false, overwrites = false, usesRegisters = false;
+  bool hasMmas = false, overwrites = false, decodes = false;
   for (MmaStartOp start : loop.getOps<MmaStartOp>()) {
     hasMmas = true;
     overwrites |= start.getOverwrite();
-    usesRegisters |=
-        start.getHeld() || !isa<SharedType>(start.getRhs().getType());
+    decodes |= !isa<SharedType>(start.getRhs().getType());
     // An initial value must be in its registers before the first fence.
     auto carried = dyn_cast<BlockArgument>(start.getAccumulator());
     OpOperand *init = carried ? loop.getTiedLoopInit(carried) : nullptr;
@@ -272,14 +226,13 @@ void prepareLoop(scf::ForOp loop) {
       ImplicitLocOpBuilder::atBlockTerminator(loop.getLoc(), loop.getBody());
   for (Value sum : loop.getYieldedValues())
     if (overwrites &&
-        isa_and_present<math::FmaOp, arith::AddFOp, vector::ShuffleOp>(
-            sum.getDefiningOp()) &&
+        isa_and_present<math::FmaOp, arith::AddFOp>(sum.getDefiningOp()) &&
         isa<VectorType>(sum.getType()) && getElementTypeOrSelf(sum).isF32())
       pin(end, sum);
   // Between partial sums, two steps per trip hide the loop's overhead; four
   // cost registers.
   if (hasMmas || !loop.getOps<RingAcquireOp>().empty())
-    limitUnrolling(loop, overwrites && !usesRegisters ? 2 : 1);
+    limitUnrolling(loop, overwrites && !decodes ? 2 : 1);
 }
 
 } // namespace

@@ -82,7 +82,7 @@ void overlapIterations(scf::ForOp loop, ArrayRef<MmaOp> mmas, Value ring) {
     op->replaceAllUsesWith(MmaStartOp::create(
         builder, op.getLoc(), op.getType(), op.getAtom(), op.getLhs(),
         op.getRhs(), op.getAccumulator(), ValueRange(), /*overwrite=*/false,
-        op.getFrom(), op.getScales(), /*held=*/Value(), /*half=*/nullptr));
+        op.getFrom(), op.getScales()));
     // The next operand takes the registers of the one before this.
     if (decodes) {
       auto wait = MmaWaitOp::create(builder, loc, TypeRange(), ValueRange(), 1);
@@ -153,8 +153,7 @@ void waitForEach(scf::ForOp loop, ArrayRef<MmaOp> mmas, Value ring) {
     Value running = MmaStartOp::create(
         rewriter, loc, op.getType(), op.getAtom(), op.getLhs(), op.getRhs(),
         accumulator ? accumulator : scratch, readers,
-        /*overwrite=*/!accumulator, op.getFrom(), op.getScales(),
-        /*held=*/Value(), /*half=*/nullptr);
+        /*overwrite=*/!accumulator, op.getFrom(), op.getScales());
     Value result =
         MmaWaitOp::create(rewriter, loc, op.getType(), running, 0).getResult(0);
     if (op == mmas.back())

@@ -203,17 +203,23 @@ private:
     return success();
   }
 
+  /// Whether few rows make each weight's one trip from memory the limit.
+  bool streamsWeights() const {
+    return schedule.getBand() == 1 && !schedule.isPersistent() &&
+           schedule.getRows() <= kFewRowsOfTile;
+  }
+
   /// Enough to keep memory busy between two kernels. More would push each other
   /// out of the cache.
   int64_t countEarlySteps() const {
-    constexpr int64_t kEarlyBytesPerSm = 64 << 10;
+    int64_t bytesPerSm = streamsWeights() ? 32 << 10 : 64 << 10;
     int64_t bytes = 0;
     for (CopyBoxOp copy : weightCopies) {
       SharedType tile = copy.getRing().getType().getTiles()[copy.getTile()];
       bytes += tile.getRows() * tile.getPanelBytes();
     }
     return llvm::divideCeilSigned(
-        kEarlyBytesPerSm, bytes * std::max<int64_t>(schedule.getBlocks(), 1));
+        bytesPerSm, bytes * std::max<int64_t>(schedule.getBlocks(), 1));
   }
 
   /// Starts the first operands on their way to the L2 cache before the wait for
@@ -255,7 +261,7 @@ private:
               copy.getCoordinates(),
               [&](Value at) { return mapping.lookupOrDefault(at); }),
           /*im2colOffsets=*/ValueRange(), NVVM::TMALoadMode::TILE,
-          /*l2CacheHint=*/Value());
+          copy.getOnce() ? buildEvictFirst(b, b.getLoc()) : Value());
     }
   }
 
@@ -272,6 +278,8 @@ private:
             : dyn_cast<scf::ForOp>(weightCopies.front()->getParentOp());
     launch.setDependent(true);
     if (atom && atom->decodes() && roles && steps && !loop.getGroups()) {
+      for (CopyBoxOp copy : weightCopies)
+        copy.setOnce(streamsWeights());
       warmCache(steps);
       builder.setInsertionPointToStart(&roles.getCompute().front());
       NVVM::GriddepcontrolOp::create(builder, kernel.getLoc(),
