@@ -22,18 +22,27 @@ static Expr callOnEach(StringRef name, Expr x) {
   });
 }
 
+static LLVM::InlineAsmOp buildAssembly(ImplicitLocOpBuilder &b,
+                                       TypeRange results, const Twine &text,
+                                       StringRef constraints,
+                                       ValueRange operands, bool hasEffects) {
+  return LLVM::InlineAsmOp::create(
+      b, results, operands, text.str(), constraints, hasEffects,
+      /*is_align_stack=*/false, LLVM::TailCallKind::None,
+      LLVM::AsmDialectAttr(), ArrayAttr());
+}
+
 /// An instruction on 32-bit registers that has no intrinsic.
 static Expr inlineInstruction(const Twine &text, ArrayRef<Expr> operands) {
   ImplicitLocOpBuilder &builder = operands.front().builder();
   std::string constraints = "=r";
   for (size_t i = 0; i < operands.size(); ++i)
     constraints += ",r";
-  auto op = LLVM::InlineAsmOp::create(
-      builder, builder.getI32Type(), llvm::to_vector_of<Value>(operands),
-      text.str(), constraints, /*has_side_effects=*/false,
-      /*is_align_stack=*/false, LLVM::TailCallKind::None,
-      LLVM::AsmDialectAttr(), ArrayAttr());
-  return {builder, op->getResult(0)};
+  return {builder,
+          buildAssembly(builder, builder.getI32Type(), text, constraints,
+                        llvm::to_vector_of<Value>(operands),
+                        /*hasEffects=*/false)
+              .getRes()};
 }
 
 static StringRef getSuffix(Rounding rounding) {
@@ -181,15 +190,25 @@ qgemm::buildWgmmaFromRegisters(ImplicitLocOpBuilder &b, Type type,
   SmallVector<Value> operands(sums);
   llvm::append_range(operands, words);
   operands.push_back(descriptor);
-  auto op = LLVM::InlineAsmOp::create(
-      b,
-      LLVM::LLVMStructType::getLiteral(
-          b.getContext(), SmallVector<Type>(count, sums.front().getType())),
-      operands, text, constraints + "r,r,r,r,l", /*has_side_effects=*/true,
-      /*is_align_stack=*/false, LLVM::TailCallKind::None,
-      LLVM::AsmDialectAttr(), ArrayAttr());
+  Type results = LLVM::LLVMStructType::getLiteral(
+      b.getContext(), SmallVector<Type>(count, sums.front().getType()));
+  auto op = buildAssembly(b, results, text, constraints + "r,r,r,r,l", operands,
+                          /*hasEffects=*/true);
   return llvm::map_to_vector(
       llvm::seq<int64_t>(count), [&](int64_t i) -> Value {
         return LLVM::ExtractValueOp::create(b, op.getResult(0), i);
       });
+}
+
+Value qgemm::joinWords(ImplicitLocOpBuilder &b, Value low, Value high) {
+  return buildAssembly(b, b.getI64Type(), "mov.b64 $0, {$1, $2};", "=l,r,r",
+                       {low, high}, /*hasEffects=*/false)
+      .getRes();
+}
+
+void qgemm::buildJunkMark(ImplicitLocOpBuilder &b, Value pointer,
+                          int64_t bytes) {
+  Value address = LLVM::PtrToIntOp::create(b, b.getI32Type(), pointer);
+  buildAssembly(b, {}, "// simulator: junk [$0], " + Twine(bytes) + ";", "r",
+                address, /*hasEffects=*/true);
 }

@@ -1,5 +1,6 @@
 // Upstream's conversions to the LLVM and NVVM dialects, without libdevice.
 #include "qgemm/Conversion/Passes.h"
+#include "qgemm/Dialect/TileAttrs.h"
 
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -38,8 +39,6 @@ namespace mlir::qgemm {
 
 using namespace mlir;
 using namespace mlir::qgemm;
-
-constexpr unsigned kWarpSize = 32;
 
 /// Upstream indexes such a memref in bytes, yet moves the vector's packed bits.
 static void warnOfPackedAccess(Operation *op) {

@@ -40,6 +40,8 @@ LogicalResult CopyBoxOp::verify() {
   if (failed(expectTile(*this, getRing().getType(), getTile())))
     return failure();
   uint64_t panels = getRing().getType().getTiles()[getTile()].countPanels();
+  if (getEdge() && !getMissing())
+    return emitOpError("expected 'missing' rows for the 'edge', but got none");
   if (getPanel() >= panels)
     return emitOpError() << "expected a panel below " << panels << ", but got "
                          << getPanel();

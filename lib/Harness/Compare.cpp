@@ -67,9 +67,9 @@ Comparison mlir::qgemm::compare(const Array &found, const Array &expected,
     relative +=
         std::ldexp(1.0, 1 - static_cast<int>(real.getFPMantissaWidth()));
   // Decoding is slow, and equal bits need none.
-  double absolute = real && found.getBytes() != expected.getBytes()
-                        ? tolerance.slack * getRootMeanSquare(expected, type)
-                        : 0;
+  bool isSame = found.getBytes() == expected.getBytes();
+  double absolute =
+      real && !isSame ? tolerance.slack * getRootMeanSquare(expected, type) : 0;
 
   auto isClose = [&](size_t index) {
     if (found.getBits(index) == expected.getBits(index))
@@ -83,7 +83,7 @@ Comparison mlir::qgemm::compare(const Array &found, const Array &expected,
     return std::abs(got - want) <= relative * std::abs(want) + absolute;
   };
   size_t size = expected.size(), numOff = 0, firstOff = 0;
-  for (size_t index = 0; index < size; ++index)
+  for (size_t index = 0; !isSame && index < size; ++index)
     if (!isClose(index) && numOff++ == 0)
       firstOff = index;
 

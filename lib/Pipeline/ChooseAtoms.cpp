@@ -67,10 +67,9 @@ struct ChooseAtoms : qgemm::impl::ChooseAtomsPassBase<ChooseAtoms> {
     const Chip *target = findChip(chip, getOperation().getLoc());
     if (!target)
       return signalPassFailure();
-    // The cost model is fitted to measurements, so it knows no others.
     SmallVector<Atom> atoms;
     for (const TensorAtom &row : getTensorAtoms())
-      if (target->has(row.feature) && row.isProven && row.usesRing())
+      if (target->has(row.feature) && row.isTimed())
         atoms.push_back(row.atom);
     if (atoms.size() > 1)
       for (func::FuncOp variant : getVariants(getOperation()))

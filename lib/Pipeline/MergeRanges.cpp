@@ -28,14 +28,14 @@ bool haveSameGivenSchedules(func::FuncOp first, func::FuncOp second) {
 
 /// Whether the cost model can compare the two.
 bool areComparable(ScheduleAttr first, ScheduleAttr second) {
-  auto isFitted = [](ScheduleAttr schedule) {
+  auto isTimed = [](ScheduleAttr schedule) {
     const TensorAtom *atom =
         findTensorAtom(schedule.getAtom().value_or(Atom::Fma));
-    return atom && atom->isProven && atom->usesRing();
+    return atom && atom->isTimed();
   };
   return first == second || (first && second &&
                              (first.getAtom() == second.getAtom() ||
-                              (isFitted(first) && isFitted(second))));
+                              (isTimed(first) && isTimed(second))));
 }
 
 void extendDownTo(func::FuncOp variant, int64_t least) {

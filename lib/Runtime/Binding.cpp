@@ -302,18 +302,19 @@ TensorMap Instance::bindTensorMap(const TensorMapPlan &plan,
   constexpr int64_t kAlignment = 16;
   constexpr int64_t kStrideLimit = int64_t{1} << 40;
   const Extent &buffer = call.buffers[plan.buffer];
+  auto evaluateAll = [&](const std::vector<Expression> &expressions) {
+    std::vector<int64_t> values;
+    values.reserve(expressions.size());
+    for (const Expression &expression : expressions)
+      values.push_back(evaluate(expression));
+    return values;
+  };
   TensorMap map{advance(buffer.base, plan.offset),
                 plan.elementBytes,
-                {},
-                {},
-                plan.box,
+                evaluateAll(plan.extents),
+                evaluateAll(plan.strides),
+                evaluateAll(plan.box),
                 plan.swizzleBytes};
-  map.extents.reserve(plan.extents.size());
-  for (const Expression &extent : plan.extents)
-    map.extents.push_back(evaluate(extent));
-  map.strides.reserve(plan.strides.size());
-  for (const Expression &stride : plan.strides)
-    map.strides.push_back(evaluate(stride));
   if (std::count(map.extents.begin(), map.extents.end(), 0))
     return map;
 
@@ -327,6 +328,9 @@ TensorMap Instance::bindTensorMap(const TensorMapPlan &plan,
     if (extent < 0 || extent > UINT32_MAX)
       expected(plan.buffer, "to have tensor map extents from 0 to ", UINT32_MAX,
                ", but got ", extent);
+    if (map.box[dim] < 1 || map.box[dim] > kMaxBoxExtent)
+      expected(plan.buffer, "to have box extents from 1 to ", kMaxBoxExtent,
+               ", but got ", map.box[dim]);
     if (dim && (stride < 0 || stride >= kStrideLimit || stride % kAlignment))
       expected(plan.buffer, "to have strides that are multiples of ",
                kAlignment, " bytes below 2^40, but got ", stride);

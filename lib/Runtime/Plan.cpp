@@ -16,7 +16,6 @@ constexpr int64_t kMaxInteger = std::numeric_limits<int64_t>::max();
 constexpr int kMaxExpressionDepth = 200;
 constexpr int64_t kMaxBlockThreads = 1024;
 constexpr int64_t kMaxClusterBlocks = 8;
-constexpr int64_t kMaxBoxExtent = 256;
 
 /// A JSON value that knows where in the plan it is.
 class Node {
@@ -204,11 +203,13 @@ static ParameterPlan parseParameter(const Node &node,
       parseExpressions(node["strides"].getArray(rank - 1, rank - 1), scope);
   std::vector<Node> box = node["box"].getArray(rank, rank);
   for (const Node &extent : box)
-    map.box.push_back(extent.getInteger(1, kMaxBoxExtent));
+    if (!extent.isArray())
+      extent.getInteger(1, kMaxBoxExtent);
+  map.box = parseExpressions(box, scope);
   map.swizzleBytes = node["swizzle"].getInteger(0, 128);
   if (map.swizzleBytes % 32 || map.swizzleBytes == 96)
     node["swizzle"].expected("0, 32, 64 or 128");
-  int64_t rowBytes = map.box[0] * map.elementBytes;
+  int64_t rowBytes = box[0].getInteger(1, kMaxBoxExtent) * map.elementBytes;
   if (rowBytes % 16 || (map.swizzleBytes && rowBytes > map.swizzleBytes))
     box[0].expected("a multiple of 16 bytes that is within the swizzle");
   return map;

@@ -21,12 +21,17 @@ public:
   StagedCall(const ContextScope &scope, QGemmModule *module,
              const QGemmFunction *function, const QGemmOperands &host);
 
-  void launch(cuda::Handle stream) const;
+  /// Waits for the call, and checks its indices.
+  void run() const;
   void downloadResults() const;
   int64_t getArgumentBytes() const;
+  /// Moves the operands to one allocation that holds `count` copies of them.
+  void replicate(size_t count);
+  void launchCopies(cuda::Handle stream) const;
 
 private:
   void *allocate(int64_t bytes, const void *contents);
+  void launchAt(int64_t offset, cuda::Handle stream) const;
 
   const ContextScope &scope;
   QGemmModule *module;
@@ -36,6 +41,8 @@ private:
   std::vector<QGemmTensor> arguments, results;
   void *workspace = nullptr;
   int64_t workspaceBytes = 0;
+  size_t copies = 1;
+  int64_t copyBytes = 0;
 };
 
 } // namespace
@@ -70,11 +77,60 @@ void *StagedCall::allocate(int64_t bytes, const void *contents) {
   return address;
 }
 
-void StagedCall::launch(cuda::Handle stream) const {
-  QGemmOperands operands{arguments.data(), arguments.size(), results.data(),
-                         results.size()};
-  rethrow(qgemmModuleLaunch(module, function, &operands, workspace,
+void StagedCall::replicate(size_t count) {
+  constexpr int64_t kAlignment = 512;
+  std::vector<std::pair<void **, int64_t>> buffers;
+  for (std::vector<QGemmTensor> *tensors : {&arguments, &results})
+    for (QGemmTensor &tensor : *tensors)
+      buffers.emplace_back(&tensor.data, hostBuffers[buffers.size()].bytes);
+  buffers.emplace_back(&workspace, workspaceBytes);
+  auto pad = [](int64_t bytes) {
+    return (bytes + kAlignment - 1) & -kAlignment;
+  };
+  for (auto [address, bytes] : buffers)
+    copyBytes += pad(bytes);
+  copies = count;
+
+  auto *all =
+      static_cast<char *>(allocate(copyBytes * int64_t(count), nullptr));
+  auto copy = [&](void *to, void *from, int64_t bytes) {
+    if (bytes)
+      scope.driver.check(scope.driver.cuMemcpyDtoD(to, from, bytes),
+                         "copy GPU memory");
+  };
+  char *next = all;
+  for (auto [address, bytes] : buffers) {
+    copy(next, *address, bytes);
+    *address = next;
+    next += pad(bytes);
+  }
+  for (size_t number = 1; number < count; ++number)
+    copy(all + number * copyBytes, all, copyBytes);
+}
+
+void StagedCall::launchAt(int64_t offset, cuda::Handle stream) const {
+  auto move = [&](std::vector<QGemmTensor> tensors) {
+    for (QGemmTensor &tensor : tensors)
+      tensor.data = static_cast<char *>(tensor.data) + offset;
+    return tensors;
+  };
+  std::vector<QGemmTensor> inputs = move(arguments), outputs = move(results);
+  QGemmOperands operands{inputs.data(), inputs.size(), outputs.data(),
+                         outputs.size()};
+  rethrow(qgemmModuleLaunch(module, function, &operands,
+                            static_cast<char *>(workspace) + offset,
                             workspaceBytes, scope.device, stream));
+}
+
+void StagedCall::launchCopies(cuda::Handle stream) const {
+  for (size_t number = 0; number < copies; ++number)
+    launchAt(int64_t(number) * copyBytes, stream);
+}
+
+void StagedCall::run() const {
+  launchAt(0, nullptr);
+  rethrow(qgemmDeviceSynchronize(scope.device, nullptr));
+  rethrow(qgemmModuleCheckIndices(module, scope.device));
 }
 
 void StagedCall::downloadResults() const {
@@ -98,9 +154,7 @@ QGemmError *qgemmModuleRun(QGemmModule *module, const QGemmFunction *function,
   return capture([&] {
     ContextScope scope(device);
     StagedCall call(scope, module, function, *operands);
-    call.launch(nullptr);
-    rethrow(qgemmDeviceSynchronize(device, nullptr));
-    rethrow(qgemmModuleCheckIndices(module, device));
+    call.run();
     call.downloadResults();
   });
 }
@@ -114,15 +168,13 @@ static Owned make(const Driver &driver, Create create,
   return {handle, destroy};
 }
 
-static Owned captureGraph(const Driver &driver,
-                          const std::vector<StagedCall> &calls, size_t repeats,
-                          cuda::Handle stream) {
+static Owned captureGraph(const Driver &driver, const StagedCall &call,
+                          size_t repeats, cuda::Handle stream) {
   driver.check(driver.cuStreamBeginCapture(stream, cuda::kCaptureThreadLocal),
                "capture a graph");
   QGemmError *error = capture([&] {
     for (size_t repeat = 0; repeat < repeats; ++repeat)
-      for (const StagedCall &call : calls)
-        call.launch(stream);
+      call.launchCopies(stream);
   });
   cuda::Handle handle = nullptr;
   cuda::Status status = driver.cuStreamEndCapture(stream, &handle);
@@ -169,23 +221,19 @@ QGemmError *qgemmModuleTime(QGemmModule *module, const QGemmFunction *function,
   return capture([&] {
     ContextScope scope(device);
     const Driver &driver = scope.driver;
-    std::vector<StagedCall> calls;
-    int64_t bytes = 0;
-    while (calls.size() < kMinCopies ||
-           (calls.size() < kMaxCopies && bytes < kRotatedBytes)) {
-      calls.emplace_back(scope, module, function, *operands);
-      bytes += calls.back().getArgumentBytes();
-    }
-    calls.front().launch(nullptr);
-    rethrow(qgemmDeviceSynchronize(device, nullptr));
-    rethrow(qgemmModuleCheckIndices(module, device));
+    StagedCall call(scope, module, function, *operands);
+    int64_t bytes = std::max<int64_t>(call.getArgumentBytes(), 1);
+    size_t copies = std::clamp<size_t>((kRotatedBytes + bytes - 1) / bytes,
+                                       kMinCopies, kMaxCopies);
+    call.replicate(copies);
+    call.run();
 
     Owned stream = make(driver, driver.cuStreamCreate, driver.cuStreamDestroy,
                         cuda::kStreamNonBlocking);
-    size_t repeats = std::max<size_t>(1, kMinCalls / calls.size());
-    Owned graph = captureGraph(driver, calls, repeats, stream.get());
+    size_t repeats = std::max<size_t>(1, kMinCalls / copies);
+    Owned graph = captureGraph(driver, call, repeats, stream.get());
     *microseconds =
         1e3 * measureMedianMilliseconds(scope, graph.get(), stream.get()) /
-        static_cast<double>(repeats * calls.size());
+        static_cast<double>(repeats * copies);
   });
 }

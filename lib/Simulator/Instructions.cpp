@@ -59,6 +59,7 @@ static constexpr InstructionRow kInstructions[] = {
     {"fma", decodeFloatArithmetic},
     {"griddepcontrol.launch_dependents", decodeNoEffect},
     {"griddepcontrol.wait", decodeDependencyWait},
+    {"junk", decodeJunk},
     {"ld", decodeLoad},
     {"ldmatrix", decodeLoadMatrices},
     {"lg2", decodeFloatArithmetic},

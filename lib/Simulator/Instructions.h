@@ -156,6 +156,7 @@ Semantics decodeAtomic(Decoder &decoder);
 // TensorCopies.cpp
 Semantics decodeTensorCopy(Decoder &decoder);
 Semantics decodeTensorPrefetch(Decoder &decoder);
+Semantics decodeJunk(Decoder &decoder);
 /// Applies the rules of `cuTensorMapEncodeTiled`.
 llvm::Error verifyTensorMap(const TensorMap &map);
 

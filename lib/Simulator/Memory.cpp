@@ -95,12 +95,32 @@ static void checkCopyAfterLoad(Thread &thread, uint32_t offset,
 void SharedMemory::allocate(size_t size) {
   bytes.resize(size);
   cells.resize(divideCeil(size, kCellBytes));
+  junkCells.resize(cells.size());
+}
+
+void SharedMemory::checkBounds(Thread &thread, uint32_t offset, uint32_t size,
+                               StringRef what) const {
+  uint64_t end = uint64_t(offset) + size;
+  if (offset < kSharedStart || end > kSharedStart + bytes.size())
+    thread.fail("out of bounds: " + what + " of " + Twine(size) +
+                " bytes at shared address " + toHex(offset) +
+                ", but the block has " + Twine(bytes.size()) + " bytes from " +
+                toHex(kSharedStart));
+}
+
+void SharedMemory::fillWithJunk(Thread &thread, uint32_t offset,
+                                uint32_t size) {
+  checkBounds(thread, offset, size, "junk");
+  uint32_t first = offset - kSharedStart;
+  std::memset(bytes.data() + first, 0x7F, size);
+  junkCells.set(first / kCellBytes, (first + size) / kCellBytes);
 }
 
 void SharedMemory::trackInCell(Thread &thread, uint32_t offset, uint32_t size,
                                const char *source, const Access &access,
                                const Clock &clock) {
-  Cell &cell = cells[(offset - kSharedStart) / kCellBytes];
+  size_t number = (offset - kSharedStart) / kCellBytes;
+  Cell &cell = cells[number];
   uint32_t mask = ((1U << size) - 1) << offset % kCellBytes;
   auto getOffset = [&](uint32_t bytesOfCell) {
     return offset / kCellBytes * kCellBytes + countr_zero(bytesOfCell);
@@ -113,7 +133,7 @@ void SharedMemory::trackInCell(Thread &thread, uint32_t offset, uint32_t size,
 
   bool usesBarrier = access.kind == Access::BarrierUse;
   bool isAtomic = access.kind == Access::Atomic;
-  uint32_t written = 0;
+  uint32_t written = junkCells[number] && !usesBarrier ? mask : 0;
   Record *vacant = nullptr;
   for (Record &record : cell) {
     const Access &earlier = record.access;
@@ -158,12 +178,7 @@ void SharedMemory::trackInCell(Thread &thread, uint32_t offset, uint32_t size,
 void SharedMemory::track(Thread &thread, uint32_t offset, uint32_t size,
                          const char *source, const Access &access,
                          const Clock &clock) {
-  uint64_t end = uint64_t(offset) + size;
-  if (offset < kSharedStart || end > kSharedStart + bytes.size())
-    thread.fail(Twine("out of bounds: ") + getName(access.kind) + " of " +
-                Twine(size) + " bytes at shared address " + toHex(offset) +
-                ", but the block has " + Twine(bytes.size()) + " bytes from " +
-                toHex(kSharedStart));
+  checkBounds(thread, offset, size, getName(access.kind));
   for (uint32_t done = 0; done < size;) {
     uint32_t part =
         std::min(size - done, kCellBytes - (offset + done) % kCellBytes);

@@ -5,6 +5,8 @@
 #include "Clock.h"
 
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Alignment.h"
 
 #include <string>
@@ -101,6 +103,9 @@ public:
   /// The same for an atomic access, which the caller makes.
   char *change(Thread &thread, uint32_t offset, uint32_t size,
                const Access &access, const Clock &clock);
+  /// Lets whole cells be read before they are written. They hold NaNs or huge
+  /// numbers, which show in any result that depends on them.
+  void fillWithJunk(Thread &thread, uint32_t offset, uint32_t size);
 
 private:
   static constexpr uint32_t kCellBytes = 16;
@@ -111,6 +116,8 @@ private:
   };
   using Cell = llvm::SmallVector<Record, 3>;
 
+  void checkBounds(Thread &thread, uint32_t offset, uint32_t size,
+                   llvm::StringRef what) const;
   void track(Thread &thread, uint32_t offset, uint32_t size, const char *source,
              const Access &access, const Clock &clock);
   void trackInCell(Thread &thread, uint32_t offset, uint32_t size,
@@ -119,6 +126,7 @@ private:
 
   std::vector<char> bytes;
   std::vector<Cell> cells;
+  llvm::BitVector junkCells;
 };
 
 struct SharedAddress {

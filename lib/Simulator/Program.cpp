@@ -49,7 +49,8 @@ private:
 
 void Reader::skipSpace() {
   for (rest = rest.ltrim(); rest.starts_with("//") || rest.starts_with("/*");)
-    rest = rest.split(rest[1] == '/' ? "\n" : "*/").second.ltrim();
+    if (!rest.consume_front("// simulator: "))
+      rest = rest.split(rest[1] == '/' ? "\n" : "*/").second.ltrim();
 }
 
 bool Reader::consume(StringRef token) {

@@ -144,6 +144,17 @@ Semantics decodeTensorPrefetch(Decoder &decoder) {
   };
 }
 
+/// The compiler's note that boxes may leave rows of a tile unwritten.
+Semantics decodeJunk(Decoder &decoder) {
+  Address start = decoder.takeAddress();
+  Register bytes = decoder.takeRegister();
+  return [=](Thread &thread, uint64_t *r) {
+    SharedAddress at =
+        locateShared(thread, Space::Shared, start.get(r), kChunkBytes);
+    at.block->shared.fillWithJunk(thread, at.offset, r[bytes]);
+  };
+}
+
 Semantics decodeTensorCopy(Decoder &decoder) {
   size_t rank = 1 + decoder.takeOneOf({"1d", "2d", "3d", "4d", "5d"});
   decoder.takeOneOf({"mbarrier::complete_tx::bytes"});

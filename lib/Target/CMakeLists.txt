@@ -1,6 +1,7 @@
 qgemm_add_library(QGemmChips Chip.cpp ChipSupport.cpp Verify.cpp
   LINK MLIRGPUDialect MLIRIR MLIRNVVMDialect)
-qgemm_add_library(QGemmPTX ErrorTrap.cpp PTX.cpp Ptxas.cpp ShortIntegers.cpp
+qgemm_add_library(QGemmPTX ErrorTrap.cpp PTX.cpp Ptxas.cpp SeparateKernels.cpp
+  ShortIntegers.cpp
   LINK
   QGemmAnalysis
   QGemmChips

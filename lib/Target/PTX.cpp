@@ -1,6 +1,7 @@
 #include "qgemm/Target/PTX.h"
 
 #include "ErrorTrap.h"
+#include "SeparateKernels.h"
 #include "ShortIntegers.h"
 
 #include "qgemm/Analysis/Functions.h"
@@ -14,7 +15,6 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/ADT/StringSet.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/Linker/Linker.h"
@@ -156,9 +156,16 @@ static LogicalResult reportTrapped(ModuleOp module, const Chip &chip,
          << ", but it reported: " << message.trim();
 }
 
-/// Translates and links the GPU modules in `module`.
+static SmallVector<gpu::GPUModuleOp> findGPUModules(ModuleOp module) {
+  SmallVector<gpu::GPUModuleOp> found;
+  module.walk([&](gpu::GPUModuleOp op) { found.push_back(op); });
+  return found;
+}
+
+/// Translates and links `gpuModules`, which come from `module`.
 static std::unique_ptr<llvm::Module>
-buildLLVMModule(ModuleOp module, llvm::LLVMContext &context, const Chip &chip,
+buildLLVMModule(ModuleOp module, ArrayRef<gpu::GPUModuleOp> gpuModules,
+                llvm::LLVMContext &context, const Chip &chip,
                 llvm::TargetMachine &machine) {
   registerBuiltinDialectTranslation(*module.getContext());
   registerGPUDialectTranslation(*module.getContext());
@@ -168,8 +175,6 @@ buildLLVMModule(ModuleOp module, llvm::LLVMContext &context, const Chip &chip,
   auto linked = std::make_unique<llvm::Module>("qgemm", context);
   linked->setTargetTriple(machine.getTargetTriple());
   linked->setDataLayout(machine.createDataLayout());
-  SmallVector<gpu::GPUModuleOp> gpuModules;
-  module.walk([&](gpu::GPUModuleOp op) { gpuModules.push_back(op); });
 
   bool translated = true;
   std::string error = trapErrors(context, [&] {
@@ -206,50 +211,12 @@ qgemm::translateToLLVMIR(ModuleOp module, llvm::LLVMContext &context) {
     return nullptr;
   std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine(*chip);
   std::unique_ptr<llvm::Module> code =
-      buildLLVMModule(module, context, *chip, *machine);
+      buildLLVMModule(module, findGPUModules(module), context, *chip, *machine);
   if (!code || failed(reportTrapped(module, *chip, trapErrors(context, [&] {
                                       optimize(*code, *machine);
                                     }))))
     return nullptr;
   return code;
-}
-
-/// The kernels of `module`, if they share nothing but declared memory.
-static SmallVector<LLVM::LLVMFuncOp> findSeparateKernels(ModuleOp module) {
-  SmallVector<gpu::GPUModuleOp> gpuModules;
-  module.walk([&](gpu::GPUModuleOp op) { gpuModules.push_back(op); });
-  if (gpuModules.size() != 1)
-    return {};
-  SmallVector<LLVM::LLVMFuncOp> kernels;
-  for (Operation &op : *gpuModules.front().getBody()) {
-    auto global = dyn_cast<LLVM::GlobalOp>(op);
-    auto function = dyn_cast<LLVM::LLVMFuncOp>(op);
-    if (function && !function.isExternal() &&
-        function->hasAttr(NVVM::NVVMDialect::getKernelFuncAttrName()))
-      kernels.push_back(function);
-    else if (!global || global.getLinkage() != LLVM::Linkage::External ||
-             global.getValueOrNull() || global.getInitializerBlock())
-      return {};
-  }
-  SymbolTableCollection symbols;
-  WalkResult walk = gpuModules.front().walk([&](Operation *op) {
-    auto address = dyn_cast<LLVM::AddressOfOp>(op);
-    return isa<LLVM::CallOp>(op) || (address && !address.getGlobal(symbols))
-               ? WalkResult::interrupt()
-               : WalkResult::advance();
-  });
-  return walk.wasInterrupted() ? SmallVector<LLVM::LLVMFuncOp>() : kernels;
-}
-
-static OwningOpRef<ModuleOp> cloneAlone(LLVM::LLVMFuncOp kernel) {
-  OwningOpRef<ModuleOp> alone = ModuleOp::create(kernel.getLoc());
-  auto source = cast<gpu::GPUModuleOp>(kernel->getParentOp());
-  auto builder = OpBuilder::atBlockEnd(alone->getBody());
-  builder.createBlock(&builder.cloneWithoutRegions(source).getBodyRegion());
-  for (LLVM::GlobalOp global : source.getOps<LLVM::GlobalOp>())
-    builder.clone(*global);
-  builder.clone(*kernel);
-  return alone;
 }
 
 namespace {
@@ -286,34 +253,27 @@ struct Unit {
 
 } // namespace
 
-/// What comes before each kernel, such as the target, is only said once.
-static std::string joinKernels(const std::deque<Unit> &units) {
-  std::string joined;
-  llvm::StringSet<> said;
-  for (const Unit &unit : units) {
-    // The first parenthesis opens the kernel's parameters.
-    size_t start = unit.text.rfind('\n', unit.text.find('('));
-    for (StringRef line : llvm::split(unit.text.substr(0, start), '\n'))
-      if (said.insert(line).second)
-        joined += (line + "\n").str();
-    joined += unit.text.substr(start);
-  }
-  return joined;
-}
-
 FailureOr<std::string> qgemm::translateToPTX(ModuleOp module) {
   const Chip *chip = verifyInput(module);
   if (!chip)
     return failure();
-  SmallVector<LLVM::LLVMFuncOp> kernels = findSeparateKernels(module);
+  SmallVector<gpu::GPUModuleOp> gpuModules = findGPUModules(module);
+  SmallVector<LLVM::LLVMFuncOp> kernels;
+  if (gpuModules.size() == 1)
+    kernels = findSeparateKernels(gpuModules.front());
   bool isSplit = kernels.size() > 1;
   std::deque<Unit> units(isSplit ? kernels.size() : 1);
   llvm::DefaultThreadPool pool;
   for (auto [number, unit] : llvm::enumerate(units)) {
     unit.context = std::make_unique<llvm::LLVMContext>();
     unit.machine = createTargetMachine(*chip);
-    unit.code = buildLLVMModule(isSplit ? *cloneAlone(kernels[number]) : module,
-                                *unit.context, *chip, *unit.machine);
+    OwningOpRef<gpu::GPUModuleOp> alone;
+    if (isSplit) {
+      alone = cloneAlone(kernels[number]);
+      gpuModules = {*alone};
+    }
+    unit.code = buildLLVMModule(module, gpuModules, *unit.context, *chip,
+                                *unit.machine);
     if (!unit.code)
       return failure();
     if (isSplit)
@@ -325,5 +285,7 @@ FailureOr<std::string> qgemm::translateToPTX(ModuleOp module) {
   for (const Unit &unit : units)
     if (failed(reportTrapped(module, *chip, unit.error)))
       return failure();
-  return isSplit ? joinKernels(units) : units.front().text.str().str();
+  auto texts = llvm::map_to_vector(
+      units, [](const Unit &unit) { return unit.text.str(); });
+  return isSplit ? joinKernels(texts) : texts.front().str();
 }

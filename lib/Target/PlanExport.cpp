@@ -50,6 +50,15 @@ json::Value exportCondition(ArrayRef<int64_t> when) {
   return condition;
 }
 
+json::Array exportBox(PlanTensorMapOp map) {
+  json::Array box(map.getBox());
+  if (map.getTrimmed() && !box.empty() && map.getBox().back() > 0 &&
+      map.getExtents().getNumResults() == box.size())
+    box.back() = exportExpr(
+        (map.getExtents().getResults().back() - 1) % map.getBox().back() + 1);
+  return box;
+}
+
 class FunctionExporter {
 public:
   FailureOr<json::Object> run(PlanOp plan) {
@@ -104,7 +113,7 @@ private:
          getStorageBytes(map.getBuffer().getType().getElementType())},
         {"extents", exportExprs(map.getExtents())},
         {"strides", json::Array(map.getStrides())},
-        {"box", json::Array(map.getBox())},
+        {"box", exportBox(map)},
         {"swizzle", map.getSwizzle()}};
   }
 

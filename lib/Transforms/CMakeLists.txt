@@ -2,10 +2,12 @@ qgemm_add_library(QGemmTransforms
   KernelChecks.cpp
   PassDetail.cpp
   Scalars.cpp
+  TileCounts.cpp
   Graph/DecodingChoices.cpp
   Graph/DecodingCost.cpp
   Graph/DecodingFootprint.cpp
   Graph/Dispatch.cpp
+  Graph/Exactness.cpp
   Graph/FactorZeroPoints.cpp
   Graph/Fuse.cpp
   Graph/LaunchCost.cpp
@@ -42,6 +44,7 @@ qgemm_add_library(QGemmTransforms
   Thread/Wgmma.cpp
   Thread/Wmma.cpp
   Tile/AssignLayouts.cpp
+  Tile/DependentLaunch.cpp
   Tile/Indexed.cpp
   Tile/LookAhead.cpp
   Tile/Pipeline.cpp
@@ -51,6 +54,7 @@ qgemm_add_library(QGemmTransforms
   Tile/RunAhead.cpp
   Tile/SpecializeWarps.cpp
   Tile/SplitEpilogue.cpp
+  Tile/TensorMaps.cpp
   Tile/Tile.cpp
   Tile/TileBuilder.cpp
   LINK

@@ -21,7 +21,6 @@
 
 namespace mlir::qgemm {
 
-class ForTilesOp;
 class PlanLaunchOp;
 
 /// Calls `transform` on each tensor function until one fails.
@@ -51,18 +50,6 @@ LogicalResult retypeTiles(gpu::GPUFuncOp kernel,
 
 /// Whether `op` only computes scalars from scalars.
 bool isScalarArithmetic(Operation *op);
-
-/// The rows and columns of tiles that cover `extents`, in whole clusters.
-std::array<AffineExpr, 2> countTiles(AffineMap extents, ScheduleAttr schedule);
-
-/// Marks a `for_tiles` whose tiles also cover the rows up to a group's `align`.
-constexpr StringLiteral kPadsGroupsAttr = "qgemm.pads_groups";
-
-/// The multiple to which the tiles of `op` cover each group's rows.
-int64_t getRowMultiple(ForTilesOp op);
-
-/// Upper bounds on the rows of tiles of `op`, whatever its groups are.
-SmallVector<AffineExpr, 2> boundTileRows(ForTilesOp op, ScheduleAttr schedule);
 
 } // namespace mlir::qgemm
 

@@ -430,6 +430,11 @@ Status cuMemcpyDtoH_v2(void *to, Address from, size_t bytes) {
   return copy(__func__, to, from, bytes, from, nullptr);
 }
 
+Status cuMemcpyDtoD_v2(Address to, Address from, size_t bytes) {
+  return getRoom(from) < bytes ? kInvalidValue
+                               : copy(__func__, to, from, bytes, to, nullptr);
+}
+
 Status cuMemcpyHtoDAsync_v2(Address to, const void *from, size_t bytes,
                             Handle stream) {
   return copy(__func__, to, from, bytes, to, stream);

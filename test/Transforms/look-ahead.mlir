@@ -17,21 +17,18 @@ gpu.module @kernels {
   // CHECK-SAME: %[[STEPS:[^:]*]]: i32
   // CHECK: %[[RING:.*]] = qgemm.ring.create depth 3
   // CHECK: %[[BATCHES:.*]] = qgemm.ring.create depth 2
-  // CHECK: qgemm.ring.peek %[[BATCHES]]
   // CHECK: qgemm.ring.peek %[[RING]]
   // CHECK: scf.for %[[K:[^ ]*]] =
-  // CHECK: qgemm.ring.wait %[[BATCHES]] peeked
   // CHECK: qgemm.ring.wait %[[RING]] peeked
-  // CHECK: qgemm.mma.start
+  // CHECK-NEXT: qgemm.mma.start
+  // CHECK-NEXT: scf.if
+  // CHECK-NEXT: qgemm.ring.wait %[[BATCHES]] :
+  // CHECK-NEXT: }
+  // CHECK-NEXT: qgemm.ring.slot %[[BATCHES]]
   // CHECK-NEXT: qgemm.read
   // CHECK-NEXT: %[[NEXT:.*]] = arith.addi %[[K]], %c1
   // CHECK-NEXT: %[[EXISTS:.*]] = arith.cmpi slt, %[[NEXT]], %[[STEPS]]
   // CHECK-NEXT: scf.if %[[EXISTS]]
-  // CHECK-NEXT: %[[COLUMN:.*]] = arith.remui %[[NEXT]], %c8
-  // CHECK-NEXT: %[[STARTS:.*]] = arith.cmpi eq, %[[COLUMN]], %c0
-  // CHECK-NEXT: scf.if %[[STARTS]]
-  // CHECK-NEXT: qgemm.ring.peek %[[BATCHES]]
-  // CHECK-NEXT: }
   // CHECK-NEXT: qgemm.ring.peek %[[RING]]
   // CHECK-NEXT: }
   // CHECK-NEXT: qgemm.mma.wait

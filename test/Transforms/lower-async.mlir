@@ -9,14 +9,15 @@
 // CHECK-LABEL: @ring_and_mma
 // A slot has (64 + 16) * 64 = 5120 bytes, and two barriers.
 // CHECK: qgemm.scratch 15360 align 1024
-// Each of the first three threads sets up those of one slot.
+// Each of the first three warps sets up those of one slot.
 // CHECK: arith.cmpi ult, %{{.*}}, %c3_i32
 // CHECK-COUNT-2: nvvm.mbarrier.init
 // CHECK: nvvm.fence.mbarrier.init
 // CHECK: nvvm.barrier
 // CHECK: nvvm.mbarrier.try_wait.parity
 // CHECK-COUNT-2: nvvm.cp.async.bulk.tensor
-// CHECK: nvvm.mbarrier.arrive.expect_tx %{{.*}}, %c5120
+// CHECK: %[[BYTES:.*]] = arith.subi %c5120
+// CHECK: nvvm.mbarrier.arrive.expect_tx %{{.*}}, %[[BYTES]]
 // CHECK: } else {
 // CHECK: nvvm.mbarrier.try_wait.parity
 // CHECK: nvvm.wgmma.fence.aligned

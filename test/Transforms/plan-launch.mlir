@@ -49,11 +49,15 @@ gpu.module @kernels {
 // CHECK: %[[B:.*]] = qgemm.plan.buffer
 // CHECK: %[[MAP:.*]] = qgemm.plan.tensor_map %[[B]] offset 0 extents affine_map<()[s0] -> (64, s0)>
 // CHECK-SAME: strides [128] box [32, 64] swizzle 64
-// CHECK: qgemm.plan.launch @kernels::@copies(%{{[^,]*}}, %[[MAP]]) {cluster = 2 : i64, dependent, persistent,
+// CHECK: %[[EDGE:.*]] = qgemm.plan.tensor_map %[[B]] {{.*}} box [32, 64] trimmed swizzle 64
+// CHECK: qgemm.plan.launch @kernels::@copies(%{{[^,]*}}, %[[MAP]], %[[EDGE]]) {cluster = 2 : i64, dependent, persistent,
 // CHECK-SAME: threads = 256 : i64, tiles = affine_map<()[s0] -> ((s0 ceildiv 128) * 8)>}
-// CHECK: gpu.func @copies(%{{[^,]*}}: i32, %[[SOURCE:.*]]: !qgemm.tensor_map)
+// CHECK: gpu.func @copies(%{{[^,]*}}: i32, %[[SOURCE:[^:]*]]: !qgemm.tensor_map, %[[TRIMMED:[^:]*]]: !qgemm.tensor_map)
 // CHECK: ^bb0(%[[I:.*]]: i32, %[[J:.*]]: i32)
-// CHECK: qgemm.copy_box %[[SOURCE]][%[[J]], %[[I]]] to %{{.*}}[0]
+// CHECK: %[[ROW:.*]] = arith.minui %[[I]], %[[LAST:[^ ]*]] :
+// CHECK: %[[IS_LAST:.*]] = arith.cmpi eq, %[[ROW]], %[[LAST]]
+// CHECK: %[[MISSING:.*]] = arith.select %[[IS_LAST]]
+// CHECK: qgemm.copy_box %[[SOURCE]][%[[J]], %[[ROW]]] to %{{.*}}[0] missing %[[MISSING]] edge %[[TRIMMED]]
 qgemm.plan @copies {
   %b = qgemm.plan.buffer argument affine_map<()[m] -> (m, 64)> : !halves
   %m = qgemm.plan.size %b[0] : !halves

@@ -14,6 +14,9 @@
 // CHECK: %[[RING:.*]] = qgemm.ring.create depth 2 : !qgemm.ring<<64x8xf32, dense>>
 // CHECK: scf.for %[[K:[^ ]*]] =
 // CHECK: %[[COLUMN:.*]] = arith.remui %[[K]], %c8
+// CHECK: %[[FULL:.*]] = arith.cmpi eq, %[[COLUMN]], %c7
+// CHECK: %[[LAST:.*]] = arith.cmpi eq, %[[K]], %c8
+// CHECK: %[[ENDS:.*]] = arith.ori %[[FULL]], %[[LAST]]
 // CHECK: %[[STARTS:.*]] = arith.cmpi eq, %[[COLUMN]], %c0
 // CHECK: scf.if %[[STARTS]]
 // CHECK: qgemm.ring.acquire %[[RING]]
@@ -23,9 +26,6 @@
 // CHECK: %[[SLOT:.*]] = qgemm.ring.slot %[[RING]][0] awaited
 // CHECK: %[[S:.*]] = qgemm.read %[[SLOT]][%[[COLUMN]]]
 // CHECK: qgemm.block_broadcast %[[S]]
-// CHECK-DAG: %[[FULL:.*]] = arith.cmpi eq, %[[COLUMN]], %c7
-// CHECK-DAG: %[[LAST:.*]] = arith.cmpi eq, %[[K]], %c8
-// CHECK: %[[ENDS:.*]] = arith.ori %[[FULL]], %[[LAST]]
 // CHECK: scf.if %[[ENDS]]
 // CHECK-NEXT: qgemm.ring.release %[[RING]] lag 0
 gpu.module @kernels {

@@ -66,3 +66,10 @@ def test_the_tuner_is_offered_each_overlap_and_none_spills(name, examples, tool,
 def test_an_overlap_that_does_not_fit_is_a_located_error(gemm, schedule, message):
     with pytest.raises(qgemm.Error, match=rf"<source>:\d+:\d+: error: .*{message}"):
         compile_with(schedule, gemm.text(), "sim", "sm_90a")
+
+
+@pytest.mark.parametrize("horizon", [1, 2])
+def test_an_odd_number_of_steps_does_not_spill(horizon, tool, tmp_path):
+    schedule = f"rows = 128, columns = 256, horizon = {horizon}"
+    function = compile_with(schedule, Gemm(512, 49 * 128).text(), "eval", "sm_90a")
+    assert_assembles_cleanly(function.ptx, tool, tmp_path)

@@ -410,6 +410,7 @@ def test_damaged_plans(runtime, path, value, message):
         (f"{FIRST}.grid.1", 65536, "from 0 to 65535, but got 65536"),
         (f"{FIRST}.parameters.0.offset", 16, "the 2064 bytes of its tensor map, but got 2048"),
         (f"{FIRST}.parameters.0.strides", [8], "multiples of 16 bytes below 2^40, but got 8"),
+        (f"{FIRST}.parameters.0.box.1", ["mod", M, 4], "box extents from 1 to 256, but got 0"),
         (f"{FIRST}.shared_bytes", 300000, "300000 bytes of shared memory for kernel 'linear'"),
         (f"{FIRST}.symbol", "absent", "cannot find kernel 'absent'"),
     ],
@@ -417,6 +418,11 @@ def test_damaged_plans(runtime, path, value, message):
 def test_plans_that_cannot_launch(runtime, mock_gpu, path, value, message):
     assert message in refusal(runtime.load(changed({path: value})).launch, tensors(4))
     assert not mock_gpu.calls("cuLaunchKernelEx")
+
+
+def test_a_box_may_depend_on_a_size(runtime, mock_gpu):
+    runtime.load(changed({f"{FIRST}.parameters.0.box.1": ["mod", M, 128]})).launch(tensors(300))
+    assert mock_gpu.calls("cuTensorMapEncodeTiled")[0]["box"] == [64, 44]
 
 
 def test_plans_that_are_cut_short_or_nested_deeply(runtime):

@@ -25,6 +25,12 @@ def fault(text, **launch):
     return str(error.value)
 
 
+def test_only_junk_may_be_read_before_it_is_written():
+    mark = "// simulator: junk [shared], {};\n"
+    assert set(run(mark.format(128) + READ_WORD).view(np.uint8).flat[:128]) == {0x7F}
+    assert "reads unwritten shared memory at address 0x470" in fault(mark.format(112) + READ_WORD)
+
+
 def test_report_names_kernel_block_thread_and_address():
     report = fault("st.global.b32 [mine], 0;", words=69, blocks=3)
     assert report.endswith(

@@ -55,9 +55,9 @@ def change_descriptors(mask):
 
     def replace(match):
         value = int(match[1])
-        return f"constant({value ^ mask if value >> 62 == 1 else value} : i64)"
+        return f"constant({value ^ mask >> 32 if value >> 30 == 1 else value} : i32)"
 
-    return r"constant\((\d{19}) : i64\)", replace
+    return r"constant\((10737418\d\d) : i32\)", replace
 
 
 def test_the_kernel_is_right_as_it_is(subject):

@@ -138,3 +138,14 @@ def test_epilogues_fuse_and_run_once(device_backend, atom, gemm):
 def test_a_schedule_that_does_not_fit_is_a_located_error(schedule, message):
     with pytest.raises(qgemm.Error, match=rf"<source>:\d+:\d+: error: .*{re.escape(message)}"):
         compile_with(schedule, STEPPED.text(), "sim")
+
+
+def test_few_rows_load_their_bias_before_the_loop():
+    gemm = Gemm(64, 2048, BF16, BF16, epilogue="bias_residual")
+    schedule = "atom = mma_sync, rows = 8, columns = 32, teams = 1, blocks = 1"
+    before, _, after = compile_with(schedule, gemm.text(), "eval", "sm_90a").ptx.partition(
+        "mma.sync"
+    )
+    assert "ld.global" in before
+    # The residual is as large as the sums.
+    assert "ld.global" in after

@@ -1,5 +1,5 @@
-// Internal: the registers of a tensor-core operand, and the instruction that
-// NVVM lacks for them.
+// Internal: the registers of a tensor-core operand, and the PTX that NVVM lacks
+// for operands.
 #ifndef QGEMM_CONVERSION_OPERANDS_H
 #define QGEMM_CONVERSION_OPERANDS_H
 
@@ -27,6 +27,14 @@ SmallVector<Value> buildWgmmaFromRegisters(ImplicitLocOpBuilder &b, Type type,
                                            ArrayRef<Value> sums,
                                            ArrayRef<Value> words,
                                            Value descriptor, bool overwrite);
+
+/// An i64 that LLVM cannot turn into a sum. Of a descriptor that is a 64-bit
+/// sum, ptxas 13.0 may compute only the low word.
+Value joinWords(ImplicitLocOpBuilder &b, Value low, Value high);
+
+/// A comment that lets the simulator read `bytes` of shared memory before they
+/// are written, for operands whose products no result depends on.
+void buildJunkMark(ImplicitLocOpBuilder &b, Value pointer, int64_t bytes);
 
 } // namespace mlir::qgemm
 

@@ -65,7 +65,7 @@ def QGemm_RingReleaseOp : QGemm_RingOp<"release",
 def QGemm_CopyOp : QGemm_WindowOp<"copy"> {
   let summary = "Internal: starts a `qgemm.stage` into a tile of the acquired slot";
   let description = [{
-    Rows past the limit may repeat other rows instead of being zero.
+    Rows past the limit may hold anything instead of zeros.
   }];
   let arguments = !con((ins QGemm_BufferType:$buffer, QGemm_RingType:$ring), window,
       (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$tile, UnitAttr:$multicast));
@@ -75,17 +75,20 @@ def QGemm_CopyOp : QGemm_WindowOp<"copy"> {
   }];
 }
 
-def QGemm_CopyBoxOp : QGemm_Op<"copy_box"> {
+def QGemm_CopyBoxOp : QGemm_Op<"copy_box", [AttrSizedOperandSegments]> {
   let summary = "Internal: one panel of a `qgemm.copy`, through a tensor map";
   let description = [{
-    What is read only `once` is the first to leave the L2 cache.
+    What is read only `once` is the first to leave the L2 cache. The box lacks the
+    tile's last `missing` rows, which keep whatever they held. If it lacks any,
+    `edge` takes the place of `source`.
   }];
   let arguments = (ins QGemm_TensorMapType:$source, QGemm_RingType:$ring,
       Variadic<I32>:$coordinates, ConfinedAttr<I64Attr, [IntNonNegative]>:$tile,
-      UnitAttr:$multicast, DefaultValuedAttr<I64Attr, "0">:$panel, UnitAttr:$once);
+      UnitAttr:$multicast, DefaultValuedAttr<I64Attr, "0">:$panel,
+      Optional<I32>:$missing, Optional<QGemm_TensorMapType>:$edge, UnitAttr:$once);
   let assemblyFormat = [{
     $source `[` $coordinates `]` `to` $ring `[` $tile `]` (`panel` $panel^)?
-    (`multicast` $multicast^)? (`once` $once^)?
+    (`multicast` $multicast^)? (`missing` $missing^)? (`edge` $edge^)? (`once` $once^)?
     attr-dict `:` qualified(type($ring))
   }];
   let hasVerifier = 1;

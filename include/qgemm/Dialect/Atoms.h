@@ -60,6 +60,8 @@ struct TensorAtom {
 
   bool has(AtomTraits trait) const { return (traits & trait) == trait; }
   bool usesRing() const { return has(AtomTraits::Ring); }
+  /// Whether the cost model is fitted to its times, and so gives cycles.
+  bool isTimed() const { return isProven && usesRing(); }
   bool takesScales() const { return has(AtomTraits::Scales); }
   /// What a chip needs to multiply elements of this type.
   Feature getFeature(Type element) const;

@@ -67,15 +67,16 @@ def QGemm_PlanTensorMapOp : QGemm_PlanPartOp<"tensor_map"> {
   let summary = "Internal: the recipe for a tensor map";
   let description = [{
     Dimensions are innermost first. `offset` and `strides` are in bytes, and the
-    strides leave out the first dimension.
+    strides leave out the first dimension. A `trimmed` box has only the rows that
+    are left for the last box along the outermost dimension.
   }];
   let arguments = (ins QGemm_BufferType:$buffer, I64Attr:$offset,
       AffineMapAttr:$extents, DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box,
-      I64Attr:$swizzle);
+      I64Attr:$swizzle, UnitAttr:$trimmed);
   let results = (outs QGemm_TensorMapType:$result);
   let assemblyFormat = [{
     $buffer `offset` $offset `extents` $extents `strides` $strides `box` $box
-    `swizzle` $swizzle attr-dict `:` qualified(type($buffer))
+    (`trimmed` $trimmed^)? `swizzle` $swizzle attr-dict `:` qualified(type($buffer))
   }];
 }
 

@@ -53,13 +53,15 @@ struct PointerPlan {
   size_t buffer;
 };
 
+constexpr int64_t kMaxBoxExtent = 256;
+
 struct TensorMapPlan {
   size_t buffer;
   int64_t offset;
   int64_t elementBytes;
   std::vector<Expression> extents;
   std::vector<Expression> strides;
-  std::vector<int64_t> box;
+  std::vector<Expression> box;
   int64_t swizzleBytes;
 };
 

@@ -136,8 +136,9 @@ def SpecializeWarpsPass : QGemm_Pass<"specialize-warps"> {
 def LookAheadPass : QGemm_Pass<"look-ahead"> {
   let summary = "Wait for the next step's copies while this step's last MMA runs";
   let description = [{
-    Acts on a schedule with a `horizon` of 2. Between the end of one MMA and the
-    start of the next, a warp then only adds the partial sums.
+    Acts on a schedule with a `horizon` of 2. Scales are awaited and read behind the
+    first MMA. Between the end of one MMA and the start of the next, a warp then
+    only adds the partial sums.
   }];
 }
 

@@ -42,6 +42,8 @@ struct StepCost {
   int64_t rowBytes, columnBytes;
   /// The steps of the whole product.
   int64_t count;
+  /// What the block takes, with the ring that holds such steps.
+  int64_t sharedBytes;
 };
 
 class Family : protected Problem {
@@ -75,7 +77,6 @@ protected:
   /// The weights that an SM's rings should hold when memory is the limit.
   /// Deeper rings are measurably slower.
   static constexpr int64_t kRingBytes = 100 << 10;
-  static constexpr int64_t kMaxStages = 8;
 
   static int64_t orElse(int64_t given, int64_t fallback) {
     return given ? given : fallback;
@@ -98,6 +99,11 @@ protected:
   int64_t countTiles(const Choice &choice) const;
   int64_t countUsableSms(int64_t split) const;
   int64_t countBlocksOnSm(const Choice &choice) const;
+  int64_t countTogether(const Choice &choice) const;
+  double countFilledRows(const Choice &choice) const;
+  bool isCrowded(const Choice &choice, int64_t sharedBytes) const;
+  double estimateLoops(const Choice &choice, const StepCost &step) const;
+  double estimateEnding(const Choice &choice) const;
   double estimateLaunch(const Choice &choice, const StepCost &step) const;
 
   int64_t countProducts() const { return int64_t(launch.products.size()); }
@@ -105,6 +111,12 @@ protected:
     return choice.rows * choice.columns *
            std::max<int64_t>(countProducts(), 1) *
            std::max<int64_t>(choice.teams, 1) / (kWarpSize * choice.warps);
+  }
+  /// The shared memory through which teams and splits add their sums.
+  int64_t countPartialBytes(const Choice &choice) const {
+    return orElse(choice.split, 1) * orElse(choice.teams, 1) > 1
+               ? 4 * countAccumulators(choice) * choice.warps * kWarpSize
+               : 0;
   }
   bool promotes() const { return ProductOp(product).promotesEachStep(); }
   int64_t getOperandBytes() const;

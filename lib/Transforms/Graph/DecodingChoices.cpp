@@ -11,6 +11,7 @@ using llvm::divideCeilSigned;
 using llvm::formatv;
 
 static constexpr int64_t kRegistersPerSm = 65536;
+static constexpr int64_t kMaxStages = 8;
 /// What the hardware keeps of the shared memory for each block.
 static constexpr int64_t kSystemSharedBytes = 1024;
 
@@ -63,6 +64,9 @@ SmallVector<Choice> DecodingFamily::listWith(ArrayRef<int64_t> allRows,
               for (int64_t cluster : listClusters(mayPair(choice))) {
                 choice.cluster = cluster;
                 choices.push_back(complete(choice));
+                if (std::optional<Choice> lean =
+                        makeRoomForNext(choices.back()))
+                  choices.push_back(*lean);
               }
             }
   return choices;
@@ -99,6 +103,10 @@ SmallVector<int64_t> DecodingFamily::listDepths() const {
     return {128, 64};
   if (extents[0] > 32 && !atom->takesScales())
     return {128, 64};
+  // Warps that copy 8-bit weights for two products have no registers for more.
+  if (filler != Filler::Engine && countProducts() > 1 &&
+      countRowBytes(1, 128) >= 256)
+    return {128};
   return {256, 128};
 }
 
@@ -193,9 +201,7 @@ int64_t DecodingFamily::chooseBlocks(Choice choice) const {
       std::min({kRegistersPerSm / registers, kMaxBlocks,
                 (chip.sharedBytes + kSystemSharedBytes) /
                     (countSharedBytes(choice) + kSystemSharedBytes)});
-  int64_t wanted = divideCeilSigned(countTiles(choice) * choice.split,
-                                    countUsableSms(choice.split));
-  return std::max<int64_t>(std::min(wanted, fitting), 1);
+  return std::max<int64_t>(std::min(countBlocksOnSm(choice), fitting), 1);
 }
 
 /// A team that copies for itself fills one slot while it reads another.
@@ -233,6 +239,18 @@ int64_t DecodingFamily::chooseStages(Choice choice) const {
          countSharedBytes(choice) > room)
     choice.stages = (choice.stages - 1) / choice.teams * choice.teams;
   return choice.stages;
+}
+
+/// The same with a ring that leaves half of an SM to the next kernel, if that
+/// still has a slot to spare.
+std::optional<Choice> DecodingFamily::makeRoomForNext(Choice choice) const {
+  auto crowds = [&] { return isCrowded(choice, countSharedBytes(choice)); };
+  if (given.getStages() || countBlocksOnSm(choice) > choice.blocks || !crowds())
+    return std::nullopt;
+  int64_t least = std::max<int64_t>(3, 2 * choice.teams);
+  while (choice.stages >= least && crowds())
+    choice.stages = (choice.stages - 1) / choice.teams * choice.teams;
+  return choice.stages >= least ? std::optional(choice) : std::nullopt;
 }
 
 std::string DecodingFamily::findOwnProblem(const Choice &choice) const {

@@ -1,27 +1,40 @@
 // The time that a decoding schedule takes.
 #include "DecodingFamily.h"
 
+#include "mlir/IR/TypeUtilities.h"
+
 using namespace mlir;
 using namespace mlir::qgemm;
 
 double DecodingFamily::estimate(const Choice &choice) const {
-  int64_t together = std::min(countBlocksOnSm(choice), choice.blocks);
-  return estimateLaunch(
-      choice, {atom->isAsync() ? estimateAsyncStep(choice)
-                               : estimateStep(choice, together),
-               countRowBytes(0, choice.depth), countRowBytes(1, choice.depth),
-               countSteps(choice.depth)});
+  double cycles = atom->isAsync() ? estimateAsyncStep(choice)
+                                  : estimateStep(choice, countTogether(choice));
+  // Every step then clears what lies past K.
+  if (k % choice.depth != 0)
+    cycles *= 1.19;
+  return estimateLaunch(choice,
+                        {cycles, countRowBytes(0, choice.depth),
+                         countRowBytes(1, choice.depth),
+                         countSteps(choice.depth), countSharedBytes(choice)});
 }
 
 /// The instructions of all warps in one step, apart from MMAs.
 double DecodingFamily::countInstructions(const Choice &choice) const {
-  // Planes and scales that are multiplied in are each a further read.
-  double each = 0.195 + 1.91 * double(launch.operandLoads[1].size()) /
-                            double(countProducts());
-  if (k % choice.depth != 0)
-    each += 0.5;
+  const SetVector<Read> &loads = launch.operandLoads[1];
+  auto isFloat = [](Read read) {
+    return isa<FloatType>(getElementTypeOrSelf(read.first));
+  };
+  double each = 0;
+  // Plain floats are widened by the hardware, if at all.
+  if (!decodesNothing() && !llvm::all_of(loads, isFloat)) {
+    // Planes and scales that are multiplied in are each a further read.
+    each = 2 * double(loads.size()) / double(countProducts());
+    // A code of a whole byte does not fit the fraction of every float.
+    if (countRowBytes(1, choice.depth) >= choice.depth * countProducts())
+      each += 0.985;
+  }
   if (promotes())
-    each += 0.61 * double(choice.rows) / double(getGroup(choice));
+    each += 1 * double(choice.rows) / double(getGroup(choice));
   return each * double(choice.columns * countProducts() * choice.depth) /
          kWarpSize;
 }
@@ -34,11 +47,10 @@ double DecodingFamily::countProductBytes(const Choice &choice) const {
 /// Two groups of warps take turns at the tensor cores, and hide most of each
 /// other's decoding and waiting.
 double DecodingFamily::estimateAsyncStep(const Choice &choice) const {
-  constexpr double kBytesPerCycle = 2 * 2330, kLeastRows = 25, kWait = 197,
-                   kWaitAlone = 156, kStep = 20;
-  double multiplying = countProductBytes(choice) / kBytesPerCycle *
-                       std::max(1.0, kLeastRows / double(choice.rows));
-  double decoding = 0.36 * countInstructions(choice);
+  constexpr double kBytesPerCycle = 2 * 2530, kWait = 152, kWaitAlone = 110,
+                   kStep = 152;
+  double multiplying = countProductBytes(choice) / kBytesPerCycle;
+  double decoding = 0.301 * countInstructions(choice);
   int64_t waits =
       choice.parts * countProducts() * choice.depth / getGroup(choice);
   if (choice.warps == atom->warps)
@@ -54,20 +66,22 @@ double DecodingFamily::estimateAsyncStep(const Choice &choice) const {
 /// warps stall often.
 double DecodingFamily::estimateStep(const Choice &choice,
                                     int64_t together) const {
-  constexpr double kBytesPerCycle = 2560, kPerWarp = 165;
+  constexpr double kBytesPerCycle = 2560, kPerWarp = 124, kPerRowScale = 3.51;
   auto warps = double(together * choice.warps);
-  double instructions =
-      countInstructions(choice) + 0.00119 * countProductBytes(choice) +
-      double(choice.warps) / double(choice.teams) *
-          (kPerWarp +
-           0.00162 * double(choice.depth * std::min<int64_t>(choice.rows, 64)));
+  int64_t rowScales = promotes() && !launch.factorLoads[0].empty()
+                          ? choice.rows * choice.depth / getGroup(choice)
+                          : 0;
+  double instructions = countInstructions(choice) +
+                        0.00111 * countProductBytes(choice) +
+                        double(choice.warps) / double(choice.teams) *
+                            (kPerWarp + kPerRowScale * double(rowScales));
   double unevenness = std::pow(4 * std::ceil(warps / 4) / warps, 0.2);
-  double issue = instructions * (warps + 5.41) / (6.09 * warps) * unevenness;
+  double issue = instructions * (warps + 5) / (5.19 * warps) * unevenness;
   double cycles = std::max(issue, countProductBytes(choice) / kBytesPerCycle);
   // Without a copying warp, only another team can use the tensor cores during
   // a barrier. Warps with few sums load their operands more often.
   if (filler != Filler::Engine && extents[0] > 32)
-    cycles *= (choice.teams * together == 1 ? 1.2 : 1) *
+    cycles *= (choice.teams * together == 1 ? 1.1 : 1) *
               (0.9 + 12.8 / double(countAccumulators(choice)));
   return cycles;
 }

@@ -54,6 +54,7 @@ private:
   int64_t chooseBlocks(Choice choice) const;
   int64_t getLeastStages(const Choice &choice) const;
   int64_t chooseStages(Choice choice) const;
+  std::optional<Choice> makeRoomForNext(Choice choice) const;
   std::string findOwnProblem(const Choice &choice) const override;
 
   // The memory and registers that they take: DecodingFootprint.cpp.
@@ -63,7 +64,6 @@ private:
   int64_t countRowBytes(unsigned side, int64_t depth) const;
   int64_t countWeightBytes(const Choice &choice) const;
   int64_t getStageBytes(const Choice &choice) const;
-  int64_t countPartialBytes(const Choice &choice) const;
   bool batchesScales(const Choice &choice) const;
   int64_t countSharedBytes(const Choice &choice) const;
   bool decodesNothing() const;

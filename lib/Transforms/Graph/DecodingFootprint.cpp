@@ -65,12 +65,6 @@ int64_t DecodingFamily::getStageBytes(const Choice &choice) const {
   return bytes;
 }
 
-int64_t DecodingFamily::countPartialBytes(const Choice &choice) const {
-  return choice.split * choice.teams > 1
-             ? 4 * countAccumulators(choice) * choice.warps * kWarpSize
-             : 0;
-}
-
 /// Whether the rows' scales pass through a ring of their own.
 bool DecodingFamily::batchesScales(const Choice &choice) const {
   return atom->isAsync() && promotes() && choice.split == 1 &&
@@ -123,11 +117,16 @@ int64_t DecodingFamily::countCopyRegisters(const Choice &choice) const {
 /// A step's factors are all widened at its start, and the epilogue's inputs
 /// come while the sums are there. That only tells where registers are short.
 int64_t DecodingFamily::countSpareRegisters(const Choice &choice) const {
-  // Lanes that share a word of codes all load it, for all products at once.
-  if (atom->isAsync())
-    return countProducts() > 1 && !promotes() && findWordRun() > depthRun
-               ? choice.depth / 2
-               : 0;
+  if (atom->isAsync()) {
+    // Lanes that share a word of codes all load it, for all products at once.
+    bool sharesWords =
+        countProducts() > 1 && !promotes() && findWordRun() > depthRun;
+    // The sums of other blocks arrive beside a block's own.
+    return std::max(sharesWords ? choice.depth / 2 : 0,
+                    choice.split > 1 && countProducts() > 1
+                        ? countAccumulators(choice) / 2
+                        : 0);
+  }
   if (choice.rows <= kFewRowsOfTile && filler == Filler::Engine)
     return 0;
   int64_t warps = std::max<int64_t>(choice.warps / choice.teams, 1);

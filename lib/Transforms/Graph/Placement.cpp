@@ -1,6 +1,7 @@
 #include "Placement.h"
 
 #include "../PassDetail.h"
+#include "Exactness.h"
 
 #include "qgemm/Dialect/FusionOps.h"
 #include "qgemm/Dialect/QuantOps.h"
@@ -20,89 +21,6 @@ namespace {
 constexpr int64_t kFewRows = 32;
 /// On a function: no launch prepares an operand for a faster atom.
 constexpr StringLiteral kOneKernelAttr = "qgemm.one_kernel";
-
-/// Bounds on a set of numbers: multiples of `2^quantum` with `precision`
-/// significant bits and a magnitude of at most `2^top`.
-struct Numbers {
-  int64_t precision, quantum, top;
-
-  static Numbers of(FloatType type) {
-    const llvm::fltSemantics &semantics = type.getFloatSemantics();
-    int64_t precision = APFloat::semanticsPrecision(semantics);
-    return {precision, APFloat::semanticsMinExponent(semantics) - precision + 1,
-            APFloat::semanticsMaxExponent(semantics) + 1};
-  }
-
-  Numbers times(const Numbers &other) const {
-    bool onlyShifts = precision == 1 || other.precision == 1;
-    // What is too large for f32 is infinite however it is computed.
-    constexpr int64_t kTopOfF32 = 128;
-    return {precision + other.precision - (onlyShifts ? 1 : 0),
-            quantum + other.quantum, std::min(top + other.top, kTopOfF32)};
-  }
-
-  bool fit(Type type) const {
-    Numbers room = of(cast<FloatType>(type));
-    return precision <= room.precision && quantum >= room.quantum &&
-           top <= room.top;
-  }
-};
-
-struct IntegerRange {
-  int64_t low, high;
-};
-
-IntegerRange getRange(Value integers, bool isUnsigned) {
-  unsigned bits = getElementTypeOrSelf(integers).getIntOrFloatBitWidth();
-  if (APInt value; matchPattern(integers, m_ConstantInt(&value))) {
-    int64_t only = isUnsigned ? value.getZExtValue() : value.getSExtValue();
-    return {only, only};
-  }
-  if (isUnsigned)
-    return {0, int64_t(llvm::maxUIntN(bits))};
-  return {llvm::minIntN(bits), llvm::maxIntN(bits)};
-}
-
-/// The range of the codes less their zero points' whole parts.
-IntegerRange getDifferences(const Factored &side) {
-  IntegerRange codes = getRange(side.codes, side.isUnsigned);
-  if (!side.zeros)
-    return codes;
-  int64_t width = llvm::maxUIntN(side.getCodeType().getIntOrFloatBitWidth());
-  if (side.hasFractionalZeros())
-    return {-width, width};
-  IntegerRange zeros = getRange(side.zeros, side.isUnsigned);
-  return {codes.low - zeros.high, codes.high - zeros.low};
-}
-
-Numbers getNumbers(const Factored &side) {
-  if (auto type = dyn_cast<FloatType>(side.getCodeType()))
-    return Numbers::of(type);
-  auto [low, high] = getDifferences(side);
-  int64_t bits = llvm::Log2_64_Ceil(std::max({-low, high, int64_t{2}}));
-  return {bits, 0, bits};
-}
-
-bool codesFit(const Factored &side, Type type) {
-  if (isa<FloatType>(type))
-    return getNumbers(side).fit(type);
-  if (!side.getCodeType().isInteger())
-    return false;
-  auto [low, high] = getDifferences(side);
-  unsigned bits = type.getIntOrFloatBitWidth();
-  return llvm::isIntN(bits, low) && llvm::isIntN(bits, high);
-}
-
-Numbers getScales(const Factored &side) {
-  return Numbers::of(cast<FloatType>(getElementTypeOrSelf(side.scales)));
-}
-
-bool widensExactly(Type from, Type to) {
-  auto narrow = dyn_cast<FloatType>(from), wide = dyn_cast<FloatType>(to);
-  return narrow && wide &&
-         APFloat::isRepresentableBy(narrow.getFloatSemantics(),
-                                    wide.getFloatSemantics());
-}
 
 Factored factor(Value operand) {
   Operation *definition = operand.getDefiningOp();

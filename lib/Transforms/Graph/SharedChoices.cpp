@@ -17,6 +17,7 @@ namespace {
 
 /// Registers of a thread that tiles may take after the K loop.
 constexpr int64_t kEpilogueRegisters = 196;
+constexpr int64_t kMaxStages = 12;
 constexpr int64_t kMaxStrips = 4;
 constexpr int64_t kMaxRun = 32;
 
@@ -60,8 +61,7 @@ public:
   }
 
   double estimate(const Choice &choice) const override {
-    constexpr double kBytesPerCycle = 4500, kReadBytes = 99.3, kLatency = 39.9,
-                     kWaitAlone = 60;
+    constexpr double kBytesPerCycle = 5140, kReadBytes = 187, kLatency = 128;
     auto depth = int64_t(ProductOp(product).getDepth());
     int64_t bytes = depth * getOperandBytes();
     int64_t columns = choice.columns * countProducts();
@@ -72,13 +72,12 @@ public:
     double cycles = kLatency + std::max(double(choice.rows * columns * bytes) /
                                             kBytesPerCycle,
                                         double(rowsRead * bytes) / kReadBytes);
-    if (promotes() && choice.warps == atom->warps)
-      cycles += kWaitAlone * double(mmas);
     int64_t k =
         cast<ShapedType>(ProductOp(product).getLhs().getType()).getDimSize(1);
-    return estimateLaunch(choice, {cycles, countStaged(0) * bytes,
-                                   countStaged(1) * bytes,
-                                   llvm::divideCeilSigned(k, depth)});
+    return estimateLaunch(
+        choice, {cycles, countStaged(0) * bytes, countStaged(1) * bytes,
+                 llvm::divideCeilSigned(k, depth),
+                 choice.stages * getStageBytes(choice.rows, choice.columns)});
   }
 
 private:

@@ -1,6 +1,7 @@
 #include "Groups.h"
 
 #include "../PassDetail.h"
+#include "../TileCounts.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
 #include "qgemm/Runtime/Fault.h"

@@ -1,4 +1,5 @@
 #include "../PassDetail.h"
+#include "../TileCounts.h"
 #include "Groups.h"
 
 namespace mlir::qgemm {

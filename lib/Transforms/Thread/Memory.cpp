@@ -2,6 +2,7 @@
 #include "Fragments.h"
 
 #include "../PassDetail.h"
+#include "../TileCounts.h"
 
 #include "qgemm/Analysis/IndexMath.h"
 

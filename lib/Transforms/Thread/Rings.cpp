@@ -1,6 +1,9 @@
 #include "Rings.h"
 
 #include "../PassDetail.h"
+#include "Descriptors.h"
+
+#include "qgemm/Conversion/Operands.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -24,9 +27,9 @@ public:
   RingLowering(RingCreateOp create, ScheduleAttr schedule)
       : create(create), b(create.getLoc(), create), depth(create.getDepth()),
         cluster(create.getMulticast() ? schedule.getCluster() : 1),
-        teams(schedule.countTeams()),
-        readers(schedule.getWarps() / teams * cluster),
-        pairs(std::lcm(depth, teams)), slot(create.getType()) {
+        teams(schedule.countTeams()), warps(schedule.getWarps()),
+        readers(warps / teams * cluster), pairs(std::lcm(depth, teams)),
+        slot(create.getType()), looksAhead(schedule.getHorizon() > 1) {
     for (SharedType tile : create.getType().getTiles()) {
       boxBytes += tile.getDense() ? 0 : tile.getBytes();
       hasDenseTiles |= tile.getDense();
@@ -88,10 +91,14 @@ private:
     return arith::SubIOp::create(b, read(awaited), i32((1 + lag) * teams));
   }
 
+  Value getOffset(Value use, int64_t count, int64_t stride) {
+    return arith::MulIOp::create(b, arith::RemUIOp::create(b, use, i32(count)),
+                                 i32(stride));
+  }
+
   Value locate(Value base, Value use, int64_t count, int64_t stride,
                int64_t offset = 0) {
-    Value start = arith::MulIOp::create(
-        b, arith::RemUIOp::create(b, use, i32(count)), i32(stride));
+    Value start = getOffset(use, count, stride);
     return buildByteOffset(b, b.getLoc(), base,
                            arith::AddIOp::create(b, start, i32(offset)));
   }
@@ -128,9 +135,27 @@ private:
                                  /*predicate=*/Value(), /*tensormap=*/true);
   }
 
+  void allowMissingRows() {
+    SetVector<uint64_t> tiles;
+    for (Operation *user : create->getUsers())
+      if (auto copy = dyn_cast<CopyBoxOp>(user); copy && copy.getMissing())
+        tiles.insert(copy.getTile());
+    for (uint64_t tile : tiles)
+      for (int64_t use = 0; use < depth; ++use)
+        buildJunkMark(b, getTile(i32(use), tile),
+                      create.getType().getTiles()[tile].getBytes());
+  }
+
+  void initializePair(Value pair) {
+    int64_t writers = (boxBytes ? 1 : 0) + (hasDenseTiles ? kWarpSize : 0);
+    NVVM::MBarrierInitOp::create(b, getFull(pair), i32(writers), Value());
+    NVVM::MBarrierInitOp::create(b, getEmpty(pair), i32(readers), Value());
+  }
+
   void initialize() {
     written = buildVariable(b, b.getLoc(), 0);
     awaited = buildVariable(b, b.getLoc(), 0);
+    missingBytes = buildVariable(b, b.getLoc(), 0);
     if (teams > 1)
       LLVM::StoreOp::create(b, buildTeamNumber(b, b.getLoc(), teams), awaited);
     Type pointer = getSharedPointerType(b.getContext());
@@ -138,21 +163,21 @@ private:
     barriers =
         ScratchOp::create(b, pointer, 2 * pairs * kBarrierBytes, kBarrierBytes);
     Value thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
-    when(isEqual(thread, 0), [&] { prefetchTensorMaps(); });
-    for (int64_t first = 0; first < pairs; first += kWarpSize) {
-      Value pair = arith::AddIOp::create(b, thread, i32(first));
-      when(arith::CmpIOp::create(b, arith::CmpIPredicate::ult, thread,
-                                 i32(std::min(pairs - first, kWarpSize))),
-           [&] {
-             NVVM::MBarrierInitOp::create(
-                 b, getFull(pair),
-                 i32((boxBytes ? 1 : 0) + (hasDenseTiles ? kWarpSize : 0)),
-                 Value());
-             NVVM::MBarrierInitOp::create(b, getEmpty(pair), i32(readers),
-                                          Value());
-             NVVM::FenceMbarrierInitOp::create(b);
-           });
-    }
+    when(isEqual(thread, warps * kWarpSize), [&] {
+      prefetchTensorMaps();
+      allowMissingRows();
+    });
+    // A warp sets up one barrier at a time, so all warps share the work.
+    Value warp = buildUniformWarpNumber(b, b.getLoc());
+    when(electLane(), [&] {
+      for (int64_t first = 0; first < pairs; first += warps) {
+        Value pair = arith::AddIOp::create(b, warp, i32(first));
+        when(arith::CmpIOp::create(b, arith::CmpIPredicate::ult, warp,
+                                   i32(std::min(pairs - first, warps))),
+             [&] { initializePair(pair); });
+      }
+      NVVM::FenceMbarrierInitOp::create(b);
+    });
     if (cluster == 1) {
       NVVM::Barrier0Op::create(b);
     } else {
@@ -174,15 +199,27 @@ private:
   }
 
   LogicalResult lower(CopyBoxOp op) {
+    Value source = castToPointer(b, b.getLoc(), op.getSource());
+    if (Value missing = op.getMissing()) {
+      int64_t rowBytes =
+          op.getRing().getType().getTiles()[op.getTile()].getPanelBytes();
+      Value bytes = arith::MulIOp::create(b, missing, i32(rowBytes));
+      LLVM::StoreOp::create(
+          b, arith::AddIOp::create(b, read(missingBytes), bytes), missingBytes);
+      if (op.getEdge()) {
+        Value edge = castToPointer(b, b.getLoc(), op.getEdge());
+        source = arith::SelectOp::create(b, isEqual(missing, 0), source, edge);
+      }
+    }
     auto copy = [&](Value mask) {
       Value use = read(written);
       Value tile = LLVM::AddrSpaceCastOp::create(
           b, getClusterPointerType(b.getContext()),
           getTile(use, op.getTile(), op.getPanel()));
       NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
-          b, tile, castToPointer(b, b.getLoc(), op.getSource()),
-          op.getCoordinates(), getFull(use), /*im2colOffsets=*/ValueRange(),
-          mask, op.getOnce() ? buildEvictFirst(b, b.getLoc()) : Value(),
+          b, tile, source, op.getCoordinates(), getFull(use),
+          /*im2colOffsets=*/ValueRange(), mask,
+          op.getOnce() ? buildEvictFirst(b, b.getLoc()) : Value(),
           NVVM::TMALoadMode::TILE,
           /*isCTAOnly=*/false, /*group=*/nullptr,
           /*predicate=*/Value());
@@ -204,9 +241,11 @@ private:
   /// One lane announces the boxes, and each arrives once its elements have.
   LogicalResult lower(RingCommitOp) {
     Value full = getFull(advance(written));
+    Value bytes = arith::SubIOp::create(b, i32(boxBytes), read(missingBytes));
+    LLVM::StoreOp::create(b, i32(0), missingBytes);
     if (boxBytes)
       when(electLane(), [&] {
-        NVVM::MBarrierArriveExpectTxOp::create(b, Type(), full, i32(boxBytes),
+        NVVM::MBarrierArriveExpectTxOp::create(b, Type(), full, bytes,
                                                NVVM::MemScopeKind::CTA,
                                                /*relaxed=*/false, Value());
       });
@@ -223,6 +262,15 @@ private:
 
   LogicalResult lower(RingSlotOp op) {
     Value use = op.getAwaited() ? getAwaitedUse(/*lag=*/0) : read(written);
+    // Counted in a descriptor's units, a slot is one multiply-add from the
+    // ring.
+    replaceStartFields(op, [&]() -> Value {
+      Value first = buildStartField(b, slots);
+      first = arith::AddIOp::create(
+          b, first, i32(slot.offsets[op.getTile()] / kDescriptorUnit));
+      return arith::AddIOp::create(
+          b, first, getOffset(use, depth, slot.bytes / kDescriptorUnit));
+    });
     return replaceCasts(op, getTile(use, op.getTile()));
   }
 
@@ -241,14 +289,20 @@ private:
 
   /// Lane `n` of each warp tells block `n` of the cluster.
   LogicalResult lower(RingReleaseOp op) {
-    Value barrier = getEmpty(getAwaitedUse(op.getLag()));
+    // No MMA's wait then lies between the other lanes' loads and this.
+    if (hasDenseTiles && looksAhead)
+      NVVM::SyncWarpOp::create(b, i32(-1));
     Value lane = buildLaneNumber(b, b.getLoc());
+    Value theirs = barriers;
+    if (cluster > 1)
+      theirs = NVVM::MapaOp::create(
+          b, getClusterPointerType(b.getContext()), barriers,
+          arith::RemUIOp::create(b, lane, i32(cluster)));
+    Value barrier = locate(theirs, getAwaitedUse(op.getLag()), pairs,
+                           kBarrierBytes, pairs * kBarrierBytes);
     when(
         arith::CmpIOp::create(b, arith::CmpIPredicate::ult, lane, i32(cluster)),
         [&] {
-          if (cluster > 1)
-            barrier = NVVM::MapaOp::create(
-                b, getClusterPointerType(b.getContext()), barrier, lane);
           NVVM::MBarrierArriveOp::create(b, Type(), barrier, Value(),
                                          NVVM::MemScopeKind::CTA,
                                          /*relaxed=*/false);
@@ -258,11 +312,14 @@ private:
 
   RingCreateOp create;
   ImplicitLocOpBuilder b;
-  int64_t depth, cluster, teams, readers, pairs;
+  int64_t depth, cluster, teams, warps, readers, pairs;
   SlotLayout slot;
+  bool looksAhead;
   int64_t boxBytes = 0;
   bool hasDenseTiles = false;
   Value slots, barriers, written, awaited;
+  /// What the boxes of the acquired slot lack.
+  Value missingBytes;
 };
 
 } // namespace

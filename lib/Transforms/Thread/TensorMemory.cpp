@@ -297,10 +297,9 @@ private:
     for (unsigned side : {0, 1}) {
       Value tile = op->getOperand(side);
       tiles[side] = cast<SharedType>(tile.getType());
-      descriptors[side] = buildDescriptor(
-          b, tiles[side],
-          buildStartField(b, castToPointer(b, b.getLoc(), tile)),
-          tiles[side].locate(0, k), kDescriptorVersion);
+      descriptors[side] =
+          buildDescriptor(b, tiles[side], castToStartField(b, tile),
+                          tiles[side].locate(0, k), kDescriptorVersion);
     }
     Type element = tiles[0].getElementType();
     uint32_t instruction = describeInstruction(tiles[0], tiles[1], block);

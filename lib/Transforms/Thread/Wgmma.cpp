@@ -7,6 +7,8 @@
 #include "qgemm/Conversion/Operands.h"
 #include "qgemm/Dialect/Atoms.h"
 
+#include "mlir/Dialect/SCF/Transforms/Transforms.h"
+
 using namespace mlir;
 using namespace mlir::qgemm;
 
@@ -71,7 +73,7 @@ LogicalResult lowerSwappedStart(MmaStartOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   for (Value value : op.getAfter())
     pin(b, value);
-  Value start = buildStartField(b, castToPointer(b, b.getLoc(), op.getLhs()));
+  Value start = castToStartField(b, op.getLhs());
   // The words must be in their registers before the fence.
   SmallVector<Value> words =
       vector::ToElementsOp::create(b, pin(b, op.getRhs())).getResults();
@@ -120,12 +122,12 @@ LogicalResult lowerStart(MmaStartOp op, ScheduleAttr schedule) {
   Value group = arith::DivUIOp::create(b, buildUniformWarpNumber(b, loc),
                                        buildI32(b, loc, atom.warps));
   Value lhsStart = arith::AddIOp::create(
-      b, buildStartField(b, castToPointer(b, loc, op.getLhs())),
+      b, castToStartField(b, op.getLhs()),
       arith::MulIOp::create(
           b, group,
           buildI32(b, loc,
                    atom.unit[0] * lhs.getPanelBytes() / kDescriptorUnit)));
-  Value rhsStart = buildStartField(b, castToPointer(b, loc, op.getRhs()));
+  Value rhsStart = castToStartField(b, op.getRhs());
   auto shape = NVVM::MMAShapeAttr::get(
       b.getContext(), atom.unit[0], rhs.getRows(),
       atom.depthBytes / getStorageBytes(lhs.getElementType()));
@@ -207,6 +209,16 @@ void writeOperandsLate(scf::ForOp loop) {
   }
 }
 
+/// An exit between two unrolled steps would make ptxas copy all sums, and
+/// spill.
+void peelOddStep(scf::ForOp loop) {
+  std::optional<APInt> trips = loop.getStaticTripCount();
+  IRRewriter rewriter(loop);
+  scf::ForOp first;
+  if (trips && trips->urem(2) == 1)
+    (void)scf::peelForLoopFirstIteration(rewriter, loop, first);
+}
+
 void prepareLoop(scf::ForOp loop) {
   bool hasMmas = false, overwrites = false, decodes = false;
   for (MmaStartOp start : loop.getOps<MmaStartOp>()) {
@@ -231,8 +243,11 @@ void prepareLoop(scf::ForOp loop) {
       pin(end, sum);
   // Between partial sums, two steps per trip hide the loop's overhead; four
   // cost registers.
+  bool isPaired = overwrites && !decodes;
+  if (isPaired)
+    peelOddStep(loop);
   if (hasMmas || !loop.getOps<RingAcquireOp>().empty())
-    limitUnrolling(loop, overwrites && !decodes ? 2 : 1);
+    limitUnrolling(loop, isPaired ? 2 : 1);
 }
 
 } // namespace

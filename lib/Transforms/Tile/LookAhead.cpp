@@ -2,8 +2,6 @@
 
 #include "qgemm/Dialect/AsyncOps.h"
 
-#include "mlir/IR/IRMapping.h"
-
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_LOOKAHEADPASS
 #include "qgemm/Transforms/Passes.h.inc"
@@ -14,71 +12,63 @@ using namespace mlir::qgemm;
 
 namespace {
 
-/// The wait that `op` is, or that is all it does under a condition.
-RingWaitOp getWait(Operation &op) {
-  auto branch = dyn_cast<scf::IfOp>(op);
-  if (!branch)
-    return dyn_cast<RingWaitOp>(op);
-  if (branch.elseBlock() || !llvm::hasNItems(*branch.thenBlock(), 2))
-    return nullptr;
-  return dyn_cast<RingWaitOp>(branch.thenBlock()->front());
+/// The ops of a step that wait for scales, read them, compute with them before
+/// `start`, and free their slots. Empty if they cannot all follow `start`.
+SetVector<Operation *> findScaleOps(MmaStartOp start) {
+  Block *step = start->getBlock();
+  DenseSet<Value> rings;
+  for (ReadOp read : step->getOps<ReadOp>())
+    if (auto slot = read.getTile().getDefiningOp<RingSlotOp>())
+      rings.insert(slot.getRing());
+
+  SetVector<Operation *> ops;
+  for (Operation &op : step->without_terminator()) {
+    bool usesRing = false, usesScales = false, usesLater = false;
+    op.walk([&](Operation *inner) {
+      for (Value operand : inner->getOperands()) {
+        Operation *source = operand.getDefiningOp();
+        auto slot = dyn_cast_if_present<RingSlotOp>(source);
+        usesRing |= rings.contains(slot ? slot.getRing() : operand);
+        usesScales |= ops.contains(source);
+        usesLater |= source && source->getBlock() == step &&
+                     !source->isBeforeInBlock(start) && !ops.contains(source);
+      }
+    });
+    if (!usesRing && (!usesScales || start->isBeforeInBlock(&op)))
+      continue;
+    if (&op == start || usesLater)
+      return {};
+    ops.insert(&op);
+  }
+  return ops;
 }
 
-/// The waits of a step that depend on its number alone, with their arithmetic.
-/// Each is the only wait for its ring, which has a slot to spare.
-SmallVector<Operation *> findWaits(scf::ForOp loop) {
+/// The waits before `start` that are the only ones for their ring, if that has
+/// a slot to spare.
+SmallVector<RingWaitOp> findWaits(scf::ForOp loop, MmaStartOp start) {
   DenseMap<Value, int> counts;
   loop.walk([&](RingWaitOp wait) { ++counts[wait.getRing()]; });
-  SetVector<Operation *> ops;
-  auto isKnown = [&](Value value) {
-    return value == loop.getInductionVar() ||
-           loop.isDefinedOutsideOfLoop(value) ||
-           ops.contains(value.getDefiningOp());
-  };
-  auto canPeek = [&](RingWaitOp wait) {
-    auto ring = wait ? wait.getRing().getDefiningOp<RingCreateOp>() : nullptr;
-    return ring && isKnown(ring) && ring.getDepth() > 1 && counts[ring] == 1 &&
-           ring.getFiller() == Filler::Engine && !wait.getPeeked();
-  };
-  for (Operation &op : *loop.getBody())
-    if (llvm::all_of(op.getOperands(), isKnown) &&
-        (isScalarArithmetic(&op) || canPeek(getWait(op))))
-      ops.insert(&op);
-  return ops.takeVector();
+  return llvm::filter_to_vector(
+      loop.getOps<RingWaitOp>(), [&](RingWaitOp wait) {
+        auto ring = wait.getRing().getDefiningOp<RingCreateOp>();
+        return ring && loop.isDefinedOutsideOfLoop(ring) &&
+               ring.getDepth() > 1 && counts[ring] == 1 &&
+               ring.getFiller() == Filler::Engine && !wait.getPeeked() &&
+               wait->isBeforeInBlock(start);
+      });
 }
 
 /// Peeks at what the step `counter` waits for, if `loop` has such a step.
 void peekAt(OpBuilder &builder, scf::ForOp loop, Value counter,
-            ArrayRef<Operation *> waits) {
+            ArrayRef<RingWaitOp> waits) {
   Location loc = loop.getLoc();
   OpBuilder::InsertionGuard guard(builder);
   Value exists = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::slt,
                                        counter, loop.getUpperBound());
   builder.setInsertionPoint(
       scf::IfOp::create(builder, loc, exists).thenYield());
-  IRMapping mapping;
-  mapping.map(loop.getInductionVar(), counter);
-  for (Operation *op : waits) {
-    if (RingWaitOp wait = getWait(*builder.clone(*op, mapping))) {
-      IRRewriter rewriter(wait);
-      rewriter.replaceOpWithNewOp<RingPeekOp>(wait, wait.getRing());
-    }
-  }
-}
-
-/// Scales are not needed until the MMA that they scale has ended.
-void readBehindMmas(scf::ForOp loop) {
-  for (ReadOp read : llvm::to_vector(loop.getOps<ReadOp>())) {
-    for (Operation *op = read->getNextNode(); op; op = op->getNextNode()) {
-      auto isInside = [&](Operation *user) { return op->isAncestor(user); };
-      if (llvm::any_of(read->getUsers(), isInside))
-        break;
-      if (isa<MmaStartOp>(op))
-        read->moveAfter(op);
-      if (!isa<ReadOp, RingSlotOp>(op) && !isMemoryEffectFree(op))
-        break;
-    }
-  }
+  for (RingWaitOp wait : waits)
+    RingPeekOp::create(builder, wait.getLoc(), wait.getRing());
 }
 
 void lookAhead(scf::ForOp loop) {
@@ -86,21 +76,25 @@ void lookAhead(scf::ForOp loop) {
   // The writer would wait for itself.
   if (starts.empty() || !loop.getOps<RingAcquireOp>().empty())
     return;
-  SmallVector<Operation *> waits = findWaits(loop);
-  llvm::erase_if(waits, [&](Operation *op) {
-    return getWait(*op) && starts.back()->isBeforeInBlock(op);
-  });
+  // Scales are not needed until the first MMA has ended.
+  Operation *next = starts.front()->getNextNode();
+  for (Operation *op : findScaleOps(starts.front())) {
+    if (op == next)
+      next = op->getNextNode();
+    op->moveBefore(next);
+  }
+
+  SmallVector<RingWaitOp> waits = findWaits(loop, starts.front());
   OpBuilder builder(loop);
   peekAt(builder, loop, loop.getLowerBound(), waits);
-  builder.setInsertionPointAfter(starts.back());
+  builder.setInsertionPoint(starts.size() == 1 ? next
+                                               : starts.back()->getNextNode());
   peekAt(builder, loop,
          arith::AddIOp::create(builder, loop.getLoc(), loop.getInductionVar(),
                                loop.getStep()),
          waits);
-  for (Operation *op : waits)
-    if (RingWaitOp wait = getWait(*op))
-      wait.setPeeked(true);
-  readBehindMmas(loop);
+  for (RingWaitOp wait : waits)
+    wait.setPeeked(true);
 }
 
 struct LookAhead : qgemm::impl::LookAheadPassBase<LookAhead> {

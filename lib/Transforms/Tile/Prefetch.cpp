@@ -99,6 +99,8 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
   Value counter = loop.getInductionVar();
   Value column =
       arith::RemUIOp::create(b, counter, buildI32(b, loc, kScaleSteps));
+  Value endsSlot = equals(column, kScaleSteps - 1);
+  endsSlot = arith::OrIOp::create(b, endsSlot, equals(counter, steps - 1));
   enterIf(equals(column, 0));
   RingAcquireOp::create(b, ring);
   for (auto [tile, load] : llvm::enumerate(loads))
@@ -110,8 +112,7 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
   // One lane releases. Under the wait's branch, that would make the ring's
   // counter look divergent to ptxas, and with it every descriptor.
   b.setInsertionPoint(loop.getBody()->getTerminator());
-  Value endsSlot = equals(column, kScaleSteps - 1);
-  enterIf(arith::OrIOp::create(b, endsSlot, equals(counter, steps - 1)));
+  enterIf(endsSlot);
   RingReleaseOp::create(b, ring, /*lag=*/0);
 
   for (auto [tile, op] : llvm::enumerate(llvm::make_first_range(loads))) {
@@ -184,6 +185,22 @@ void hoistInvariants(scf::ForOp loop) {
       op.moveBefore(loop);
 }
 
+/// A block with few rows is short, and would wait a good part of its time for
+/// the epilogue's scalars and vectors.
+void loadEpilogueEarly(scf::ForOp loop) {
+  auto rest = llvm::make_range(loop->getIterator(), loop->getBlock()->end());
+  auto isKnown = [&](Value value) {
+    Operation *source = value.getDefiningOp();
+    return !source || source->getBlock() != loop->getBlock() ||
+           source->isBeforeInBlock(loop);
+  };
+  for (Operation &op : llvm::make_early_inc_range(rest))
+    if (auto load = dyn_cast<LoadOp>(op);
+        load && load.getType().getDimSize(0) == 1 &&
+        llvm::all_of(op.getOperands(), isKnown))
+      op.moveBefore(loop);
+}
+
 LogicalResult prefetch(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
   const TensorAtom *atom =
       findTensorAtom(schedule.getAtom().value_or(Atom::Fma));
@@ -200,6 +217,11 @@ LogicalResult prefetch(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
     if (!decodes && !isPlain)
       return;
     hoistInvariants(loop);
+    auto tiles = loop->getParentOfType<ForTilesOp>();
+    // Where SMs take many blocks, the wait is hidden and registers are short.
+    if (schedule.getRows() <= kFewRowsOfTile && schedule.getBlocks() <= 1 &&
+        tiles && !tiles.getGroups())
+      loadEpilogueEarly(loop);
     if (isPlain && !loop->getParentOfType<RolesOp>())
       batchThroughRing(loop, steps,
                        kernel.getBody().findAncestorOpInRegion(*loop));

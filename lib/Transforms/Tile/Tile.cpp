@@ -1,6 +1,7 @@
 #include "TileBuilder.h"
 
 #include "../PassDetail.h"
+#include "../TileCounts.h"
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/Atoms.h"
