@@ -127,8 +127,9 @@ int64_t DecodingFamily::countSpareRegisters(const Choice &choice) const {
                         ? countAccumulators(choice) / 2
                         : 0);
   }
+  // Rows that are decoded with their scales take some, however few they are.
   if (choice.rows <= kFewRowsOfTile && filler == Filler::Engine)
-    return 0;
+    return launch.operandLoads[0].size() > 1 ? 24 : 0;
   int64_t warps = std::max<int64_t>(choice.warps / choice.teams, 1);
   int64_t columns = choice.columns * countProducts() / (8 * warps) *
                     std::max<int64_t>(choice.rows / 64, 1);
