@@ -104,9 +104,6 @@ SmallVector<Choice> Family::listOverlaps(Choice choice) const {
   SmallVector<int64_t> horizons = {2, 1};
   if (!findOverlapProblem(choice).empty())
     horizons = {0};
-  // Decoding beside many sums leaves no registers for it.
-  else if (atom->decodes() && countAccumulators(choice) >= 64)
-    horizons = {1, 2};
   SmallVector<Choice> choices;
   for (int64_t turns : options(given.getTurns(), {0, 2})) {
     for (int64_t horizon : options(given.getHorizon(), horizons)) {
