@@ -78,10 +78,13 @@ double DecodingFamily::estimateStep(const Choice &choice,
   double unevenness = std::pow(4 * std::ceil(warps / 4) / warps, 0.2);
   double issue = instructions * (warps + 5) / (5.19 * warps) * unevenness;
   double cycles = std::max(issue, countProductBytes(choice) / kBytesPerCycle);
-  // Without a copying warp, only another team can use the tensor cores during
-  // a barrier. Warps with few sums load their operands more often.
-  if (filler != Filler::Engine && extents[0] > 32)
-    cycles *= (choice.teams * together == 1 ? 1.1 : 1) *
-              (0.9 + 12.8 / double(countAccumulators(choice)));
+  if (filler == Filler::Engine)
+    return cycles;
+  // Without a copying warp, only another team can work during a barrier.
+  if (choice.teams * together == 1)
+    cycles *= 1.2;
+  // Warps with few sums load their operands more often.
+  if (extents[0] > 32)
+    cycles *= 0.9 + 12.8 / double(countAccumulators(choice));
   return cycles;
 }
