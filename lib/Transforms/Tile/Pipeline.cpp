@@ -4,6 +4,8 @@
 #include "qgemm/Dialect/AsyncOps.h"
 #include "qgemm/Dialect/Atoms.h"
 
+#include "mlir/IR/IRMapping.h"
+
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_PIPELINEPASS
 #include "qgemm/Transforms/Passes.h.inc"
@@ -51,6 +53,12 @@ Value buildRing(scf::ForOp loop, Operation *nest, ScheduleAttr schedule) {
   for (StageOp op : stages)
     op.erase();
   return ring;
+}
+
+SmallVector<MmaOp> findAsyncMmas(scf::ForOp loop) {
+  return llvm::filter_to_vector(loop.getOps<MmaOp>(), [](MmaOp op) {
+    return findTensorAtom(op.getAtom())->isAsync();
+  });
 }
 
 /// Whether the sum goes from one iteration to the next through MMAs alone.
@@ -132,6 +140,31 @@ SmallVector<Value> findNewSums(MmaOp op, Operation *next) {
   return sums;
 }
 
+/// Gives each reader of a partial sum an MMA of its own. ptxas 13.0 may delay a
+/// conversion whose result outlives the next MMA, which overwrites its input.
+void repeatSharedMmas(scf::ForOp loop) {
+  for (MmaOp op : findAsyncMmas(loop)) {
+    if (op.getAccumulator())
+      continue;
+    SmallVector<Operation *> chain = {op};
+    while (chain.back()->hasOneUse() &&
+           isa<CastOpInterface>(*chain.back()->user_begin()))
+      chain.push_back(*chain.back()->user_begin());
+    Value partial = chain.back()->getResult(0);
+    bool isFirst = true;
+    for (Operation &reader : loop.getBody()->without_terminator()) {
+      if (!llvm::is_contained(reader.getOperands(), partial) ||
+          std::exchange(isFirst, false))
+        continue;
+      OpBuilder builder(&reader);
+      IRMapping copies;
+      for (Operation *link : chain)
+        builder.clone(*link, copies);
+      reader.replaceUsesOfWith(partial, copies.lookup(partial));
+    }
+  }
+}
+
 /// Waits for each MMA at once. Those that start from zero take turns with one
 /// set of registers, which is carried through the loop so that ptxas sees one.
 void waitForEach(scf::ForOp loop, ArrayRef<MmaOp> mmas, Value ring) {
@@ -204,9 +237,8 @@ LogicalResult pipeline(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
   for (auto loop : llvm::map_range(loops, llvm::CastTo<scf::ForOp>)) {
     Value ring = buildRing(loop, kernel.getBody().findAncestorOpInRegion(*loop),
                            schedule);
-    auto mmas = llvm::filter_to_vector(loop.getOps<MmaOp>(), [](MmaOp op) {
-      return findTensorAtom(op.getAtom())->isAsync();
-    });
+    repeatSharedMmas(loop);
+    SmallVector<MmaOp> mmas = findAsyncMmas(loop);
     if (getFiller(chip) != Filler::Engine) {
       if (!mmas.empty())
         return chip.require(Feature::TensorCopy, loop.getLoc(),
