@@ -7,8 +7,8 @@ using namespace mlir;
 using namespace mlir::qgemm;
 
 double DecodingFamily::estimate(const Choice &choice) const {
-  double cycles = atom->isAsync() ? estimateAsyncStep(choice)
-                                  : estimateStep(choice, countTogether(choice));
+  double cycles =
+      atom->isAsync() ? estimateAsyncStep(choice) : estimateStep(choice);
   // Every step then clears what lies past K.
   if (k % choice.depth != 0)
     cycles *= 1.19;
@@ -34,7 +34,7 @@ double DecodingFamily::countInstructions(const Choice &choice) const {
       each += 0.985;
   }
   if (promotes())
-    each += 1 * double(choice.rows) / double(getGroup(choice));
+    each += double(choice.rows) / double(getGroup(choice));
   return each * double(choice.columns * countProducts() * choice.depth) /
          kWarpSize;
 }
@@ -62,11 +62,11 @@ double DecodingFamily::estimateAsyncStep(const Choice &choice) const {
   return kStep + std::hypot(multiplying, decoding) + kWait * double(waits);
 }
 
-/// The cycles that an SM spends on one step of one of `together` blocks. Few
-/// warps stall often.
-double DecodingFamily::estimateStep(const Choice &choice,
-                                    int64_t together) const {
+/// The cycles that an SM spends on one step of one of its blocks. Few warps
+/// stall often.
+double DecodingFamily::estimateStep(const Choice &choice) const {
   constexpr double kBytesPerCycle = 2560, kPerWarp = 124, kPerRowScale = 3.51;
+  int64_t together = countTogether(choice);
   auto warps = double(together * choice.warps);
   int64_t rowScales = promotes() && !launch.factorLoads[0].empty()
                           ? choice.rows * choice.depth / getGroup(choice)

@@ -77,7 +77,7 @@ private:
   double countInstructions(const Choice &choice) const;
   double countProductBytes(const Choice &choice) const;
   double estimateAsyncStep(const Choice &choice) const;
-  double estimateStep(const Choice &choice, int64_t together) const;
+  double estimateStep(const Choice &choice) const;
 
   int64_t k;
   bool isInvariant;
