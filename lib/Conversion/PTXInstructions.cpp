@@ -3,6 +3,7 @@
 #include "qgemm/Conversion/Operands.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -204,6 +205,17 @@ Value qgemm::joinWords(ImplicitLocOpBuilder &b, Value low, Value high) {
   return buildAssembly(b, b.getI64Type(), "mov.b64 $0, {$1, $2};", "=l,r,r",
                        {low, high}, /*hasEffects=*/false)
       .getRes();
+}
+
+Value qgemm::pinRegisters(ImplicitLocOpBuilder &b, Value vector) {
+  SmallVector<Value> registers =
+      vector::ToElementsOp::create(b, vector).getResults();
+  for (Value &value : registers)
+    value = buildAssembly(b, value.getType(), "",
+                          value.getType().isF32() ? "=f,0" : "=r,0", value,
+                          /*hasEffects=*/true)
+                .getRes();
+  return vector::FromElementsOp::create(b, vector.getType(), registers);
 }
 
 void qgemm::buildJunkMark(ImplicitLocOpBuilder &b, Value pointer,

@@ -82,6 +82,7 @@ static constexpr InstructionRow kInstructions[] = {
     {"neg", decodeIntegerArithmetic, decodeFloatSign},
     {"not", decodeIntegerArithmetic},
     {"or", decodeIntegerArithmetic},
+    {"pmevent", decodeNoEffect},
     {"prefetch", decodeNoEffect},
     {"prmt", decodePermute},
     {"rcp", decodeFloatArithmetic},

@@ -68,6 +68,7 @@ static constexpr IntrinsicRow kIntrinsics[] = {
     {R"(griddepcontrol.launch.dependents)", "griddepcontrol.launch_dependents"},
     {R"(fence.proxy.async\.shared_(.*))", R"(fence.proxy.async.shared::\1)"},
     {R"((fence.proxy.async(.global)?))", R"(\1)"},
+    {R"(pm.event.mask)", "pmevent"},
     {R"((fence|prefetch|nanosleep)(\..*)?)", R"(\1)"},
     {R"((setmaxnreg.*|wgmma.wait_group.*))", R"(\1 $0)"},
     {R"((wgmma.*))", R"(\1)"},

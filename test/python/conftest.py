@@ -109,6 +109,18 @@ def tool(build_dir):
 
 
 @pytest.fixture
+def disassemble(tool, tmp_path):
+    """Turns PTX into a listing of the machine code of a chip."""
+
+    def run(ptx, chip="sm_90a"):
+        cubin = tmp_path / "kernel.cubin"
+        tool("ptxas", f"-arch={chip}", "-", "-o", cubin, input=ptx)
+        return tool("nvdisasm-12", "-c", cubin).stdout
+
+    return run
+
+
+@pytest.fixture
 def mock_gpu(build_dir, tmp_path, monkeypatch):
     """Gives a mock driver to child processes. This one keeps the driver that it has."""
     mock = MockGpu(build_dir, tmp_path)

@@ -24,6 +24,7 @@ from gemm_reference import describe_difference
 from guarded_gpu import GUARD_BYTES, Call, describe_arguments, make_poison
 from product_programs import GROUPINGS, Operand, Product
 from qgemm.formats import get_format
+from sass import find_overwritten_operands
 
 SECONDS_PER_SEED = 300
 LAUNCHES_PER_BATCH = 100
@@ -78,6 +79,7 @@ def compare(case, function, guard=GUARD_BYTES):
 def _execute(text, *command):
     done = subprocess.run(command, input=text, capture_output=True, text=True)
     assert done.returncode == 0, f"{command[0]}: {done.stderr}{done.stdout}"
+    return done.stdout
 
 
 def simulate_probes(case, function):
@@ -92,7 +94,22 @@ def assemble(case, function):
     _execute(function.ptx, "ptxas", f"-arch={chip}", "-O0", "-o", os.devnull, "-")
 
 
-CHECKS = {"results": compare, "probes": simulate_probes, "ptxas": assemble}
+def check_registers(case, function):
+    """A GPU shows such a race only now and then, and the simulator has no registers."""
+    if "wgmma" not in function.ptx:
+        return
+    with tempfile.NamedTemporaryFile() as cubin:
+        _execute(function.ptx, "ptxas", f"-arch={case.chip}", "-o", cubin.name, "-")
+        found = find_overwritten_operands(_execute("", "nvdisasm-12", "-c", cubin.name))
+    assert not found, f"{found[0]} writes what a running wgmma reads"
+
+
+CHECKS = {
+    "results": compare,
+    "probes": simulate_probes,
+    "ptxas": assemble,
+    "registers": check_registers,
+}
 
 
 def check_seed(seed, backend="sim", chip=None, atom=None, checks=("results",), scale=1, say=print):

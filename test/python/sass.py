@@ -8,6 +8,11 @@ _LABEL = re.compile(r"^(\.L_\w+|\$?\w[\w$]*):$")
 _WIDTHS = {"64": 2, "WIDE": 2, "128": 4}
 
 
+def _list_registers(operand, count):
+    found = re.search(r"\bR(\d+)", operand)
+    return set(range(int(found[1]), int(found[1]) + count)) if found else set()
+
+
 class Instruction(NamedTuple):
     is_conditional: bool
     opcode: str
@@ -16,8 +21,24 @@ class Instruction(NamedTuple):
     def __str__(self):
         return f"{self.opcode} {', '.join(self.operands)}"
 
+    def count_sums(self):
+        """The registers of a wgmma's accumulator, and 0 for other instructions."""
+        found = re.match(r"\wGMMA\.64x(\d+)", self.opcode)
+        return int(found[1]) // 2 if found else 0
+
+    def list_read(self):
+        """The general registers that it may take a sum from."""
+        if self.count_sums():
+            first = next(i for i, each in enumerate(self.operands) if "gdesc" in each)
+            return _list_registers(self.operands[first + 1], self.count_sums())
+        count = max(_WIDTHS.get(modifier, 1) for modifier in self.opcode.split("."))
+        sources = self.operands[1:] if self.list_written() else self.operands
+        return set().union(*(_list_registers(each, count) for each in sources))
+
     def list_written(self):
         """The numbers of the general registers that it writes."""
+        if self.count_sums():
+            return _list_registers(self.operands[0], self.count_sums())
         # A shuffle or a logic operation may write a predicate first.
         operands = [each for each in self.operands[:2] if not re.fullmatch(r"P[T\d]", each)]
         first = re.fullmatch(r"R(\d+)", operands[0]) if operands else None
@@ -66,8 +87,7 @@ def find_overwritten_operands(listing):
         seen.add(state)
         instruction = instructions[position]
         if "GMMA" in instruction.opcode:
-            if first := re.fullmatch(r"R(\d+)", instruction.operands[1]):
-                groups = (*groups[:-1], groups[-1].union(range(int(first[1]), int(first[1]) + 4)))
+            groups = (*groups[:-1], groups[-1] | _list_registers(instruction.operands[1], 4))
             if instruction.operands[-1] == "gsb0":
                 groups = (*groups[-7:], frozenset())
         elif instruction.opcode == "WARPGROUP.DEPBAR.LE":
@@ -76,3 +96,27 @@ def find_overwritten_operands(listing):
             found[position] = str(instruction)
         waiting += [(at, groups) for at in _find_successors(position, instruction, labels)]
     return [found[position] for position in sorted(found)]
+
+
+def find_unread_sums(listing):
+    """The registers that a wgmma writes, and that no path reads before they are written again."""
+    instructions, labels = parse(listing)
+    steps = [
+        (each.list_read(), set() if each.is_conditional else each.list_written())
+        for each in instructions
+    ]
+    following = [_find_successors(at, each, labels) for at, each in enumerate(instructions)]
+    # The registers that may still be read, before each instruction and at the end.
+    live, has_changed = [set() for _ in range(len(steps) + 1)], True
+    while has_changed:
+        has_changed = False
+        for at, (read, written) in reversed(list(enumerate(steps))):
+            now = read | (set().union(*(live[each] for each in following[at])) - written)
+            has_changed |= now != live[at]
+            live[at] = now
+    return [
+        f"R{register} of {each}"
+        for at, each in enumerate(instructions)
+        if each.count_sums()
+        for register in sorted(each.list_written() - live[at + 1])
+    ]

@@ -1,13 +1,16 @@
-"""The wgmmas of a step share their registers, so nothing converted from them outlives the next."""
+"""The wgmmas of a step share their registers, and each result must be read before the next."""
 
 import re
 
 import pytest
 
 from differential import compare, compile_case
-from differential_cases import Case
+from differential_cases import Case, Epilogue
+from gemm_programs import Format as Scaled
+from gemm_programs import Gemm
 from product_programs import Operand, Product
 from qgemm.formats import Format
+from sass import find_unread_sums
 
 SCALES = Format("uint8", (1, 8), "float16")
 ROWS = Operand(Format("int4", (128, 32), "float8_e4m3fn"), exponent=-3)
@@ -19,6 +22,13 @@ SHARING = {
     "parts": (False, f"{TILE}, columns = 256, parts = 2"),
     "both": (True, f"{TILE}, columns = 256, parts = 2"),
 }
+# Each block has one step, so all products and parts scale their sums alike and add them to zero.
+MX_ROWS, MX_WEIGHTS = (
+    Scaled(element, (1, 64), "f8E8M0FNU") for element in ("f8E4M3FN", "f4E2M1FN")
+)
+ALIKE = Case(Epilogue(Gemm(384, 96, MX_ROWS, MX_WEIGHTS, "halves", "reglu")), (24,), "sm_90a")
+ONE_STEP = "atom = wgmma_swapped, rows = 32, columns = 128, parts = 2, warps = 4, depth = 64, \
+split = 2, horizon = 1"
 
 
 def build_case(is_gated):
@@ -40,3 +50,24 @@ def test_a_converted_sum_is_scaled_before_the_next_wgmma(is_gated, schedule):
 def test_the_sums_are_right(is_gated, schedule, device_backend):
     case = build_case(is_gated)
     compare(case, compile_case(case, schedule, device_backend))
+
+
+def test_an_unread_sum_is_found():
+    listing = """
+        /*0000*/  HGMMA.64x8x16.F32 R24, R8, gdesc[UR4], RZ, !UPT, gsb0 ;
+        /*0010*/  FADD R4, R{}, R25 ;
+        /*0020*/  STG.E.64 desc[UR4][R2.64], R26 ;
+        /*0030*/  HGMMA.64x8x16.F32 R24, R8, gdesc[UR4], RZ, !UPT, gsb0 ;
+        /*0040*/  STG.E.128 desc[UR4][R2.64], R24 ;
+        /*0050*/  EXIT ;
+    """
+    assert find_unread_sums(listing.format(24)) == []
+    assert [each[:3] for each in find_unread_sums(listing.format(5))] == ["R24"]
+
+
+def test_ptxas_keeps_reads_that_look_alike(disassemble):
+    assert find_unread_sums(disassemble(compile_case(ALIKE, ONE_STEP, "eval").ptx)) == []
+
+
+def test_sums_that_are_read_alike_are_right(device_backend):
+    compare(ALIKE, compile_case(ALIKE, ONE_STEP, device_backend))

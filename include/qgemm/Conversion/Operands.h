@@ -32,6 +32,10 @@ SmallVector<Value> buildWgmmaFromRegisters(ImplicitLocOpBuilder &b, Type type,
 /// sum, ptxas 13.0 may compute only the low word.
 Value joinWords(ImplicitLocOpBuilder &b, Value low, Value high);
 
+/// An empty instruction that LLVM must keep in its place among the MMAs. It
+/// returns the registers, so nothing that reads them can move above it.
+Value pinRegisters(ImplicitLocOpBuilder &b, Value vector);
+
 /// A comment that lets the simulator read `bytes` of shared memory before they
 /// are written, for operands whose products no result depends on.
 void buildJunkMark(ImplicitLocOpBuilder &b, Value pointer, int64_t bytes);

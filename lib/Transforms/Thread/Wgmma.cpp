@@ -25,20 +25,13 @@ NVVM::WGMMATypes getOperandType(SharedType tile) {
   return element.isF16() ? NVVM::WGMMATypes::f16 : NVVM::WGMMATypes::bf16;
 }
 
-/// An empty instruction that LLVM must keep in its place among the MMAs. It
-/// returns the registers, so nothing that reads them can move above it.
-Value pin(ImplicitLocOpBuilder &b, Value vector) {
-  SmallVector<Value> registers =
-      vector::ToElementsOp::create(b, vector).getResults();
-  for (Value &value : registers)
-    value = LLVM::InlineAsmOp::create(
-                b, value.getType(), value, "",
-                value.getType().isF32() ? "=f,0" : "=r,0",
-                /*has_side_effects=*/true, /*is_align_stack=*/false,
-                LLVM::TailCallKind::None, /*asm_dialect=*/nullptr,
-                /*operand_attrs=*/nullptr)
-                .getResult(0);
-  return vector::FromElementsOp::create(b, vector.getType(), registers);
+/// Ends the group of `op`'s instructions. ptxas may take equal reads of a
+/// register before and after a wgmma for one value, but not across a profiler's
+/// event, which has no other effect.
+void commit(ImplicitLocOpBuilder &b, MmaStartOp op) {
+  NVVM::WgmmaGroupSyncAlignedOp::create(b);
+  if (op.getOverwrite())
+    NVVM::PMEventOp::create(b, IntegerAttr(), b.getI32IntegerAttr(0));
 }
 
 /// One instruction's registers, in its order. The layout has a thread's two
@@ -72,11 +65,12 @@ LogicalResult lowerSwappedStart(MmaStartOp op) {
 
   ImplicitLocOpBuilder b(op.getLoc(), op);
   for (Value value : op.getAfter())
-    pin(b, value);
+    pinRegisters(b, value);
   Value start = castToStartField(b, op.getLhs());
   // The words must be in their registers before the fence.
   SmallVector<Value> words =
-      vector::ToElementsOp::create(b, pin(b, op.getRhs())).getResults();
+      vector::ToElementsOp::create(b, pinRegisters(b, op.getRhs()))
+          .getResults();
   SmallVector<Value> sums =
       vector::ToElementsOp::create(b, op.getAccumulator()).getResults();
   NVVM::WgmmaFenceAlignedOp::create(b);
@@ -93,7 +87,7 @@ LogicalResult lowerSwappedStart(MmaStartOp op) {
     for (auto [slot, sum] : llvm::zip(slots, fragment))
       *slot = sum;
   }
-  NVVM::WgmmaGroupSyncAlignedOp::create(b);
+  commit(b, op);
   op->replaceAllUsesWith(vector::FromElementsOp::create(b, type, sums));
   op.erase();
   return success();
@@ -118,7 +112,7 @@ LogicalResult lowerStart(MmaStartOp op, ScheduleAttr schedule) {
   Location loc = op.getLoc();
   ImplicitLocOpBuilder b(loc, op);
   for (Value value : op.getAfter())
-    pin(b, value);
+    pinRegisters(b, value);
   Value group = arith::DivUIOp::create(b, buildUniformWarpNumber(b, loc),
                                        buildI32(b, loc, atom.warps));
   Value lhsStart = arith::AddIOp::create(
@@ -159,7 +153,7 @@ LogicalResult lowerStart(MmaStartOp op, ScheduleAttr schedule) {
     for (auto [i, slot] : llvm::enumerate(slots))
       *slot = LLVM::ExtractValueOp::create(b, fragment, int64_t(i));
   }
-  NVVM::WgmmaGroupSyncAlignedOp::create(b);
+  commit(b, op);
   op->replaceAllUsesWith(vector::FromElementsOp::create(b, type, registers));
   op.erase();
   return success();
@@ -172,7 +166,7 @@ LogicalResult lowerWait(MmaWaitOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   NVVM::WgmmaWaitGroupSyncOp::create(b, op.getPending());
   op.replaceAllUsesWith(llvm::map_to_vector(
-      op.getAccumulators(), [&](Value sum) { return pin(b, sum); }));
+      op.getAccumulators(), [&](Value sum) { return pinRegisters(b, sum); }));
   op.erase();
   return success();
 }
@@ -189,24 +183,27 @@ bool isComputedAfter(Value value, MmaWaitOp wait) {
   });
 }
 
-/// The last iteration's MMAs read their operands' registers until this one's
-/// first wait, and ptxas would load a word that needs no decoding straight into
-/// them. It cannot know that a grid is flat, so it keeps this xor with zero.
-void writeOperandsLate(scf::ForOp loop) {
+/// An iteration's last MMA reads its operand's registers until the next one's
+/// first wait, and ptxas would put a word that is ready before that straight
+/// into them. It cannot know that a grid is flat, so it keeps this xor with
+/// zero.
+void writeOperandLate(scf::ForOp loop) {
   auto waits = loop.getOps<MmaWaitOp>();
-  if (waits.empty() || (*waits.begin()).getPending() == 0)
+  auto starts = llvm::to_vector(loop.getOps<MmaStartOp>());
+  if (waits.empty() || (*waits.begin()).getPending() == 0 || starts.empty() ||
+      !isa<VectorType>(starts.back().getRhs().getType()))
     return;
-  MmaWaitOp first = *waits.begin();
-  for (MmaStartOp start : loop.getOps<MmaStartOp>()) {
-    Value words = start.getRhs();
-    if (!isa<VectorType>(words.getType()) || start->isBeforeInBlock(first) ||
-        isComputedAfter(words, first))
-      continue;
-    ImplicitLocOpBuilder b(start.getLoc(), start);
-    Value zeros = vector::BroadcastOp::create(
-        b, words.getType(), NVVM::BlockIdZOp::create(b, b.getI32Type()));
-    start.getRhsMutable().set(arith::XOrIOp::create(b, pin(b, words), zeros));
-  }
+  // A repeated computation would be merged with the first one later.
+  removeRedundantOps(loop);
+  MmaStartOp last = starts.back();
+  Value words = last.getRhs();
+  if (isComputedAfter(words, *loop.getOps<MmaWaitOp>().begin()))
+    return;
+  ImplicitLocOpBuilder b(last.getLoc(), last);
+  Value zeros = vector::BroadcastOp::create(
+      b, words.getType(), NVVM::BlockIdZOp::create(b, b.getI32Type()));
+  last.getRhsMutable().set(
+      arith::XOrIOp::create(b, pinRegisters(b, words), zeros));
 }
 
 /// An exit between two unrolled steps would make ptxas copy all sums, and
@@ -230,7 +227,7 @@ void prepareLoop(scf::ForOp loop) {
     OpOperand *init = carried ? loop.getTiedLoopInit(carried) : nullptr;
     if (init && !start.getOverwrite() && isa<VectorType>(carried.getType())) {
       ImplicitLocOpBuilder b(loop.getLoc(), loop);
-      init->set(pin(b, init->get()));
+      init->set(pinRegisters(b, init->get()));
     }
   }
   // Sums must not sink into the next step, where their registers would rotate.
@@ -240,7 +237,7 @@ void prepareLoop(scf::ForOp loop) {
     if (overwrites &&
         isa_and_present<math::FmaOp, arith::AddFOp>(sum.getDefiningOp()) &&
         isa<VectorType>(sum.getType()) && getElementTypeOrSelf(sum).isF32())
-      pin(end, sum);
+      pinRegisters(end, sum);
   // Between partial sums, two steps per trip hide the loop's overhead; four
   // cost registers.
   bool isPaired = overwrites && !decodes;
@@ -253,7 +250,7 @@ void prepareLoop(scf::ForOp loop) {
 } // namespace
 
 LogicalResult qgemm::lowerMmas(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-  kernel.walk(writeOperandsLate);
+  kernel.walk(writeOperandLate);
   kernel.walk(prepareLoop);
   WalkResult walk = kernel.walk([&](Operation *op) -> WalkResult {
     if (auto start = dyn_cast<MmaStartOp>(op))

@@ -75,6 +75,19 @@ bool onlyAccumulates(MmaOp op, scf::ForOp loop) {
          loop.getTiedLoopYieldedValue(sum)->get() == last;
 }
 
+bool mayOverlapIterations(scf::ForOp loop, ArrayRef<MmaOp> mmas) {
+  constexpr size_t kMaxPending = 7;
+  std::optional<APInt> trips = loop.getStaticTripCount();
+  Value first = MmaOp(mmas.front()).getRhs();
+  // Registers of the first MMA are written while the last one still runs.
+  return trips && !trips->isZero() &&
+         (isa<SharedType>(first.getType())
+              ? mmas.size() <= kMaxPending
+              : first != MmaOp(mmas.back()).getRhs()) &&
+         llvm::all_of(mmas,
+                      [&](MmaOp op) { return onlyAccumulates(op, loop); });
+}
+
 /// Keeps each iteration's MMAs running during the next, so that a slot is
 /// released one iteration late.
 void overlapIterations(scf::ForOp loop, ArrayRef<MmaOp> mmas, Value ring) {
@@ -140,8 +153,8 @@ SmallVector<Value> findNewSums(MmaOp op, Operation *next) {
   return sums;
 }
 
-/// Gives each reader of a partial sum an MMA of its own. ptxas 13.0 may delay a
-/// conversion whose result outlives the next MMA, which overwrites its input.
+/// Gives each reader of a partial sum an MMA of its own. A sum that outlived
+/// the next MMA would need registers of its own, and make large tiles spill.
 void repeatSharedMmas(scf::ForOp loop) {
   for (MmaOp op : findAsyncMmas(loop)) {
     if (op.getAccumulator())
@@ -248,16 +261,10 @@ LogicalResult pipeline(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
         return failure();
       continue;
     }
-    std::optional<APInt> trips = loop.getStaticTripCount();
     auto end = OpBuilder::atBlockTerminator(loop.getBody());
     if (mmas.empty())
       RingReleaseOp::create(end, loop.getLoc(), ring, /*lag=*/0);
-    else if (schedule.getStages() > 1 && trips && !trips->isZero() &&
-             (isa<SharedType>(mmas.front().getRhs().getType())
-                  ? mmas.size() < 8
-                  : mmas.size() > 1) &&
-             llvm::all_of(mmas,
-                          [&](MmaOp op) { return onlyAccumulates(op, loop); }))
+    else if (schedule.getStages() > 1 && mayOverlapIterations(loop, mmas))
       overlapIterations(loop, mmas, ring);
     else
       waitForEach(loop, mmas, ring);
