@@ -4,6 +4,7 @@
 #include "qgemm/Evaluator/Evaluator.h"
 #include "qgemm/Runtime/Binding.h"
 #include "qgemm/Runtime/Error.h"
+#include "qgemm/Runtime/Fault.h"
 #include "qgemm/Runtime/Probe.h"
 #include "qgemm/Target/PlanExport.h"
 

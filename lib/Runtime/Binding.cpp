@@ -1,7 +1,6 @@
 #include "qgemm/Runtime/Binding.h"
 
 #include "qgemm/Runtime/Error.h"
-#include "qgemm/Runtime/Fault.h"
 #include "qgemm/Runtime/Plan.h"
 
 #include <algorithm>
@@ -415,28 +414,6 @@ QGemmError *qgemm::runtime::bindCall(const QGemmFunction &function, Path path,
       if (launch.path.value_or(path) == path)
         instance.appendLaunch(launch, status, call);
   });
-}
-
-QGemmError *qgemm::runtime::describeFault(int32_t status) {
-  auto expected = [](const char *what) {
-    return new QGemmError{concat("expected ", what)};
-  };
-  switch (status) {
-  case int32_t(Fault::None):
-    return nullptr;
-  case int32_t(Fault::GroupExtent):
-    return expected("offsets or counts that keep every group within the rows, "
-                    "but a kernel got one that is out of range");
-  case int32_t(Fault::GroupIndex):
-    return expected("indices that each name a group, but a kernel got one "
-                    "that is out of range");
-  case int32_t(Fault::RowIndex):
-    return expected("indices within the tensor that they select from or "
-                    "scatter to, but a kernel got one that is out of range");
-  default:
-    return new QGemmError{
-        concat("expected a known status from the kernels, but got ", status)};
-  }
 }
 
 QGemmError *qgemmFunctionDescribeArguments(const QGemmFunction *function,

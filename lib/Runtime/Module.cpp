@@ -4,6 +4,7 @@
 #include "qgemm/Runtime/Binding.h"
 #include "qgemm/Runtime/Capability.h"
 #include "qgemm/Runtime/Error.h"
+#include "qgemm/Runtime/Fault.h"
 #include "qgemm/Runtime/Probe.h"
 
 #include <algorithm>

@@ -9,6 +9,8 @@ namespace mlir::qgemm {
 
 /// Tiles of up to this many rows only wait for weights, and have few sums.
 constexpr int64_t kFewRowsOfTile = 16;
+/// Up to this many rows, reading the weights takes longer than multiplying.
+constexpr int64_t kMemoryBoundRows = 32;
 
 /// How a block's warps share the MMAs of one part of a tile.
 struct Arrangement {

@@ -25,9 +25,6 @@ QGemmError *bindCall(const QGemmFunction &function, Path path,
                      int64_t workspaceBytes, int32_t *status, int64_t smCount,
                      Call &call);
 
-/// The error that a status word stands for, or null.
-QGemmError *describeFault(int32_t status);
-
 } // namespace qgemm::runtime
 
 #endif // QGEMM_RUNTIME_BINDING_H

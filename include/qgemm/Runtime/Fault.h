@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+struct QGemmError;
+
 namespace qgemm::runtime {
 
 enum class Fault : uint8_t {
@@ -15,6 +17,9 @@ enum class Fault : uint8_t {
   /// An index of a `take` or a `scatter` is out of range.
   RowIndex = 3,
 };
+
+/// The error that a status word stands for, or null.
+QGemmError *describeFault(int32_t status);
 
 } // namespace qgemm::runtime
 

@@ -101,7 +101,7 @@ SmallVector<int64_t> DecodingFamily::listDepths() const {
     return {128};
   if (atom->isAsync())
     return {128, 64};
-  if (extents[0] > 32 && !atom->takesScales())
+  if (extents[0] > kMemoryBoundRows && !atom->takesScales())
     return {128, 64};
   // Warps that copy 8-bit weights for two products have no registers for more.
   if (filler != Filler::Engine && countProducts() > 1 &&
@@ -135,7 +135,7 @@ SmallVector<int64_t> DecodingFamily::listTeams() const {
 /// Each warp takes 16 or 32 columns, or up to 64 if there are many rows.
 SmallVector<int64_t> DecodingFamily::listWarps(int64_t rows, int64_t columns,
                                                int64_t teams) const {
-  if (atom->isAsync() || rows > 32)
+  if (atom->isAsync() || rows > kMemoryBoundRows)
     return {4, 8};
   SmallVector<int64_t> all = {std::max<int64_t>(columns / 16, 1) * teams};
   if (columns % 32 == 0)
@@ -183,8 +183,9 @@ int64_t DecodingFamily::chooseBlocks(Choice choice) const {
   constexpr int64_t kMaxBlocks = 4;
   if (atom->isAsync())
     return 1;
-  bool needsFewStages = filler == Filler::Registers ||
-                        (filler == Filler::Async && choice.rows > 32);
+  bool needsFewStages =
+      filler == Filler::Registers ||
+      (filler == Filler::Async && choice.rows > kMemoryBoundRows);
   choice.stages =
       orElse(given.getStages(),
              std::max<int64_t>(getLeastStages(choice), needsFewStages ? 2 : 3));

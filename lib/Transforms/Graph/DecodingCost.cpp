@@ -84,7 +84,7 @@ double DecodingFamily::estimateStep(const Choice &choice) const {
   if (choice.teams * together == 1)
     cycles *= 1.2;
   // Warps with few sums load their operands more often.
-  if (extents[0] > 32)
+  if (extents[0] > kMemoryBoundRows)
     cycles *= 0.9 + 12.8 / double(countAccumulators(choice));
   return cycles;
 }

@@ -148,7 +148,7 @@ int64_t DecodingFamily::countSpareRegisters(const Choice &choice) const {
                                                                 : 12;
   int64_t inputs = std::min<int64_t>(int64_t(launch.loads.size()), 4);
   // ptxas starts the next product before it has added the last one's sums.
-  if (promotes() && countProducts() > 1 && choice.rows > 32)
+  if (promotes() && countProducts() > 1 && choice.rows > kMemoryBoundRows)
     factors += countAccumulators(choice) / 2;
   return std::max(factors, inputs * countAccumulators(choice) / 16) + decoding;
 }

@@ -17,8 +17,6 @@ using namespace mlir::qgemm;
 
 namespace {
 
-/// Up to this many rows, reading the weights takes longer than multiplying.
-constexpr int64_t kFewRows = 32;
 /// On a function: no launch prepares an operand for a faster atom.
 constexpr StringLiteral kOneKernelAttr = "qgemm.one_kernel";
 
@@ -307,7 +305,8 @@ bool qgemm::isSmall(MatmulOp op, int64_t rows) {
   // A few microseconds of work, which is what a launch costs.
   constexpr double kFewProducts = 1 << 29;
   RankedTensorType weights = op.getRhs().getType();
-  return rows <= kFewRows || op->getParentOp()->hasAttr(kOneKernelAttr) ||
+  return rows <= kMemoryBoundRows ||
+         op->getParentOp()->hasAttr(kOneKernelAttr) ||
          (weights.hasStaticShape() &&
           double(rows) * double(weights.getNumElements()) <= kFewProducts);
 }
@@ -343,7 +342,7 @@ Placement qgemm::place(MatmulOp op, const TensorAtom &atom, const Chip *chip) {
 Placement qgemm::placeBest(MatmulOp op, const Chip &chip, int64_t rows) {
   SetVector<const TensorAtom *> atoms;
   for (const TensorAtom &atom : getTensorAtoms())
-    if (rows <= kFewRows && !atom.isAsync() && atom.usesRing())
+    if (rows <= kMemoryBoundRows && !atom.isAsync() && atom.usesRing())
       atoms.insert(&atom);
   atoms.insert_range(llvm::make_pointer_range(getTensorAtoms()));
   Placement refusal;
