@@ -20,6 +20,7 @@ import numpy as np
 
 import qgemm
 from differential_cases import CHIPS, Case, Mixture, describe, draw_case, draw_schedules
+from equal_reads import find_equal_reads
 from gemm_reference import describe_difference
 from guarded_gpu import GUARD_BYTES, Call, describe_arguments, make_poison
 from product_programs import GROUPINGS, Operand, Product
@@ -95,9 +96,11 @@ def assemble(case, function):
 
 
 def check_registers(case, function):
-    """A GPU shows such a race only now and then, and the simulator has no registers."""
+    """A GPU shows these faults only now and then, and the simulator has no registers."""
     if "wgmma" not in function.ptx:
         return
+    repeated = find_equal_reads(function.ptx)
+    assert not repeated, f"ptxas may merge {repeated[0]} with a read of an earlier sum"
     with tempfile.NamedTemporaryFile() as cubin:
         _execute(function.ptx, "ptxas", f"-arch={case.chip}", "-o", cubin.name, "-")
         found = find_overwritten_operands(_execute("", "nvdisasm-12", "-c", cubin.name))

@@ -6,6 +6,7 @@ import pytest
 
 from differential import compare, compile_case
 from differential_cases import Case, Epilogue
+from equal_reads import find_equal_reads
 from gemm_programs import Format as Scaled
 from gemm_programs import Gemm
 from product_programs import Operand, Product
@@ -50,6 +51,27 @@ def test_a_converted_sum_is_scaled_before_the_next_wgmma(is_gated, schedule):
 def test_the_sums_are_right(is_gated, schedule, device_backend):
     case = build_case(is_gated)
     compare(case, compile_case(case, schedule, device_backend))
+
+
+@pytest.mark.parametrize(
+    ("before", "total", "count"),
+    [("", "%r9", 1), ("", "%r8", 0), ("pmevent.mask 1;", "%r9", 0)],
+    ids=["copy of the total", "other total", "event"],
+)
+def test_an_equal_read_is_found(before, total, count):
+    wgmma = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r1, %r2}, %rd1, %rd2, 0;"
+    reads = ["add.rn.f32 %r5, %r1, %r7;", f"add.rn.f32 %r6, %r1, {total};"]
+    lines = ["mov.b32 %r9, %r7;", wgmma, reads[0], wgmma, before, reads[1]]
+    assert find_equal_reads("\n".join(lines)) == reads[1:] * count
+
+
+@pytest.mark.parametrize(
+    ("case", "schedule"),
+    [(ALIKE, ONE_STEP), (build_case(True), SHARING["both"][1])],
+    ids=["f32", "integers"],
+)
+def test_no_read_equals_that_of_an_earlier_sum(case, schedule):
+    assert find_equal_reads(compile_case(case, schedule, "eval").ptx) == []
 
 
 def test_an_unread_sum_is_found():

@@ -8,6 +8,7 @@
 #include "qgemm/Dialect/Atoms.h"
 
 #include "mlir/Dialect/SCF/Transforms/Transforms.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -25,12 +26,23 @@ NVVM::WGMMATypes getOperandType(SharedType tile) {
   return element.isF16() ? NVVM::WGMMATypes::f16 : NVVM::WGMMATypes::bf16;
 }
 
+/// Zero in every element, but ptxas cannot know that a grid is flat. Zeros with
+/// different factors look different to it.
+Value buildHiddenZeros(ImplicitLocOpBuilder &b, ShapedType type,
+                       int64_t factor) {
+  Value zero =
+      b.createOrFold<arith::MulIOp>(NVVM::BlockIdZOp::create(b, b.getI32Type()),
+                                    buildI32(b, b.getLoc(), factor));
+  return vector::BroadcastOp::create(
+      b, type, b.createOrFold<arith::BitcastOp>(type.getElementType(), zero));
+}
+
 /// Ends the group of `op`'s instructions. ptxas may take equal reads of a
-/// register before and after a wgmma for one value, but not across a profiler's
-/// event, which has no other effect.
+/// register before and after a wgmma for one value, and all integer sums are
+/// converted alike. It does not look across a profiler's event.
 void commit(ImplicitLocOpBuilder &b, MmaStartOp op) {
   NVVM::WgmmaGroupSyncAlignedOp::create(b);
-  if (op.getOverwrite())
+  if (op.getOverwrite() && getElementTypeOrSelf(op.getType()).isInteger())
     NVVM::PMEventOp::create(b, IntegerAttr(), b.getI32IntegerAttr(0));
 }
 
@@ -185,8 +197,7 @@ bool isComputedAfter(Value value, MmaWaitOp wait) {
 
 /// An iteration's last MMA reads its operand's registers until the next one's
 /// first wait, and ptxas would put a word that is ready before that straight
-/// into them. It cannot know that a grid is flat, so it keeps this xor with
-/// zero.
+/// into them, were it not for this xor.
 void writeOperandLate(scf::ForOp loop) {
   auto waits = loop.getOps<MmaWaitOp>();
   auto starts = llvm::to_vector(loop.getOps<MmaStartOp>());
@@ -200,8 +211,7 @@ void writeOperandLate(scf::ForOp loop) {
   if (isComputedAfter(words, *loop.getOps<MmaWaitOp>().begin()))
     return;
   ImplicitLocOpBuilder b(last.getLoc(), last);
-  Value zeros = vector::BroadcastOp::create(
-      b, words.getType(), NVVM::BlockIdZOp::create(b, b.getI32Type()));
+  Value zeros = buildHiddenZeros(b, cast<VectorType>(words.getType()), 1);
   last.getRhsMutable().set(
       arith::XOrIOp::create(b, pinRegisters(b, words), zeros));
 }
@@ -214,6 +224,28 @@ void peelOddStep(scf::ForOp loop) {
   scf::ForOp first;
   if (trips && trips->urem(2) == 1)
     (void)scf::peelForLoopFirstIteration(rewriter, loop, first);
+}
+
+/// Guards the f32 totals to which `loop` adds partial sums.
+void guardTotals(scf::ForOp loop) {
+  ImplicitLocOpBuilder before(loop.getLoc(), loop);
+  auto end =
+      ImplicitLocOpBuilder::atBlockTerminator(loop.getLoc(), loop.getBody());
+  int64_t count = 0;
+  for (auto [init, total] :
+       llvm::zip(loop.getInitArgsMutable(), loop.getYieldedValues())) {
+    auto type = dyn_cast<VectorType>(total.getType());
+    if (!type || !type.getElementType().isF32() ||
+        !isa_and_present<math::FmaOp, arith::AddFOp>(total.getDefiningOp()))
+      continue;
+    // It must not sink into the next step, where its registers would rotate.
+    pinRegisters(end, total);
+    // Totals that start from one constant could read their first partial sums
+    // alike, and ptxas would then keep only one of those reads.
+    if (count > 0 && matchPattern(init.get(), m_PosZeroFloat()))
+      init.set(buildHiddenZeros(before, type, count));
+    ++count;
+  }
 }
 
 void prepareLoop(scf::ForOp loop) {
@@ -230,14 +262,8 @@ void prepareLoop(scf::ForOp loop) {
       init->set(pinRegisters(b, init->get()));
     }
   }
-  // Sums must not sink into the next step, where their registers would rotate.
-  auto end =
-      ImplicitLocOpBuilder::atBlockTerminator(loop.getLoc(), loop.getBody());
-  for (Value sum : loop.getYieldedValues())
-    if (overwrites &&
-        isa_and_present<math::FmaOp, arith::AddFOp>(sum.getDefiningOp()) &&
-        isa<VectorType>(sum.getType()) && getElementTypeOrSelf(sum).isF32())
-      pinRegisters(end, sum);
+  if (overwrites)
+    guardTotals(loop);
   // Between partial sums, two steps per trip hide the loop's overhead; four
   // cost registers.
   bool isPaired = overwrites && !decodes;
