@@ -313,7 +313,8 @@ TensorMap Instance::bindTensorMap(const TensorMapPlan &plan,
                 evaluateAll(plan.extents),
                 evaluateAll(plan.strides),
                 evaluateAll(plan.box),
-                plan.swizzleBytes};
+                plan.swizzleBytes,
+                plan.fetchBytes};
   if (std::count(map.extents.begin(), map.extents.end(), 0))
     return map;
 

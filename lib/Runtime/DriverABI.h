@@ -27,7 +27,6 @@ constexpr int kJitErrorLogBytes = 6;
 constexpr int kLaunchCluster = 4;
 constexpr int kLaunchDependent = 6;
 constexpr int kInterleaveNone = 0;
-constexpr int kPromote128Bytes = 2;
 constexpr int kFillZero = 0;
 constexpr int kCaptureThreadLocal = 1;
 constexpr int kCaptureRelaxed = 2;
@@ -41,6 +40,10 @@ constexpr int getTensorMapType(int64_t elementBytes) {
 
 constexpr int getTensorMapSwizzle(int64_t swizzleBytes) {
   return swizzleBytes == 128 ? 3 : static_cast<int>(swizzleBytes / 32);
+}
+
+constexpr int getTensorMapPromotion(int64_t fetchBytes) {
+  return fetchBytes == 256 ? 3 : 2;
 }
 
 struct alignas(128) TensorMap {

@@ -107,13 +107,13 @@ static void encode(const Driver &driver, const TensorMap &map,
   std::copy(map.strides.begin(), map.strides.end(), strides);
   std::copy(map.box.begin(), map.box.end(), box);
   std::fill(std::begin(steps), std::end(steps), 1);
-  driver.check(driver.cuTensorMapEncodeTiled(
-                   &encoded, cuda::getTensorMapType(map.elementBytes),
-                   map.extents.size(), map.base, extents, strides, box, steps,
-                   cuda::kInterleaveNone,
-                   cuda::getTensorMapSwizzle(map.swizzleBytes),
-                   cuda::kPromote128Bytes, cuda::kFillZero),
-               "encode a tensor map");
+  driver.check(
+      driver.cuTensorMapEncodeTiled(
+          &encoded, cuda::getTensorMapType(map.elementBytes),
+          map.extents.size(), map.base, extents, strides, box, steps,
+          cuda::kInterleaveNone, cuda::getTensorMapSwizzle(map.swizzleBytes),
+          cuda::getTensorMapPromotion(map.fetchBytes), cuda::kFillZero),
+      "encode a tensor map");
 }
 
 static void enqueue(const Driver &driver, cuda::Handle kernel, Launch &launch,

@@ -209,6 +209,9 @@ static ParameterPlan parseParameter(const Node &node,
   map.swizzleBytes = node["swizzle"].getInteger(0, 128);
   if (map.swizzleBytes % 32 || map.swizzleBytes == 96)
     node["swizzle"].expected("0, 32, 64 or 128");
+  map.fetchBytes = node.has("fetch") ? node["fetch"].getInteger(128, 256) : 128;
+  if (map.fetchBytes % 128)
+    node["fetch"].expected("128 or 256");
   int64_t rowBytes = box[0].getInteger(1, kMaxBoxExtent) * map.elementBytes;
   if (rowBytes % 16 || (map.swizzleBytes && rowBytes > map.swizzleBytes))
     box[0].expected("a multiple of 16 bytes that is within the swizzle");

@@ -114,7 +114,8 @@ private:
         {"extents", exportExprs(map.getExtents())},
         {"strides", json::Array(map.getStrides())},
         {"box", exportBox(map)},
-        {"swizzle", map.getSwizzle()}};
+        {"swizzle", map.getSwizzle()},
+        {"fetch", map.getFetch()}};
   }
 
   json::Value exportLaunch(PlanLaunchOp launch,

@@ -21,13 +21,14 @@ static_assert(kLaunchCluster == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
 static_assert(kLaunchDependent ==
               CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
 static_assert(kInterleaveNone == CU_TENSOR_MAP_INTERLEAVE_NONE);
-static_assert(kPromote128Bytes == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
 static_assert(kFillZero == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 static_assert(kCaptureThreadLocal == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 static_assert(kCaptureRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(kHostMapped == CU_MEMHOSTALLOC_DEVICEMAP);
 static_assert(kStreamNonBlocking == CU_STREAM_NON_BLOCKING);
 
+static_assert(getTensorMapPromotion(128) == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+static_assert(getTensorMapPromotion(256) == CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
 static_assert(getTensorMapType(1) == CU_TENSOR_MAP_DATA_TYPE_UINT8);
 static_assert(getTensorMapType(2) == CU_TENSOR_MAP_DATA_TYPE_UINT16);
 static_assert(getTensorMapType(4) == CU_TENSOR_MAP_DATA_TYPE_UINT32);

@@ -81,6 +81,12 @@ def test_each_grouping_with_scales_and_a_bias_per_expert(backend, kind):
         np.testing.assert_array_equal(found[owners >= 0], expected[owners >= 0])
 
 
+def test_groups_fetch_long_pieces_of_rows():
+    plan = qgemm.compile(write_product("counts", DENSE), "sm_90a", "eval").plan
+    (launch,) = plan["functions"][0]["launches"]
+    assert {each["fetch"] for each in launch["parameters"] if "fetch" in each} == {256}
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_small_and_skipped_groups_next_to_nan(backend, kind):
     function = compile_once(write_product(kind, DENSE), backend)

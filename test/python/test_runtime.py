@@ -388,6 +388,7 @@ def test_wrong_number_of_arguments(runtime):
         (f"{FIRST}.parameters.1.buffer", -1, "one of the 5 buffers, but got -1"),
         (f"{FIRST}.parameters.0.strides", [], "an array of 1, but got an array of 0"),
         (f"{FIRST}.parameters.0.swizzle", 96, "0, 32, 64 or 128, but got 96"),
+        (f"{FIRST}.parameters.0.fetch", 192, "128 or 256, but got 192"),
         (f"{FIRST}.parameters.0.box.0", 128, "within the swizzle, but got 128"),
         (VALUE, ["size", 1], "one of the 1 sizes, but got 1"),
         (f"{FIRST}.when", {"value": M, "least": 4, "most": 3}, "when.most to be an integer from 4"),
@@ -418,6 +419,11 @@ def test_damaged_plans(runtime, path, value, message):
 def test_plans_that_cannot_launch(runtime, mock_gpu, path, value, message):
     assert message in refusal(runtime.load(changed({path: value})).launch, tensors(4))
     assert not mock_gpu.calls("cuLaunchKernelEx")
+
+
+def test_a_tensor_map_may_fetch_more(runtime, mock_gpu):
+    runtime.load(changed({f"{FIRST}.parameters.0.fetch": 256})).launch(tensors(300))
+    assert [call["modes"][2] for call in mock_gpu.calls("cuTensorMapEncodeTiled")] == [3]
 
 
 def test_a_box_may_depend_on_a_size(runtime, mock_gpu):

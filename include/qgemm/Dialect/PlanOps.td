@@ -68,15 +68,18 @@ def QGemm_PlanTensorMapOp : QGemm_PlanPartOp<"tensor_map"> {
   let description = [{
     Dimensions are innermost first. `offset` and `strides` are in bytes, and the
     strides leave out the first dimension. A `trimmed` box has only the rows that
-    are left for the last box along the outermost dimension.
+    are left for the last box along the outermost dimension. The L2 cache takes
+    `fetch` bytes from memory at a time.
   }];
   let arguments = (ins QGemm_BufferType:$buffer, I64Attr:$offset,
       AffineMapAttr:$extents, DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box,
-      I64Attr:$swizzle, UnitAttr:$trimmed);
+      I64Attr:$swizzle, UnitAttr:$trimmed,
+      DefaultValuedAttr<I64Attr, "128">:$fetch);
   let results = (outs QGemm_TensorMapType:$result);
   let assemblyFormat = [{
     $buffer `offset` $offset `extents` $extents `strides` $strides `box` $box
-    (`trimmed` $trimmed^)? `swizzle` $swizzle attr-dict `:` qualified(type($buffer))
+    (`trimmed` $trimmed^)? `swizzle` $swizzle (`fetch` $fetch^)? attr-dict
+    `:` qualified(type($buffer))
   }];
 }
 

@@ -22,6 +22,8 @@ struct TensorMap {
   std::vector<int64_t> box;
   /// 0, 32, 64 or 128.
   int64_t swizzleBytes;
+  /// What the L2 cache takes from memory at a time: 128 or 256.
+  int64_t fetchBytes;
 };
 
 using Parameter = std::variant<void *, int32_t, TensorMap>;

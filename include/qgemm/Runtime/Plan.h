@@ -63,6 +63,7 @@ struct TensorMapPlan {
   std::vector<Expression> strides;
   std::vector<Expression> box;
   int64_t swizzleBytes;
+  int64_t fetchBytes;
 };
 
 /// The address of the word in which a kernel reports a `Fault`.

@@ -117,6 +117,9 @@ LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
                                          op.getRow(), op.getSymbols()));
   }
 
+  auto tiles = op->getParentOfType<ForTilesOp>();
+  // Groups stream their weights from memory, which prefers long pieces of rows.
+  int64_t fetchBytes = tiles && tiles.getGroups() ? 256 : 128;
   auto addMap = [&](bool trimmed) {
     OpBuilder host(planned.launch);
     return addTensorMap(
@@ -125,9 +128,8 @@ LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
             host, op.getLoc(), TensorMapType::get(op.getContext()), buffer,
             strided->offsetBytes, planned.getPlanMap(extents), strides, box,
             tile.getPanelBytes() > kVectorBytes ? tile.getPanelBytes() : 0,
-            trimmed));
+            trimmed, fetchBytes));
   };
-  auto tiles = op->getParentOfType<ForTilesOp>();
   bool isWeights = tiles && op.getRow() != tiles.getBody()->getArgument(0);
   int64_t height = tile.getRows();
   // The engine takes several times as long to fill a row with zeros as to copy
