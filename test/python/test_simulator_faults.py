@@ -133,7 +133,7 @@ def test_bad_llvm_operation(body, expected):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("pmevent 1;", "kernel 'probe': the simulator does not model the instruction 'pmevent'"),
+        ("brkpt;", "kernel 'probe': the simulator does not model the instruction 'brkpt'"),
         (
             "add.sat.s32 r0, r1, r2;",
             "does not model the instruction 'add.sat.s32': unexpected .sat",
@@ -154,8 +154,11 @@ def test_unknown_intrinsic_is_named():
     body = "%t = nvvm.read.ptx.sreg.clock : i32\nllvm.store %t, %result : i32, !llvm.ptr"
     with pytest.raises(qgemm.Error, match=r"mov\.b32 \$0, %clock"):
         Kernel(body).run()
-    with pytest.raises(qgemm.Error, match=r"does not model 'llvm\.nvvm\.pm\.event\.mask'"):
-        Kernel("nvvm.pmevent id = 1").run()
+    with pytest.raises(qgemm.Error, match=r"does not model 'llvm\.nvvm\.isspacep\.global'"):
+        Kernel(
+            '%g = llvm.call_intrinsic "llvm.nvvm.isspacep.global"(%result) : (!llvm.ptr) -> i1\n'
+            "llvm.store %g, %result : i1, !llvm.ptr"
+        ).run()
 
 
 def test_function_runs_again_after_a_fault():
