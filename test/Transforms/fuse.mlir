@@ -100,3 +100,44 @@ func.func @reordered_matrix(%w: !w) -> !w {
 func.func @each_result_is_stored(%x: !c) -> (!c, !c) {
   return %x, %x : !c, !c
 }
+
+// CHECK-LABEL: @residuals_join_their_products
+// CHECK: %[[FIRST:.*]] = qgemm.fusion
+// CHECK-NEXT: qgemm.product
+// CHECK-NEXT: arith.truncf
+// CHECK-NEXT: arith.addf
+// CHECK-NEXT: qgemm.yield
+// CHECK: %[[SECOND:.*]] = qgemm.fusion
+// CHECK-NEXT: qgemm.product wgmma %[[FIRST]],
+// CHECK-NEXT: %[[SUMS:.*]] = arith.truncf
+// CHECK-NEXT: arith.addf %[[SUMS]], %[[FIRST]]
+// CHECK-NEXT: qgemm.yield
+// CHECK-NEXT: }
+// CHECK-NEXT: return %[[SECOND]]
+func.func @residuals_join_their_products(%x: !w, %w: !w) -> !w {
+  %c = qgemm.product wgmma %x, %w depth 64 : !w, !w -> tensor<64x64xf32>
+  %h = arith.truncf %c : tensor<64x64xf32> to !w
+  // expected-remark @+1 {{the tensor cores read their operands from memory}}
+  %r = arith.addf %h, %x : !w
+  %d = qgemm.product wgmma %r, %w depth 64 : !w, !w -> tensor<64x64xf32>
+  %g = arith.truncf %d : tensor<64x64xf32> to !w
+  %y = arith.addf %g, %r : !w
+  return %y : !w
+}
+
+// CHECK-LABEL: @only_the_shape_of_a_product
+// CHECK: qgemm.fusion
+// CHECK-NOT: math.absf
+// CHECK: linalg.generic
+// CHECK-NOT: qgemm.fusion
+// CHECK: return
+func.func @only_the_shape_of_a_product(%a: !a, %w: !w) -> !c {
+  %one = arith.constant 1.0 : f32
+  %abs = math.absf %a : !a
+  %c = qgemm.product wgmma %abs, %w depth 64 : !a, !w -> !c
+  %y = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>], iterator_types = ["parallel", "parallel"]} outs(%c : !c) {
+  ^bb0(%unused: f32):
+    linalg.yield %one : f32
+  } -> !c
+  return %y : !c
+}

@@ -23,6 +23,10 @@ bool isDefinedBefore(Value a, Value b) {
   return first.getOwner()->isBeforeInBlock(second.getOwner());
 }
 
+bool isDefinedAbove(Value value, Operation *op) {
+  return value.getDefiningOp()->isBeforeInBlock(op);
+}
+
 /// Whether two launches may compute the same element of a product.
 bool mayOverlap(Read a, const Launch &first, Read b, const Launch &second) {
   if (a.first != b.first)
@@ -30,6 +34,17 @@ bool mayOverlap(Read a, const Launch &first, Read b, const Launch &second) {
   std::optional<Interval> x = getBounds(a.second.getResult(1), first.domain);
   std::optional<Interval> y = getBounds(b.second.getResult(1), second.domain);
   return !x || !y || (x->low <= y->high && y->low <= x->high);
+}
+
+/// The values whose elements `results` need, back to those that are `isKnown`.
+SetVector<Value> findSources(ValueRange results,
+                             function_ref<bool(Value)> isKnown) {
+  SetVector<Value> found(results.begin(), results.end());
+  for (size_t next = 0; next < found.size(); ++next)
+    if (Operation *op = found[next].getDefiningOp();
+        op && !isa<tensor::DimOp>(op) && !isKnown(found[next]))
+      found.insert_range(op->getOperands());
+  return found;
 }
 
 struct Group {
@@ -47,12 +62,13 @@ public:
   Partition(const Shapes &shapes, ValueRange results)
       : shapes(shapes), stored(results.begin(), results.end()) {}
 
-  LogicalResult solve() {
+  LogicalResult solve(Block &body) {
     llvm::sort(stored, isDefinedBefore);
-    while (displaced.size() < stored.size())
-      if (failed(place(stored[displaced.size()])))
+    SetVector<Value> needed = findSources(stored, [](Value) { return false; });
+    for (ProductOp product : body.getOps<ProductOp>())
+      if (needed.contains(product) && failed(storeOperands(product)))
         return failure();
-    return success();
+    return placeBefore(body.getTerminator());
   }
 
   ArrayRef<Group> getGroups() const { return groups; }
@@ -77,6 +93,29 @@ public:
   }
 
 private:
+  LogicalResult placeBefore(Operation *op) {
+    while (displaced.size() < stored.size() &&
+           isDefinedAbove(stored[displaced.size()], op))
+      if (failed(place(stored[displaced.size()])))
+        return failure();
+    return success();
+  }
+
+  /// Stores what `product` needs in memory, whichever launch computes it. Later
+  /// traces end there, where each would walk a whole chain of residuals.
+  LogicalResult storeOperands(ProductOp product) {
+    while (succeeded(placeBefore(product))) {
+      std::variant<Launch, Conflict> alone =
+          trace(product.getResult(), groups.size());
+      auto *conflict = std::get_if<Conflict>(&alone);
+      Value cut = conflict ? findNewCut(*conflict) : Value();
+      if (!cut || !isDefinedAbove(cut, product))
+        return success();
+      store(cut, conflict->reason);
+    }
+    return failure();
+  }
+
   /// Takes back the placement of all but the first `count` stored values.
   void rewind(size_t count) {
     for (; displaced.size() > count; displaced.pop_back()) {
@@ -105,12 +144,25 @@ private:
   /// product.
   std::pair<const Group *, Value> findRepeatedProduct(const Launch &launch,
                                                       size_t position) const {
-    for (auto [i, group] : llvm::enumerate(groups))
-      for (Read theirs : group.launch.products)
+    SmallVector<size_t> others;
+    for (Read own : launch.products)
+      llvm::append_range(others, candidates.lookup(own.first));
+    llvm::erase_if(others, [&](size_t other) {
+      return other == position || other >= groups.size();
+    });
+    llvm::sort(others);
+    for (size_t other : others)
+      for (Read theirs : groups[other].launch.products)
         for (Read own : launch.products)
-          if (i != position && mayOverlap(own, launch, theirs, group.launch))
-            return {&group, own.first};
+          if (mayOverlap(own, launch, theirs, groups[other].launch))
+            return {&groups[other], own.first};
     return {};
+  }
+
+  void setOwner(Value value, size_t position) {
+    owners[value] = position;
+    for (Read product : groups[position].launch.products)
+      candidates[product.first].insert(position);
   }
 
   /// Adds `value` to the group at `position`, or says why not.
@@ -129,7 +181,7 @@ private:
       return "it depends on several launches";
     group.stored = values;
     displaced.emplace_back(std::exchange(group.launch, std::move(launch)));
-    owners[value] = position;
+    setOwner(value, position);
     return std::nullopt;
   }
 
@@ -137,15 +189,9 @@ private:
   /// earlier one can take `value`.
   size_t findLastOwner(Value value) const {
     size_t last = 0;
-    SetVector<Value> found;
-    found.insert(value);
-    for (size_t next = 0; next < found.size(); ++next) {
-      if (auto owner = owners.find(found[next]); owner != owners.end())
-        last = std::max(last, owner->second);
-      else if (Operation *op = found[next].getDefiningOp();
-               op && !isa<tensor::DimOp>(op))
-        found.insert_range(op->getOperands());
-    }
+    for (Value source :
+         findSources(value, [&](Value at) { return owners.contains(at); }))
+      last = std::max(last, owners.lookup(source));
     return last;
   }
 
@@ -171,8 +217,8 @@ private:
       return resolve(value, {listCuts(product, *launch, other->launch),
                              "two launches need it, and a matmul is never "
                              "repeated"});
-    owners[value] = groups.size();
     groups.push_back({{value}, std::move(*launch), apart});
+    setOwner(value, groups.size() - 1);
     displaced.emplace_back();
     return success();
   }
@@ -206,20 +252,28 @@ private:
     return cuts;
   }
 
+  Value findNewCut(const Conflict &conflict) const {
+    for (Value cut : conflict.cuts)
+      if (isa<OpResult>(cut) &&
+          !llvm::binary_search(stored, cut, isDefinedBefore))
+        return cut;
+    return {};
+  }
+
+  void store(Value cut, StringRef reason) {
+    auto *next = llvm::lower_bound(stored, cut, isDefinedBefore);
+    rewind(next - stored.begin());
+    stored.insert(next, cut);
+    reasons[cut] = reason;
+  }
+
   LogicalResult resolve(Value value, const Conflict &conflict) {
     if (conflict.unsupported) {
       conflict.unsupported->emitOpError(conflict.reason);
       return failure();
     }
-    for (Value cut : conflict.cuts) {
-      if (isa<BlockArgument>(cut))
-        continue;
-      auto *next = llvm::lower_bound(stored, cut, isDefinedBefore);
-      if (next != stored.end() && *next == cut)
-        continue;
-      rewind(next - stored.begin());
-      stored.insert(next, cut);
-      reasons[cut] = conflict.reason;
+    if (Value cut = findNewCut(conflict)) {
+      store(cut, conflict.reason);
       return success();
     }
     emitError(value.getLoc())
@@ -233,6 +287,8 @@ private:
   DenseMap<Value, StringRef> reasons;
   SmallVector<Group, 0> groups;
   DenseMap<Value, size_t> owners;
+  /// For each product: the groups that compute it, or did before a rewind.
+  DenseMap<Value, llvm::SmallSetVector<size_t, 2>> candidates;
   /// For each placed value: its group's launch before it joined, if it joined.
   std::vector<std::optional<Launch>> displaced;
 };
@@ -305,15 +361,19 @@ void buildFusions(Operation *terminator, ArrayRef<Group> groups) {
     builder.createBlock(&fusion.getRegion());
     SmallVector<Value> computed = llvm::to_vector(group.launch.computed);
     llvm::sort(computed, isDefinedBefore);
-    IRMapping inside = memory;
+    IRMapping inside;
+    auto readFromMemory = [&](ValueRange values) {
+      for (Value value : values)
+        if (memory.contains(value))
+          inside.map(value, memory.lookup(value));
+    };
     for (Value value : computed) {
       Operation *op = value.getDefiningOp();
       if (inside.contains(op))
         continue;
+      op->walk([&](Operation *user) { readFromMemory(user->getOperands()); });
       builder.clone(*op, inside);
-      for (Value sibling : op->getResults())
-        if (memory.contains(sibling))
-          inside.map(sibling, memory.lookup(sibling));
+      readFromMemory(op->getResults());
     }
     qgemm::YieldOp::create(builder, loc,
                            llvm::map_to_vector(group.stored, [&](Value value) {
@@ -343,7 +403,7 @@ LogicalResult fuse(func::FuncOp function) {
   if (failed(shapes))
     return failure();
   Partition partition(*shapes, terminator->getOperands());
-  if (failed(partition.solve()))
+  if (failed(partition.solve(function.front())))
     return failure();
   if (givesRemarks(function))
     partition.explain();
