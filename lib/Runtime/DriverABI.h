@@ -1,5 +1,5 @@
 // The part of the CUDA driver's binary interface that the runtime uses, so that
-// it builds without CUDA. test/Runtime/CheckDriverABI.cpp compares it with
+// it builds without CUDA. test/unit/Runtime/CheckDriverABI.cpp compares it with
 // cuda.h.
 #ifndef QGEMM_LIB_RUNTIME_DRIVERABI_H
 #define QGEMM_LIB_RUNTIME_DRIVERABI_H

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from mutations import graft, mutate
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[1] / "lit"
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CHIPS = ["sm_70", "sm_75", "sm_80", "sm_90a", "sm_100a", "sm_120a"]
 LIMITS = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: 10, resource.RLIMIT_AS: 4 << 30}
@@ -117,7 +117,7 @@ def run_test_seed(opt: str, seed: int, mutants: int, only: str = "") -> Iterator
     passes = list_passes(opt, CHIPS[seed % len(CHIPS)])
     wanted = [name for name in passes if "qgemm-" in name and re.search(only, name)]
     tests = []
-    for path in sorted(TESTS.glob("*/*.mlir")):
+    for path in sorted(TESTS.rglob("*.mlir")):
         first = re.search(r"RUN: qgemm-opt .*?(qgemm-[\w-]+)", path.read_text())
         tests += [(path, name) for name in wanted if first and first[1] in name]
     path, pipeline = rng.choice(tests)

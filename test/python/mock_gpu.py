@@ -1,4 +1,4 @@
-"""The mock CUDA driver of test/Runtime, as tests use it."""
+"""The mock CUDA driver of test/unit/Runtime, as tests use it."""
 
 import json
 
