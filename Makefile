@@ -1,4 +1,4 @@
-# Every target first installs what it lacks; see docs/tools.md.
+# Every target first installs what it lacks; see docs/reference/tools.md.
 JOBS ?= $(shell nproc)
 PYTHON := .venv/bin/python
 export PATH := $(CURDIR)/build/bin:$(PATH):$(if $(CUDA_HOME),$(CUDA_HOME)/bin:)$(CURDIR)/.venv/bin

@@ -1,4 +1,4 @@
-"""Draws docs/speed.svg from the tables in docs/performance.md. It needs no GPU."""
+"""Draws docs/images/speed.svg from the tables in docs/reference/performance.md, without a GPU."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-PAGE, CHART = DOCS / "performance.md", DOCS / "speed.svg"
+PAGE, CHART = DOCS / "reference/performance.md", DOCS / "images/speed.svg"
 
 # Mid tones, which stand out from white and from black alike.
 TEXT, FASTER, SLOWER = "#77808a", "#2f81f7", "#d9730d"

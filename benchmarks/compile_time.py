@@ -1,4 +1,4 @@
-"""Measures how compile time grows with a program's size; see docs/limits.md. It needs no GPU.
+"""Measures, without a GPU, how compile time grows with a program; see docs/reference/limits.md.
 
 Times are CPU seconds, so that other work on the machine matters little.
 """

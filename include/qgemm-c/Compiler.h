@@ -1,4 +1,4 @@
-// The compiler's C API, in libqgemm.so; see docs/c-api.md.
+// The compiler's C API, in libqgemm.so; see docs/reference/c-api.md.
 #ifndef QGEMM_C_COMPILER_H
 #define QGEMM_C_COMPILER_H
 
@@ -29,7 +29,7 @@ typedef enum QGemmText {
   QGemmTextPlan,
   QGemmTextPTX,
   /// JSON that says for each matmul whether a fast schedule applies, and why
-  /// not; see docs/tuning.md. It generates no kernels.
+  /// not; see docs/guide/tuning.md. It generates no kernels.
   QGemmTextSchedules
 } QGemmText;
 
@@ -91,7 +91,7 @@ QGemmError *qgemmProgramRun(QGemmProgram *program, QGemmBackend backend,
                             const QGemmFunction *function,
                             const QGemmOperands *operands);
 
-/// A member that is zero has its default; see docs/tuning.md.
+/// A member that is zero has its default; see docs/guide/tuning.md.
 typedef struct QGemmTuneOptions {
   /// The tuning file to add to. Without one, schedules are only listed.
   const char *output;

@@ -1,5 +1,6 @@
 // The runtime's C API: launches compiled functions from their PTX and plan.
-// Both libqgemm_runtime.so and libqgemm.so provide it; see docs/c-api.md.
+// Both libqgemm_runtime.so and libqgemm.so provide it; see
+// docs/reference/c-api.md.
 #ifndef QGEMM_C_RUNTIME_H
 #define QGEMM_C_RUNTIME_H
 
@@ -162,7 +163,7 @@ QGemmError *qgemmModuleTime(QGemmModule *module, const QGemmFunction *function,
 //===----------------------------------------------------------------------===//
 
 /// A plan and its kernels, which were compiled ahead of time; see
-/// docs/embedding.md. It owns the plan and the module.
+/// docs/guide/embedding.md. It owns the plan and the module.
 typedef struct QGemmArtifact QGemmArtifact;
 
 /// Checks and copies the bytes of an artifact. Needs no GPU.

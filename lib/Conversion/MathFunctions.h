@@ -1,7 +1,7 @@
 // Elementary functions on f32 scalars and vectors, without branches or calls.
 //
 // They hold for all inputs, subnormals, infinities and NaN included.
-// docs/conversions.md lists the error bounds.
+// docs/reference/conversions.md lists the error bounds.
 #ifndef QGEMM_LIB_CONVERSION_MATHFUNCTIONS_H
 #define QGEMM_LIB_CONVERSION_MATHFUNCTIONS_H
 

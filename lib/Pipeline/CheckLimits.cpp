@@ -1,4 +1,5 @@
-// Refuses functions that would take too long to compile; see docs/limits.md.
+// Refuses functions that would take too long to compile; see
+// docs/reference/limits.md.
 #include "qgemm/Analysis/Shapes.h"
 #include "qgemm/Dialect/FusionOps.h"
 #include "qgemm/Pipeline/Passes.h"

@@ -215,7 +215,7 @@ def moe(
 
     `x` is [..., K], and `experts` and `weights` are [..., S]. `gate_up` is [E, 2 * H, K] and `down`
     [E, N, H]; each is an array, a `QuantizedTensor` or a `RebasedTensor`. The result is [..., N],
-    in the type of `x`. docs/moe.md lists the `options`.
+    in the type of `x`. docs/guide/moe.md lists the `options`.
     """
     try:
         layer, arguments = describe_layer(x, experts, weights, gate_up, down, activation, **options)

@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [
     "README.md",
     "examples/README.md",
-    *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md")),
+    *sorted(str(path.relative_to(ROOT)) for path in (ROOT / "docs").rglob("*.md")),
 ]
 _FENCE = re.compile(r"^( *)(```+|~~~+)([^\n]*)\n(.*?)^\1\2$", re.MULTILINE | re.DOTALL)
 # The names of values and of registers, and the numbers of aliases.

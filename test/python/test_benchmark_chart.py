@@ -31,7 +31,7 @@ PAGE = """All figures are from an Example 1 with CUDA.
 def test_the_chart_is_current_and_in_the_readme():
     drawn = chart.draw(chart.PAGE.read_text(encoding="utf-8"))
     assert chart.CHART.read_text(encoding="utf-8") == drawn, "run python benchmarks/chart.py"
-    assert "](docs/speed.svg)" in (ROOT / "README.md").read_text(encoding="utf-8")
+    assert "](docs/images/speed.svg)" in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_bars_are_ratios_of_the_tables_figures():

@@ -245,7 +245,7 @@ def test_a_missing_library(python, monkeypatch):
 
 def test_the_documented_example(monkeypatch, examples):
     monkeypatch.chdir(examples.parent)
-    exec(Path("docs/python.md").read_text().split("```python")[1].split("```")[0], {})
+    exec(Path("docs/guide/python.md").read_text().split("```python")[1].split("```")[0], {})
 
 
 @pytest.mark.parametrize("name", ["opt", "translate", "run", "tune", "lsp-server"])

@@ -39,7 +39,8 @@ def test_links_resolve(page):
 
 def test_a_broken_link_is_found():
     prose = "`lib/No.cpp` [a](no.md) [b](tools.md#no) [c](#no) [d](tools.md#qgemm-run) [e](#chips)"
-    assert list_broken("docs/chips.md", prose) == ["lib/No.cpp", "no.md", "tools.md#no", "#no"]
+    broken = list_broken("docs/reference/chips.md", prose)
+    assert broken == ["lib/No.cpp", "no.md", "tools.md#no", "#no"]
 
 
 def test_the_readme_links_to_every_page():

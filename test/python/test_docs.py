@@ -15,9 +15,11 @@ from mock_gpu import MockGpu
 
 # Blocks that a test of their own reads, by their page and language.
 OWN_TESTS = {
-    ("docs/launch-plan.md", "json"): "test_runtime.py::test_the_documented_plan",
-    ("docs/performance.md", "sh"): "test_docs.py::test_the_benchmarks_have_the_documented_flags",
-    ("docs/testing.md", "text"): "test_docs.py::test_the_fuzzer_gets_its_corpus",
+    ("docs/reference/launch-plan.md", "json"): "test_runtime.py::test_the_documented_plan",
+    ("docs/reference/performance.md", "sh"): (
+        "test_docs.py::test_the_benchmarks_have_the_documented_flags"
+    ),
+    ("docs/internals/testing.md", "text"): "test_docs.py::test_the_fuzzer_gets_its_corpus",
 }
 MODEL = """import numpy, qgemm
 w = qgemm.quantize(numpy.ones((64, 256), "float32"), "int8_row")
@@ -75,16 +77,16 @@ def require_sources():
 # What a page takes for granted.
 PREMISES = {
     "README.md": require_ptxas,
-    "docs/embedding.md": require_build_tree,
-    "docs/extending.md": require_sources,
-    "docs/onnx.md": provide_onnx_model,
-    "docs/pytorch.md": provide_llama,
-    "docs/tuning.md": lambda: Path("model.py").write_text(MODEL),
+    "docs/guide/embedding.md": require_build_tree,
+    "docs/internals/extending.md": require_sources,
+    "docs/guide/onnx.md": provide_onnx_model,
+    "docs/guide/pytorch.md": provide_llama,
+    "docs/guide/tuning.md": lambda: Path("model.py").write_text(MODEL),
 }
 # What its Python leaves in `y`, where it asserts nothing itself.
 RESULTS = {
     "README.md": lambda y: y.shape == (4, 256) and np.isfinite(y).all(),
-    "docs/onnx.md": lambda y: y.shape == (4, 32) and (y == 32).all(),
+    "docs/guide/onnx.md": lambda y: y.shape == (4, 32) and (y == 32).all(),
 }
 
 
@@ -102,7 +104,7 @@ def checkout(build_dir, tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize(("page", "on_gpu"), list(list_cases()))
 def test_a_page_works(page, on_gpu, checkout, build_dir, tmp_path):
-    if on_gpu and qgemm.gpu_chip() != "sm_90a" and page == "docs/embedding.md":
+    if on_gpu and qgemm.gpu_chip() != "sm_90a" and page == "docs/guide/embedding.md":
         pytest.skip("the page compiles for sm_90a")
     if page in PREMISES:
         PREMISES[page]()
@@ -132,7 +134,7 @@ def test_the_benchmarks_have_the_documented_flags(tool):
     """Running them takes an H100 to itself."""
     pytest.importorskip("torch")
     flags = {}
-    for block in read_blocks("docs/performance.md"):
+    for block in read_blocks("docs/reference/performance.md"):
         for command in block.text.splitlines():
             script = re.search(r"benchmarks/\S+", command)[0]
             flags.setdefault(script, set()).update(re.findall(r"--[\w-]+", command))
@@ -145,13 +147,13 @@ def test_the_benchmarks_have_the_documented_flags(tool):
 def test_the_readme_repeats_the_current_figures():
     rows = re.findall(r"^\| \d+, .*", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert len(rows) == 5
-    assert set(rows) <= set((ROOT / "docs/performance.md").read_text().splitlines())
+    assert set(rows) <= set((ROOT / "docs/reference/performance.md").read_text().splitlines())
 
 
 def test_the_fuzzer_gets_its_corpus(checkout, tool):
     """Building the fuzzers takes minutes, so only their names are checked."""
     require_sources()
-    configure, fill, fuzz = find_block("docs/testing.md", "text").text.splitlines()
+    configure, fill, fuzz = find_block("docs/internals/testing.md", "text").text.splitlines()
     option = re.search(r"-D(\w+)=ON", configure)[1]
     assert f"option({option} " in (ROOT / "test/CMakeLists.txt").read_text()
     tool(sys.executable, *fill.split()[1:])

@@ -64,7 +64,7 @@ def artifact(tool, lowered, tmp_path_factory):
 
 
 def read_sections(data):
-    """The plan, the PTX and the cubin, by the layout in docs/embedding.md."""
+    """The plan, the PTX and the cubin, by the layout in docs/guide/embedding.md."""
     assert data[:16] == b"QGEMMART" + struct.pack("<Q", 1)
     sections, at = [], 16
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md: what is at one passes, and what is past it is refused."""
+"""The limits of docs/reference/limits.md: what is at one passes, and what is past it is refused."""
 
 import re
 import sys

@@ -11,7 +11,7 @@ from scalar_programs import assert_equal, bits, every, run, targets
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-# Each function, and its bound in units of the last place. docs/conversions.md repeats them.
+# Each function, and its bound in units of the last place, as in docs/reference/conversions.md.
 UNARY = {
     "acos": (np.arccos, 3),
     "acosh": (np.arccosh, 4),

@@ -440,7 +440,7 @@ def test_plans_that_are_cut_short_or_nested_deeply(runtime):
 
 
 def test_the_documented_plan(runtime, mock_gpu):
-    plan = find_block("docs/launch-plan.md", "json").text
+    plan = find_block("docs/reference/launch-plan.md", "json").text
     types = [("bf16", (129, 256)), ("bf16", (128, 256)), ("f32", (129, 128))]
     runtime.load(plan.encode()).launch(types)
     assert mock_gpu.calls("cuLaunchKernelEx")[0]["grid"] == [2, 1, 1]

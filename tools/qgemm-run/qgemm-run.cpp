@@ -1,4 +1,4 @@
-// qgemm-run: runs, checks and times a function; see docs/tools.md.
+// qgemm-run: runs, checks and times a function; see docs/reference/tools.md.
 #include "Npy.h"
 #include "Outputs.h"
 #include "Version.h"

@@ -1,4 +1,4 @@
-// qgemm-tune: finds the fastest schedules of a file; see docs/tuning.md.
+// qgemm-tune: finds the fastest schedules of a file; see docs/guide/tuning.md.
 #include "Outputs.h"
 #include "Version.h"
 #include "qgemm-c/Compiler.h"

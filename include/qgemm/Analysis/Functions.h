@@ -1,4 +1,4 @@
-// Which functions are qgemm's; see docs/embedding.md.
+// Which functions are qgemm's; see docs/guide/embedding.md.
 #ifndef QGEMM_ANALYSIS_FUNCTIONS_H
 #define QGEMM_ANALYSIS_FUNCTIONS_H
 

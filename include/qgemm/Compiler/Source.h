@@ -1,4 +1,5 @@
-// Internal: makes a file's bytes fit for MLIR's parser; see docs/limits.md.
+// Internal: makes a file's bytes fit for MLIR's parser; see
+// docs/reference/limits.md.
 #ifndef QGEMM_COMPILER_SOURCE_H
 #define QGEMM_COMPILER_SOURCE_H
 

@@ -1,4 +1,5 @@
-// Compares a result with the expected one; docs/tools.md states the tolerance.
+// Compares a result with the expected one; docs/reference/tools.md states the
+// tolerance.
 #ifndef QGEMM_HARNESS_COMPARE_H
 #define QGEMM_HARNESS_COMPARE_H
 

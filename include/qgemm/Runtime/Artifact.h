@@ -1,5 +1,5 @@
-// The layout of an artifact, for its writer and its reader; docs/embedding.md
-// describes it.
+// The layout of an artifact, for its writer and its reader;
+// docs/guide/embedding.md describes it.
 #ifndef QGEMM_RUNTIME_ARTIFACT_H
 #define QGEMM_RUNTIME_ARTIFACT_H
 

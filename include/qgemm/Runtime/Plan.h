@@ -1,4 +1,4 @@
-// A launch plan in memory; docs/launch-plan.md gives the format.
+// A launch plan in memory; docs/reference/launch-plan.md gives the format.
 #ifndef QGEMM_RUNTIME_PLAN_H
 #define QGEMM_RUNTIME_PLAN_H
 

@@ -1,4 +1,5 @@
-// Export of launch plans as JSON; docs/launch-plan.md gives the format.
+// Export of launch plans as JSON; docs/reference/launch-plan.md gives the
+// format.
 #ifndef QGEMM_TARGET_PLANEXPORT_H
 #define QGEMM_TARGET_PLANEXPORT_H
 

@@ -1,4 +1,4 @@
-// The file of tuned schedules; docs/tuning.md gives its format.
+// The file of tuned schedules; docs/guide/tuning.md gives its format.
 #ifndef QGEMM_TUNING_TUNINGFILE_H
 #define QGEMM_TUNING_TUNINGFILE_H
 
