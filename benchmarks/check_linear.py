@@ -11,15 +11,11 @@ import re
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "test" / "python"))
-sys.path.append(str(Path(__file__).resolve().parents[1] / "python"))
 
 import qgemm
-import weight_checks as checks
-from weight_checks import DEPTHS, ORDERS, REALS, ROWS, Case
-from weight_reference import FORMATS
+from support import weight_checks as checks
+from support.weight_checks import DEPTHS, ORDERS, REALS, ROWS, Case
+from support.weight_reference import FORMATS
 
 Check = Callable[[Case, str], object]
 

@@ -7,7 +7,6 @@ import argparse
 import functools
 import sys
 
-import checkout  # noqa: F401
 from fused_checks import compilation, exact, memcheck
 from harness import racing
 from harness.command import Benchmark, Options, Section, make_shape_parser

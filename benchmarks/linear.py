@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import checkout  # noqa: F401
 import timing
 from harness import racing
 from harness.command import Benchmark, Options, Section, make_shape_parser

@@ -8,7 +8,6 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-import checkout  # noqa: F401
 import moe_layer
 from harness import racing
 from harness.command import Benchmark, Options, Section

@@ -12,7 +12,7 @@ import qgemm
 import timing
 from harness.command import Options, Section
 from harness.report import CheckError, Report, markdown_row, markdown_table, say
-from qgemm.experts import compile_layer, describe_layer
+from qgemm.ops.moe.call import compile_layer, describe_layer
 from workloads.checks import relative_error
 from workloads.inputs import Tensor
 from workloads.moe import LIMIT, decode_expert, make_experts, swiglu

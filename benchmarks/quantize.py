@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-import checkout  # noqa: F401
 import qgemm
-import quantization_reference as reference
 import timing
 from harness.command import Benchmark, Options, Section
 from harness.report import CheckError, Report, markdown_row, markdown_table, say
+from support import quantization_reference as reference
 
 REQUIRED_TERABYTES_PER_SECOND = 2.7
 CHECKING_THREADS = 12

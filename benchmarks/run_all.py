@@ -6,7 +6,6 @@ Exits with status 1 if a check fails or a target is missed.
 import sys
 from collections.abc import Sequence
 
-import checkout  # noqa: F401
 import fused_gemm
 import linear
 import moe

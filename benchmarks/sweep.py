@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-import checkout  # noqa: F401
 from harness import compiling, racing
 from harness.command import Benchmark, Options, Section, make_shape_parser
 from harness.contenders import Line

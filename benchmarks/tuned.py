@@ -15,7 +15,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import checkout  # noqa: F401
 import qgemm
 from harness.command import Benchmark, Options, Section
 from harness.report import CheckError, Record, Report, markdown_row, markdown_table, say

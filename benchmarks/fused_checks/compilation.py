@@ -5,8 +5,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
-import checkout
 import qgemm
 from harness.command import Section
 from harness.report import Report, say
@@ -32,7 +32,7 @@ def measure(tool: str, *arguments: str) -> tuple[float, float]:
 
 
 def _run(report: Report) -> None:
-    example = checkout.ROOT / "examples" / "fp8_swiglu_nvfp4.mlir"
+    example = Path(__file__).parents[2] / "examples" / "fp8_swiglu_nvfp4.mlir"
     with tempfile.TemporaryDirectory() as folder:
         lowered, ptx, cubin = (f"{folder}/kernel.{suffix}" for suffix in ("mlir", "ptx", "cubin"))
         steps = [

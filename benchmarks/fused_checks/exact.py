@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gemm_programs import BF16, FP8_1X128, FP8_ROW, INT8, NVFP4, NVFP4_128X4, Gemm
-from gemm_reference import SATURATING_GAIN, Array, describe_difference, exact_case
 from harness import compiling
 from harness.command import Section
 from harness.compiling import Program
 from harness.report import CheckError, Report, markdown_row, markdown_table, say
+from support.gemm_programs import BF16, FP8_1X128, FP8_ROW, INT8, NVFP4, NVFP4_128X4, Gemm
+from support.gemm_reference import SATURATING_GAIN, Array, describe_difference, exact_case
 from workloads.fused import swiglu
 
 Cases = dict[str, tuple[Gemm, list[int]]]

@@ -4,8 +4,8 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
-import checkout
 from fused_checks import exact
 from harness.command import Section, run_sections
 from harness.report import CheckError, Report, say
@@ -26,7 +26,7 @@ def _run(report: Report) -> None:
     if sanitizer is None:
         raise CheckError(f"{name} is not installed")
     process = subprocess.run(
-        [sanitizer, *OPTIONS, sys.executable, "-c", _START, str(checkout.ROOT / "benchmarks")],
+        [sanitizer, *OPTIONS, sys.executable, "-c", _START, str(Path(__file__).parents[1])],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -8,10 +8,10 @@ import torch
 
 import qgemm
 import timing
-from gemm_programs import FP8_1X128, NVFP4, Format, Gemm
 from harness.compiling import Program
 from harness.contenders import Checked, Kernel
 from harness.report import CheckError
+from support.gemm_programs import FP8_1X128, NVFP4, Format, Gemm
 from workloads.checks import block_maxima, run_poisoned
 from workloads.inputs import Tensor, quantize_normal
 from workloads.reference import E2M1_MAGNITUDES, decode

@@ -10,9 +10,9 @@ import qgemm
 import timing
 from harness.compiling import Program
 from harness.contenders import Checked, Kernel
-from qgemm._linear import Linear
-from qgemm._writer import ALL_RANGES
-from qgemm.formats import get_format
+from qgemm.formats.format import get_format
+from qgemm.ir.writer import ALL_RANGES
+from qgemm.ops.linear import Linear
 from workloads.checks import expect_close, run_poisoned
 from workloads.inputs import Tensor, make_bytes, make_fp8_codes, make_parts
 from workloads.reference import decode

@@ -10,11 +10,11 @@ import qgemm
 from harness.compiling import Program
 from harness.contenders import Checked, Kernel
 from harness.report import CheckError
-from qgemm._experts import Activations, Groups, Projection, write_gated
-from qgemm._writer import Tensor as Value
-from qgemm._writer import Writer
 from qgemm.epilogue import trace
-from qgemm.formats import REAL_TYPES, get_format
+from qgemm.formats.format import REAL_TYPES, get_format
+from qgemm.ir.writer import Tensor as Value
+from qgemm.ir.writer import Writer
+from qgemm.ops.moe.experts import Activations, Groups, Projection, write_gated
 from workloads.checks import block_maxima, relative_error, run_poisoned
 from workloads.inputs import Tensor, make_parts
 from workloads.reference import decode

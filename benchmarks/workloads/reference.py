@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 import qgemm
-from qgemm.formats import REAL_TYPES, get_format
+from qgemm.formats.format import REAL_TYPES, get_format
 from workloads.inputs import Tensor
 
 E2M1_MAGNITUDES = 0, 0.5, 1, 1.5, 2, 3, 4, 6

@@ -1,20 +1,21 @@
 """A compiler for quantized matrix multiplication on NVIDIA GPUs."""
 
 from qgemm import epilogue
-from qgemm._library import Error, library_path
-from qgemm._linear import linear
-from qgemm._program import check_indices
-from qgemm.device_array import DeviceArray
-from qgemm.experts import SwiGLU, moe
-from qgemm.formats import Format
-from qgemm.function import Function, compile, gpu_chip
-from qgemm.fusion import Fused
-from qgemm.quantization import dequantize, quantize
-from qgemm.quantized_tensor import QuantizedTensor
-from qgemm.rebasing import RebasedTensor, rebase
-from qgemm.sharding import shard
-from qgemm.tensor_spec import TensorSpec
-from qgemm.tuning import tune
+from qgemm.errors import Error
+from qgemm.formats.format import Format
+from qgemm.formats.sharding import shard
+from qgemm.formats.spec import TensorSpec
+from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ops.fused import Fused
+from qgemm.ops.linear import linear
+from qgemm.ops.moe.call import SwiGLU, moe
+from qgemm.ops.quantize import dequantize, quantize
+from qgemm.ops.rebase import RebasedTensor, rebase
+from qgemm.runtime.device_array import DeviceArray
+from qgemm.runtime.function import Function, compile, gpu_chip
+from qgemm.runtime.library import library_path
+from qgemm.runtime.program import check_indices
+from qgemm.runtime.tuning import tune
 
 __all__ = [
     "DeviceArray",

@@ -5,7 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
-from qgemm._library import Error, library_path
+from qgemm.errors import Error
+from qgemm.runtime.library import library_path
 
 
 def main() -> None:

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from qgemm._library import Error
-from qgemm.formats import ELEMENTS, REAL_TYPES, expect_one_of
+from qgemm.errors import Error
+from qgemm.formats.format import ELEMENTS, REAL_TYPES, expect_one_of
 
 __all__ = [
     "Value",

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import qgemm
-from mock_gpu import MockGpu
-from qgemm._program import Kernels, Program
+from qgemm.runtime.program import Kernels, Program
+from support.mock_gpu import MockGpu
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 # The chip to compile for where a test names none.
@@ -35,9 +35,10 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def importable():
-    """Child processes import the package that this one has, even if it is not installed."""
+    """Child processes import the package and the tests that this one has, installed or not."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(qgemm.__file__).parents[1]), prepend=os.pathsep)
+        for folder in (Path(__file__).parent, Path(qgemm.__file__).parents[1]):
+            patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         yield
 
 

@@ -19,13 +19,13 @@ from dataclasses import replace
 import numpy as np
 
 import qgemm
-from differential_cases import CHIPS, Case, Mixture, describe, draw_case, draw_schedules
-from equal_reads import find_equal_reads
-from gemm_reference import describe_difference
-from guarded_gpu import GUARD_BYTES, Call, describe_arguments, make_poison
-from product_programs import GROUPINGS, Operand, Product
-from qgemm.formats import get_format
-from sass import find_overwritten_operands
+from qgemm.formats.format import get_format
+from support.differential_cases import CHIPS, Case, Mixture, describe, draw_case, draw_schedules
+from support.equal_reads import find_equal_reads
+from support.gemm_reference import describe_difference
+from support.guarded_gpu import GUARD_BYTES, Call, describe_arguments, make_poison
+from support.product_programs import GROUPINGS, Operand, Product
+from support.sass import find_overwritten_operands
 
 SECONDS_PER_SEED = 300
 LAUNCHES_PER_BATCH = 100

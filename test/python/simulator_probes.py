@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import qgemm
-from probes.memory import (
+from simulator.probes.memory import (
     add_atomics,
     add_block_instructions,
     add_cluster_sum,
@@ -21,9 +21,9 @@ from probes.memory import (
     add_prefetched_copy,
     add_tensor_copies,
 )
-from probes.products import add_mmas, add_opaque_mma, add_register_wgmma, add_warp_mmas
-from probes.programs import add_llvm_programs
-from probes.registers import (
+from simulator.probes.products import add_mmas, add_opaque_mma, add_register_wgmma, add_warp_mmas
+from simulator.probes.programs import add_llvm_programs
+from simulator.probes.registers import (
     add_approximations,
     add_conversions,
     add_float_arithmetic,
@@ -31,9 +31,9 @@ from probes.registers import (
     add_packed_arithmetic,
     add_warp_instructions,
 )
-from probes.registry import KEPT_WORDS, PROBES
+from simulator.probes.registry import KEPT_WORDS, PROBES
 
-VECTORS = Path(__file__).with_name("h100_vectors.npz")
+VECTORS = Path(__file__).parent / "simulator/h100_vectors.npz"
 
 
 def summarize(words):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from qgemm._types import Array
+from qgemm.ir.types import Array
 from qgemm.onnx._scalars import Body, Scalar, to_bits, to_literal
 from qgemm.onnx._tensors import (
     U8,

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from qgemm._library import Error
+from qgemm.errors import Error
 from qgemm.onnx._builder import Builder, spell_block
 from qgemm.onnx._layout import reshape
 from qgemm.onnx._node import Node, resolve_axis, translates

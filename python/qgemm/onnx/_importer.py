@@ -11,8 +11,8 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
 
-from qgemm._library import Error
-from qgemm._types import Array
+from qgemm.errors import Error
+from qgemm.ir.types import Array
 
 # These fill the table of translators.
 from qgemm.onnx import _elementwise, _layout, _products, _quantization  # noqa: F401

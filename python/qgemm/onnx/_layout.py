@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from qgemm._library import Error
-from qgemm._types import Array
+from qgemm.errors import Error
+from qgemm.ir.types import Array
 from qgemm.onnx._builder import Builder
 from qgemm.onnx._node import Node, resolve_axis, translates
 from qgemm.onnx._tensors import (

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import onnx
 
-from qgemm._library import Error
+from qgemm.errors import Error
 from qgemm.onnx._builder import Builder
 from qgemm.onnx._tensors import Constant, Tensor, Type
 

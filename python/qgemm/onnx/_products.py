@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qgemm._library import Error
+from qgemm.errors import Error
 from qgemm.onnx._builder import Builder
 from qgemm.onnx._layout import broadcast, gather, reshape, swap_last_axes, take
 from qgemm.onnx._node import Node, translates

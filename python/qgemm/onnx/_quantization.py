@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qgemm._library import Error
+from qgemm.errors import Error
 from qgemm.onnx._builder import Builder, spell_format
 from qgemm.onnx._layout import reshape
 from qgemm.onnx._node import Node, resolve_axis, translates

@@ -7,8 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from qgemm._library import Error
-from qgemm._types import Array
+from qgemm.errors import Error
+from qgemm.ir.types import Array
 from qgemm.onnx._tensors import BOOL, E8M0, F32, F64, I32, I64, Type
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from qgemm._library import Error
-from qgemm._types import Array
+from qgemm.errors import Error
+from qgemm.ir.types import Array
 
 
 class NeedsShapesError(Error):

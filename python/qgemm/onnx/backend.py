@@ -9,8 +9,8 @@ import onnx
 from onnx.backend import base
 
 import qgemm
-from qgemm._library import Error
-from qgemm._types import Array
+from qgemm.errors import Error
+from qgemm.ir.types import Array
 from qgemm.onnx._importer import Model, find_inputs, import_model, load, located, refine
 from qgemm.onnx._layout import check_indices
 from qgemm.onnx._tensors import NeedsShapesError

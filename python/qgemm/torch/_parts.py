@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from qgemm import _torch
-from qgemm._library import Error
-from qgemm._types import Shape
-from qgemm.formats import get_format
-from qgemm.function import REMEMBERED_FUNCTIONS
-from qgemm.quantized_tensor import QuantizedTensor
-from qgemm.tensor_spec import TensorSpec
+from qgemm.errors import Error
+from qgemm.formats.format import get_format
+from qgemm.formats.spec import TensorSpec
+from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ir.types import Shape
+from qgemm.runtime import pytorch
+from qgemm.runtime.function import REMEMBERED_FUNCTIONS
 
 Tensor = Any
 # The element type and shape of each of some tensors.
@@ -61,7 +61,7 @@ def describe_parts(format: str, parts: Types) -> TensorSpec:
 def list_parts(q: QuantizedTensor) -> dict[str, Tensor]:
     """`q.parts`, all as PyTorch's tensors on the device of the data."""
     parts = {
-        name: _torch.from_numpy(np.array(part)) if isinstance(part, np.ndarray) else part
+        name: pytorch.from_numpy(np.array(part)) if isinstance(part, np.ndarray) else part
         for name, part in q.parts.items()
     }
     return {name: part.to(parts["data"].device) for name, part in parts.items()}
@@ -82,7 +82,7 @@ def wrap_parts(parts: Sequence[Tensor], format: str) -> QuantizedTensor:
 def take_rows(parts: list[Tensor], spec: TensorSpec, rows: Tensor) -> list[Tensor]:
     """The parts of some rows of a matrix whose blocks have one row or all."""
     return [
-        _torch.bits_of(part)[rows].view(part.dtype) if description.block[0] else part
+        pytorch.bits_of(part)[rows].view(part.dtype) if description.block[0] else part
         for part, description in zip(parts, spec.parts.values(), strict=True)
     ]
 

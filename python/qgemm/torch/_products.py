@@ -6,15 +6,15 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from qgemm._arrays import name_type
-from qgemm._eager import Call
-from qgemm._library import Error
-from qgemm._linear import Linear, Product
-from qgemm._writer import Dense
-from qgemm.formats import REAL_TYPES, expect_one_of, get_format
-from qgemm.function import REMEMBERED_FUNCTIONS, Function, compile
-from qgemm.fusion import Extra, FusedProduct, check_product, describe_extra
-from qgemm.tensor_spec import TensorSpec
+from qgemm.errors import Error
+from qgemm.formats.format import REAL_TYPES, expect_one_of, get_format
+from qgemm.formats.spec import TensorSpec
+from qgemm.ir.writer import Dense
+from qgemm.ops.fused import Extra, FusedProduct, check_product, describe_extra
+from qgemm.ops.linear import Linear, Product
+from qgemm.runtime.arrays import name_type
+from qgemm.runtime.eager import Call
+from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
 from qgemm.torch._parts import (
     Tensor,
     Types,

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from qgemm._library import Error
-from qgemm._recipes import Recipe
-from qgemm.formats import Format, expect_one_of, get_format
-from qgemm.quantization import quantize
-from qgemm.quantized_tensor import QuantizedTensor
+from qgemm.errors import Error
+from qgemm.formats.format import Format, expect_one_of, get_format
+from qgemm.formats.recipes import Recipe
+from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ops.quantize import quantize
 from qgemm.torch._parts import Tensor, join_parts, list_parts, map_parts, take_rows
 from qgemm.torch.checkpoints import Checkpoint
 from qgemm.torch.checkpoints._gguf import GgufFiles, import_gguf

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from qgemm._library import Error
-from qgemm._recipes import Recipe
-from qgemm.formats import Format, get_format
-from qgemm.quantization import quantize
+from qgemm.errors import Error
+from qgemm.formats.format import Format, get_format
+from qgemm.formats.recipes import Recipe
+from qgemm.ops.quantize import quantize
 from qgemm.torch._parts import Tensor
 from qgemm.torch.modules import GatedMLP, QuantizedLinear
 

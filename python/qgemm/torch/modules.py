@@ -7,12 +7,13 @@ from typing import Any, Self
 import torch
 from torch.overrides import has_torch_function_unary
 
-from qgemm import _torch, epilogue
-from qgemm._eager import Call, EagerCalls
-from qgemm._library import Error
-from qgemm.formats import get_format
-from qgemm.fusion import check_product
-from qgemm.quantized_tensor import QuantizedTensor
+from qgemm import epilogue
+from qgemm.errors import Error
+from qgemm.formats.format import get_format
+from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ops.fused import check_product
+from qgemm.runtime import pytorch
+from qgemm.runtime.eager import Call, EagerCalls
 from qgemm.torch._parts import Tensor, join_parts, list_parts, read_spec, take_rows
 from qgemm.torch._products import prepare_fused_linear, prepare_linear
 
@@ -73,7 +74,7 @@ class _Quantized(torch.nn.Module):
         def spare_parts(tensor: Tensor) -> Tensor:
             if not any(tensor is part for part in parts.values()):
                 return function(tensor)
-            bits = _torch.bits_of(tensor)
+            bits = pytorch.bits_of(tensor)
             moved = function(bits)
             if moved.dtype != bits.dtype:
                 moved = bits.to(moved.device)

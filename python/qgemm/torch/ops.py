@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from qgemm import quantization
-from qgemm._library import Error
-from qgemm._storage import count_blocks, store_shape
-from qgemm.experts import compile_layer, describe_layer
-from qgemm.formats import get_format
-from qgemm.quantized_tensor import QuantizedTensor
-from qgemm.tensor_spec import TensorSpec
+from qgemm.errors import Error
+from qgemm.formats.format import get_format
+from qgemm.formats.spec import TensorSpec
+from qgemm.formats.storage import count_blocks, store_shape
+from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ops import quantize as quantization
+from qgemm.ops.moe.call import compile_layer, describe_layer
 from qgemm.torch._parts import (
     Tensor,
     find_shape,

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from qgemm._library import Error
-from qgemm.quantized_tensor import QuantizedTensor
-from qgemm.sharding import shard
+from qgemm.errors import Error
+from qgemm.formats.sharding import shard
+from qgemm.formats.tensor import QuantizedTensor
 from qgemm.torch._parts import Tensor
 from qgemm.torch.modules import QuantizedLinear, Weight
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from qgemm._library import Error
+from qgemm.errors import Error
 from qgemm.torch._parts import Tensor
 from qgemm.torch.checkpoints._gguf import GgufFiles
 from qgemm.torch.checkpoints._safetensors import SafetensorsFiles

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from qgemm._arrays import name_type
-from qgemm._library import Error
-from qgemm.formats import Block, Format
-from qgemm.quantized_tensor import QuantizedTensor
+from qgemm.errors import Error
+from qgemm.formats.format import Block, Format
+from qgemm.formats.tensor import QuantizedTensor
+from qgemm.runtime.arrays import name_type
 from qgemm.torch._parts import Tensor
 
 # The narrowest codes of qgemm that hold each width.

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from qgemm._library import Error
-from qgemm.formats import Format, expect_one_of, get_format
-from qgemm.quantized_tensor import QuantizedTensor
+from qgemm.errors import Error
+from qgemm.formats.format import Format, expect_one_of, get_format
+from qgemm.formats.tensor import QuantizedTensor
 from qgemm.torch._parts import Tensor
 from qgemm.torch.checkpoints._bits import from_codes, split_rows
 from qgemm.torch.modules import Weight

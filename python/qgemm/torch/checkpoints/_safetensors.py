@@ -8,8 +8,8 @@ from typing import Any
 
 import safetensors
 
-from qgemm import _torch
-from qgemm._library import Error
+from qgemm.errors import Error
+from qgemm.runtime import pytorch
 from qgemm.torch._parts import Tensor, map_parts
 from qgemm.torch.checkpoints._schemes import Layer, read_weight, split_name
 from qgemm.torch.modules import Weight
@@ -115,7 +115,7 @@ class SafetensorsFiles:
         def own(tensor: Tensor) -> Tensor:
             """A copy frees the file's pages, and outlives changes to the file."""
             is_mapped = tensor is not None and tensor.untyped_storage().data_ptr() in mapped
-            return _torch.copy(tensor) if is_mapped else tensor
+            return pytorch.copy(tensor) if is_mapped else tensor
 
         value = read_weight(Layer(name, dict(arrays), self._config, self._metadata.get(name)))
         if not isinstance(value, Weight):

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from qgemm._arrays import name_type
-from qgemm._library import Error
-from qgemm.formats import Block, Format, expect_one_of
-from qgemm.quantized_tensor import QuantizedTensor
+from qgemm.errors import Error
+from qgemm.formats.format import Block, Format, expect_one_of
+from qgemm.formats.tensor import QuantizedTensor
+from qgemm.runtime.arrays import name_type
 from qgemm.torch._parts import Tensor, read_spec
 from qgemm.torch.checkpoints._bits import describe_fields, from_codes, name_code, split_rows, unpack
 from qgemm.torch.checkpoints._subclasses import read_subclass

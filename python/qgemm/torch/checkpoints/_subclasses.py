@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from qgemm import _torch
-from qgemm._arrays import name_type
-from qgemm._library import Error
-from qgemm._storage import count_blocks
-from qgemm.formats import Format, expect_one_of
-from qgemm.quantized_tensor import QuantizedTensor
+from qgemm.errors import Error
+from qgemm.formats.format import Format, expect_one_of
+from qgemm.formats.storage import count_blocks
+from qgemm.formats.tensor import QuantizedTensor
+from qgemm.runtime import pytorch
+from qgemm.runtime.arrays import name_type
 from qgemm.torch._parts import Tensor
 from qgemm.torch.checkpoints._bits import from_codes, name_code, split_rows
 from qgemm.torch.modules import Weight
@@ -42,7 +42,7 @@ def _read_small_floats(fields: Fields, format: Format, **others: Any) -> Quantiz
     if fields.get("is_swizzled_scales"):
         # Undoes the layout "128x4", in which a weight could not be sharded.
         rows, columns = count_blocks(shape, format.block)
-        tiles = _torch.bits_of(scales).reshape(-(-rows // 128), -(-columns // 4), 32, 4, 4)
+        tiles = pytorch.bits_of(scales).reshape(-(-rows // 128), -(-columns // 4), 32, 4, 4)
         scales = tiles.permute(0, 3, 2, 1, 4).flatten(3).flatten(0, 2)[:rows, :columns]
     return QuantizedTensor(format, data, scales.contiguous(), **others)
 

@@ -1,0 +1,1 @@
+"""Quantized formats, and the tensors that are stored in them."""

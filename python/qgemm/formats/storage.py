@@ -1,0 +1,90 @@
+"""The shapes and orders of the arrays that store codes and scales."""
+
+import math
+from dataclasses import dataclass
+
+from qgemm.errors import Error
+from qgemm.formats.format import ELEMENTS, Block, Format, expect_one_of
+from qgemm.ir.types import Shape
+
+SCALE_ORDERS = {"transposed": "transposed", "128x4": "tiled_128x4"}
+# For each order of codes and each width of a plane: the attribute, and how many columns it mixes.
+ORDERS: dict[str, dict[int, tuple[str, int]]] = {
+    "plain": {bits: ("", 1) for bits in (1, 2, 4, 8, 16)},
+    "pairs_v1": {bits: (f"pairs_v1_{bits}bit", 128 // bits) for bits in (1, 2, 4, 8)},
+    "executorch": {
+        1: ("[row(?, 1), col(?, 8), col(2, 1), col(4, 2)]", 8),
+        2: ("[row(?, 1), col(?, 32), col(2, 1), col(4, 8), col(4, 2)]", 32),
+        4: ("", 1),
+        8: ("", 1),
+    },
+}
+
+
+def _round_up(extent: int, multiple: int) -> int:
+    return -(-extent // multiple) * multiple
+
+
+def count_blocks(shape: Shape, block: Block) -> Shape:
+    return tuple(-(-n // size) if size else 1 for n, size in zip(shape, block, strict=True))
+
+
+def store_shape(blocks: Shape, layout: str) -> Shape:
+    """The shape of scales in a layout. All but "row" take them as a matrix."""
+    if layout == "row":
+        return blocks
+    rows, columns = math.prod(blocks[:-1]), math.prod(blocks[-1:])
+    if layout == "transposed":
+        return columns, rows
+    return _round_up(rows, 128), _round_up(columns, 4)
+
+
+def merge_rows(shape: Shape, format: Format, layout: str) -> tuple[Shape, Block]:
+    """The same blocks in as few dimensions as possible, but at least two."""
+    expect_one_of("scale_layout", layout, ("row", *SCALE_ORDERS))
+    padded = (1,) * (2 - len(shape)) + shape
+    block = format.block_for(len(padded))
+    extents, sizes = [padded[0]], [block[0]]
+    for extent, size in zip(padded[1:-1], block[1:-1], strict=True):
+        if sizes[-1] is None if size is None else sizes[-1] == 1 and extent % size == 0:
+            extents[-1], sizes[-1] = extents[-1] * extent, size
+        else:
+            extents.append(extent)
+            sizes.append(size)
+    if layout != "row" and len(extents) > 1:
+        raise Error(
+            f"expected blocks that also tile the tensor as one matrix for scale_layout {layout!r}, "
+            f"but got blocks of {block} in shape {shape}"
+        )
+    return (*extents, padded[-1]), (*sizes, block[-1])
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Some bits of every code, in the words of one array."""
+
+    element: str
+    bits: int
+    word: str
+    order: str
+    granule: int
+
+    @property
+    def codes_per_word(self) -> int:
+        return ELEMENTS[self.word][1] // self.bits
+
+    def count_words(self, columns: int) -> int:
+        return -(-_round_up(columns, self.granule) // self.codes_per_word)
+
+
+def list_planes(format: Format, order: str, is_wide: bool) -> dict[str, Plane]:
+    """`is_wide` puts the data in 32-bit words."""
+    expect_one_of("the order of the codes", order, tuple(ORDERS))
+    planes = {}
+    for name, bits in format.planes.items():
+        if bits not in ORDERS[order]:
+            raise Error(f"expected codes of at most 8 bits in order {order}, but got {format.code}")
+        element = format.code if bits == format.bits else f"i{bits}"
+        word = "int32" if is_wide and name == "data" else format.data_type
+        planes[name] = Plane(element, bits, word, *ORDERS[order][bits])
+    return planes

@@ -1,0 +1,1 @@
+"""Builds MLIR. No other part of the package writes its text."""

@@ -1,0 +1,1 @@
+"""The functions of the package that compile a program on first use."""

@@ -1,0 +1,1 @@
+"""Compiles MLIR with libqgemm.so, and calls the result on arrays."""

@@ -1,0 +1,269 @@
+"""A compiled program, and calls of its functions on raw addresses."""
+
+import ctypes
+import errno
+import itertools
+import json
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from qgemm.errors import Error
+from qgemm.runtime import cache
+from qgemm.runtime.library import (
+    BACKENDS,
+    CURRENT_DEVICE,
+    Operands,
+    Tensor,
+    TensorType,
+    Text,
+    device_info,
+    library,
+)
+from qgemm.runtime.sources import (
+    encode_name,
+)
+
+
+class Program:
+    """Owns a QGemmProgram."""
+
+    def __init__(
+        self,
+        source: bytes,
+        file_name: str,
+        chip: str | None,
+        tuning: tuple[bytes, bytes] = (b"", b""),
+        sm_count: int | None = None,
+    ):
+        self.handle = ctypes.c_void_p()
+        library().qgemmProgramCreate(
+            source, len(source), os.fsencode(file_name), encode_name(chip, "chip"), self.handle
+        )
+        # At exit, another thread may still be in a call.
+        weakref.finalize(self, library().qgemmProgramDestroy, self.handle).atexit = False
+        if sm_count is not None:
+            library().qgemmProgramSetSmCount(self.handle, sm_count)
+        library().qgemmProgramSetTuning(self.handle, *tuning, len(tuning[1]))
+        self.chip: str = library().qgemmProgramGetChip(self.handle).decode()
+
+    def text(self, kind: Text) -> str:
+        text = ctypes.c_char_p()
+        library().qgemmProgramGetText(self.handle, kind, text)
+        return (text.value or b"").decode()
+
+    def remarks(self) -> list[str]:
+        found = (library().qgemmProgramGetRemark(self.handle, i) for i in itertools.count())
+        return [remark.decode(errors="replace") for remark in itertools.takewhile(bool, found)]
+
+    def cubin(self) -> bytes:
+        """The kernels for the current GPU, or nothing if the driver is to assemble them."""
+        address, size = ctypes.c_void_p(), ctypes.c_size_t()
+        library().qgemmProgramGetCubin(self.handle, CURRENT_DEVICE, address, size)
+        return ctypes.string_at(address, size.value)
+
+    def find_function(self, backend: str, name: bytes | None) -> ctypes.c_void_p:
+        function = ctypes.c_void_p()
+        library().qgemmProgramFindFunction(self.handle, BACKENDS[backend], name, function)
+        return function
+
+    def run(self, backend: str, function: ctypes.c_void_p, operands: int) -> None:
+        library().qgemmProgramRun(self.handle, BACKENDS[backend], function, operands)
+
+
+class Kernels:
+    """Stands in for a program on the GPU. It compiles only what the disk cache lacks."""
+
+    def __init__(self, *description: Any):
+        """`description` is the arguments of a `Program`."""
+        self._description = description
+        gpu = device_info(CURRENT_DEVICE)
+        key = cache.make_key(*description, gpu.capability, gpu.sm_count)
+        self._files = cache.load(key) or self._compile(key)
+        plan, cubin = self._files["plan.json"], self._files["kernels.cubin"]
+        self.chip = self._files["chip"].decode()
+        described = json.loads(plan)
+        self._has_probes, self._warnings_shown = "probes" in described, 0
+        self.reports_indices = any(
+            parameter["kind"] == "status"
+            for function in described["functions"]
+            for launch in function["launches"]
+            for parameter in launch["parameters"]
+        )
+        self._plan, self._module = ctypes.c_void_p(), ctypes.c_void_p()
+        self._finalizer = weakref.finalize(self, _destroy_kernels, self._plan, self._module)
+        self._finalizer.atexit = False
+        library().qgemmPlanParse(plan, len(plan), self._plan)
+        library().qgemmModuleCreate(
+            self._plan, self._files["kernels.ptx"], cubin or None, len(cubin), self._module
+        )
+
+    def _compile(self, key: str) -> dict[str, bytes]:
+        program = Program(*self._description)
+        files = {
+            "chip": program.chip.encode(),
+            "plan.json": program.text(Text.PLAN).encode(),
+            "kernels.ptx": program.text(Text.PTX).encode(),
+            "kernels.cubin": program.cubin(),
+            "remarks.json": json.dumps(program.remarks()).encode(),
+        }
+        # A later process may find room for ptxas.
+        if not any(os.strerror(errno.ENOSPC) in remark for remark in program.remarks()):
+            cache.store(key, files)
+        return files
+
+    def text(self, kind: Text) -> str:
+        if name := {Text.PLAN: "plan.json", Text.PTX: "kernels.ptx"}.get(kind):
+            return self._files[name].decode()
+        return Program(*self._description).text(kind)
+
+    def remarks(self) -> list[str]:
+        return list(json.loads(self._files["remarks.json"]))
+
+    def find_function(self, backend: str, name: bytes | None) -> ctypes.c_void_p:
+        function = ctypes.c_void_p()
+        library().qgemmPlanFindFunction(self._plan, name, function)
+        return function
+
+    def _run_probes(self, device: int) -> None:
+        """Loads the kernels now, if that may lead to a warning."""
+        if not self._has_probes:
+            return
+        library().qgemmModuleLoad(self._module, device)
+        while warning := library().qgemmModuleGetWarning(
+            self._module, shown := self._warnings_shown
+        ):
+            self._warnings_shown = shown + 1
+            warnings.warn(warning.decode(errors="replace"), RuntimeWarning, stacklevel=1)
+
+    def run(self, backend: str, function: ctypes.c_void_p, operands: int) -> None:
+        self._run_probes(CURRENT_DEVICE)
+        library().qgemmModuleRun(self._module, function, operands, CURRENT_DEVICE)
+
+    def lasting_module(self, device: int) -> ctypes.c_void_p:
+        """The kernels. They now stay for good, since a CUDA graph may outlive this object."""
+        self._run_probes(device)
+        self._finalizer.detach()
+        if self.reports_indices:
+            _reporters.add((self._module.value, device))
+        return self._module
+
+    def check_indices(self) -> None:
+        _check_reporters(lambda module: module == self._module.value)
+
+
+# The modules that take indices and were launched without waiting, and their GPUs.
+_reporters: set[tuple[int | None, int]] = set()
+
+
+def _check_reporters(is_wanted: Callable[[int | None], bool]) -> None:
+    for module, device in _reporters.copy():
+        if is_wanted(module):
+            library().qgemmModuleCheckIndices(module, device)
+
+
+def check_indices() -> None:
+    """Raises if any kernel has met an offset, a count or an index that is out of range.
+
+    It does not wait for the GPU, so synchronize first. Each fault is raised once.
+    """
+    _check_reporters(lambda _: True)
+
+
+def _destroy_kernels(plan: ctypes.c_void_p, module: ctypes.c_void_p) -> None:
+    library().qgemmModuleDestroy(module)
+    library().qgemmPlanDestroy(plan)
+
+
+class Entry:
+    """One function of a program, for one back end."""
+
+    def __init__(self, program: Program | Kernels, backend: str, name: str | None):
+        self.program, self.backend = program, backend
+        self.handle = program.find_function(backend, encode_name(name, "function"))
+        self.name: str = library().qgemmFunctionGetName(self.handle).decode()
+        plan = json.loads(program.text(Text.SIGNATURES if backend == "eval" else Text.PLAN))
+        buffers = next(f["buffers"] for f in plan["functions"] if f["name"] == self.name)
+        self.arguments: list[dict[str, Any]] = [b for b in buffers if b["role"] == "argument"]
+        self.num_results = sum(buffer["role"] == "result" for buffer in buffers)
+
+    def describe(self, index: int) -> str:
+        """An operand's name in messages, counting arguments and then results."""
+        count = len(self.arguments)
+        operand = f"argument {index}" if index < count else f"result {index - count}"
+        return f"{operand} of '{self.name}'"
+
+    def infer_results(self, arguments: Sequence[TensorType]) -> list[TensorType]:
+        results = (Tensor * self.num_results)()
+        library().qgemmFunctionInferResults(
+            self.handle, Operands(arguments).tensors, len(arguments), results
+        )
+        return [TensorType(r.type.decode(), tuple(r.shape[: r.rank])) for r in results]
+
+    def run(self, types: Sequence[TensorType], addresses: Sequence[int]) -> None:
+        """Runs on arguments and results in host memory."""
+        operands = Operands(types[: len(self.arguments)], types[len(self.arguments) :])
+        self.program.run(self.backend, self.handle, operands.at(addresses))
+
+
+class Launcher:
+    """Launches a function on operands of fixed types, with all else worked out beforehand."""
+
+    def __init__(self, entry: Entry, types: Sequence[TensorType], device: int):
+        """`types` are those of the arguments and, if the caller brings them, of the results."""
+        if not isinstance(entry.program, Kernels):
+            raise Error(f"expected host arrays for back end '{entry.backend}', but got GPU memory")
+        arguments, given = types[: len(entry.arguments)], types[len(entry.arguments) :]
+        self.results = entry.infer_results(arguments)
+        self.operands = Operands(arguments, given or self.results)
+        size = ctypes.c_int64()
+        library().qgemmFunctionGetWorkspaceBytes(
+            entry.handle, self.operands.tensors, len(arguments), device_info(device).sm_count, size
+        )
+        self.workspace_bytes = size.value
+        self._module = entry.program.lasting_module(device)
+        self._function, self._device = entry.handle, device
+        self._reports = entry.program.reports_indices
+        self._launch = self._launch_checked if self._reports else library().qgemmModuleLaunch
+        self._lock = threading.Lock()
+
+    def check_indices(self) -> None:
+        if self._reports:
+            library().qgemmModuleCheckIndices(self._module, self._device)
+
+    def _launch_checked(self, *arguments: Any) -> None:
+        try:
+            self.check_indices()
+        except Error as error:
+            raise Error(f"in an earlier call: {error}") from None
+        library().qgemmModuleLaunch(*arguments)
+
+    def __call__(self, addresses: Sequence[int], workspace: int, stream: int) -> None:
+        with self._lock:
+            self._launch(
+                self._module,
+                self._function,
+                self.operands.at(addresses),
+                workspace,
+                self.workspace_bytes,
+                self._device,
+                stream,
+            )
+
+    def relaunch(self, index: int, argument: int, result: int, workspace: int, stream: int) -> None:
+        """Keeps the addresses of `operands` but for one argument and the last result."""
+        tensors = self.operands.views
+        with self._lock:
+            tensors[index].data, tensors[-1].data = argument, result
+            self._launch(
+                self._module,
+                self._function,
+                self.operands.address,
+                workspace,
+                self.workspace_bytes,
+                self._device,
+                stream,
+            )

@@ -1,0 +1,72 @@
+"""Everything that is particular to PyTorch, which only the caller ever imports."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from qgemm.errors import Error
+from qgemm.ir.types import Array, to_dtype, to_element
+from qgemm.runtime import dlpack
+
+
+def tensor_class() -> Any:
+    """torch.Tensor, or an empty tuple of classes if no value can be one."""
+    return getattr(sys.modules.get("torch"), "Tensor", ())
+
+
+def element_of(dtype: Any) -> str:
+    return to_element(str(dtype).removeprefix("torch."))
+
+
+@functools.cache
+def dtype_of(element: str) -> Any:
+    """The unsigned integer of the same width stands for a type that this PyTorch lacks."""
+    torch, dtype = sys.modules["torch"], to_dtype(element)
+    return getattr(torch, dtype.name, None) or getattr(torch, f"uint{8 * dtype.itemsize}")
+
+
+def borrow(tensor: Any) -> Array:
+    """An array over the memory of a tensor on the CPU."""
+    if tensor.layout != sys.modules["torch"].strided:
+        raise Error(f"expected a strided tensor, but got {tensor.layout}; call to_dense()")
+    if tensor.is_neg():
+        raise Error("expected a plain tensor, but got a lazily negated one; call resolve_neg()")
+    try:
+        dtype = to_dtype(element_of(tensor.dtype))
+    except KeyError:
+        raise Error(f"expected a tensor of integers or floats, but got {tensor.dtype}") from None
+    return dlpack.view(tensor, tensor.data_ptr(), dtype, tuple(tensor.shape), tensor.stride())
+
+
+def from_numpy(array: Array) -> Any:
+    bits = sys.modules["torch"].from_numpy(array.view(f"i{array.itemsize}"))
+    return bits.view(dtype_of(to_element(array.dtype.name)))
+
+
+def upload_scalar(scalar: Array, device: Any) -> Any:
+    """Fills rather than copies, because a graph cannot capture a copy from the host."""
+    torch = sys.modules["torch"]
+    bits = scalar.view(f"i{scalar.itemsize}")
+    filled = torch.full((), bits.item(), dtype=getattr(torch, bits.dtype.name), device=device)
+    return filled.view(dtype_of(to_element(scalar.dtype.name)))
+
+
+@functools.cache
+def stream_getter() -> Callable[[int], int]:
+    """A function from a device to its current CUDA stream."""
+    torch = sys.modules["torch"]
+    # The public way builds an object, which takes longer than the launch.
+    raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return raw or (lambda device: torch.cuda.current_stream(device).cuda_stream)
+
+
+def bits_of(tensor: Any) -> Any:
+    """A view as integers, on which every op works."""
+    return tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}"))
+
+
+def copy(tensor: Any) -> Any:
+    """A dense copy."""
+    dense = sys.modules["torch"].contiguous_format
+    return bits_of(tensor).clone(memory_format=dense).view(tensor.dtype)

@@ -1,0 +1,1 @@
+"""Tests of what the compiler reads: text, bytecode, standard dialects and ONNX."""

@@ -1,0 +1,87 @@
+"""A two-layer MLP that ONNX Runtime's tools quantize, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+onnx = pytest.importorskip("onnx")
+ort = pytest.importorskip("onnxruntime")
+pytest.importorskip("onnx_ir")
+
+from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+from frontends.onnx_models import model, node
+from qgemm.onnx.backend import prepare
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(0.3, 1, (24, 128)).astype(np.float32)
+SHAPES = {"w1": (128, 96), "b1": (96,), "w2": (96, 40), "b2": (40,)}
+WEIGHTS = {name: RANDOM.normal(0, 0.1, shape).astype(np.float32) for name, shape in SHAPES.items()}
+
+
+def mlp(second_layer):
+    nodes = [node("MatMul", "x,w1", "c"), node("Add", "c,b1", "d"), node("Relu", "d", "h")]
+    if second_layer == "Gemm":
+        nodes += [node("Gemm", "h,w2,b2")]
+    else:
+        nodes += [node("MatMul", "h,w2", "e"), node("Add", "e,b2")]
+    proto = model(nodes, {"x": X}, WEIGHTS, shapes={"x": ["rows", 128]}, opset=21)
+    proto.graph.output[0].CopyFrom(
+        onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["rows", 40])
+    )
+    return proto
+
+
+def run_both(proto, types, backend, **options):
+    assert types <= {each.op_type for each in proto.graph.node}
+    settings = ort.SessionOptions()
+    # Its own fusions narrow activations, and its u8 x s8 kernels saturate on some CPUs.
+    settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(proto.SerializeToString(), settings, ["CPUExecutionProvider"])
+    return prepare(proto, backend=backend, **options).run(X)[0], session.run(None, {"x": X})[0]
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.batches = iter([{"x": X}])
+
+    def get_next(self):
+        return next(self.batches, None)
+
+
+@pytest.mark.parametrize(
+    ("activations", "per_channel", "strict"), [("QUInt8", True, False), ("QInt8", False, True)]
+)
+def test_qdq(backend, tmp_path, activations, per_channel, strict):
+    quantization.quantize_static(
+        mlp("Gemm"),
+        tmp_path / "qdq.onnx",
+        Calibration(),
+        quant_format=quantization.QuantFormat.QDQ,
+        activation_type=quantization.QuantType[activations],
+        per_channel=per_channel,
+    )
+    proto = onnx.load(tmp_path / "qdq.onnx")
+    found, expected = run_both(proto, {"QuantizeLinear", "Gemm"}, backend, strict=strict)
+    # A sum in another order can tip a rounding that is next to a tie.
+    (step,) = (
+        onnx.numpy_helper.to_array(t) for t in proto.graph.initializer if t.name == "y_scale"
+    )
+    assert len(np.unique(expected)) > 100
+    assert np.mean(found != expected) < 0.01
+    assert np.abs(found - expected).max() <= step * 1.001
+
+
+@pytest.mark.parametrize("is_symmetric", [True, False])
+def test_matmul_nbits(backend, is_symmetric):
+    quantizer = MatMulNBitsQuantizer(mlp("MatMul"), block_size=32, is_symmetric=is_symmetric)
+    quantizer.process()
+    found, expected = run_both(quantizer.model.model, {"MatMulNBits"}, backend)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)
+
+
+def test_dynamic_quantization(backend, tmp_path):
+    path = tmp_path / "dynamic.onnx"
+    quantization.quantize_dynamic(mlp("MatMul"), path, weight_type=quantization.QuantType.QUInt8)
+    found, expected = run_both(onnx.load(path), {"DynamicQuantizeLinear", "MatMulInteger"}, backend)
+    np.testing.assert_array_equal(found, expected)

@@ -1,0 +1,1 @@
+"""Tests of the package's functions: quantize, linear, Fused and moe."""

@@ -1,0 +1,1 @@
+"""Tests of compiling, caching, calling, tuning and embedding."""

@@ -1,0 +1,1 @@
+"""References and programs that the tests and the benchmarks share."""
