@@ -1,4 +1,4 @@
-// RUN: qgemm-opt %s --qgemm-dispatch --qgemm-merge-ranges | FileCheck %s
+// RUN: qgemm-opt %s --qgemm-dispatch | qgemm-opt --qgemm-merge-ranges | FileCheck %s
 
 !x = tensor<?x7168xbf16>
 !w = tensor<4096x7168xbf16>

@@ -41,3 +41,36 @@ func.func @scaling(%x: f32, %scale: f32) -> f4E2M1FN {
   %code = arith.scaling_truncf %x, %scale : f32, f32 to f4E2M1FN
   return %code : f4E2M1FN
 }
+
+// CHECK-LABEL: func @scaling_up
+// CHECK-SAME: (%[[CODE:.*]]: f4E2M1FN, %[[SCALE:.*]]: f8E8M0FNU)
+// CHECK-DAG: %[[VALUE:.*]] = qgemm.convert %[[CODE]] : f4E2M1FN -> bf16
+// CHECK-DAG: %[[POWER:.*]] = qgemm.convert %[[SCALE]] : f8E8M0FNU -> bf16
+// CHECK: arith.mulf %[[VALUE]], %[[POWER]] : bf16
+func.func @scaling_up(%code: f4E2M1FN, %scale: f8E8M0FNU) -> bf16 {
+  %x = arith.scaling_extf %code, %scale : f4E2M1FN, f8E8M0FNU to bf16
+  return %x : bf16
+}
+
+// The nearest code moves by one if it lies on the wrong side.
+// CHECK-LABEL: func @directed_rounding
+// CHECK: %[[NEAREST:.*]] = qgemm.convert %arg0 saturate : f32 -> f16
+// CHECK: %[[BITS:.*]] = arith.bitcast %[[NEAREST]] : f16 to i16
+// CHECK: arith.addi %[[BITS]],
+// CHECK: arith.subi %[[BITS]],
+// CHECK: %[[CODE:.*]] = arith.bitcast %{{.*}} : i16 to f16
+// CHECK: return %[[CODE]]
+func.func @directed_rounding(%x: f32) -> f16 {
+  %0 = arith.truncf %x downward : f32 to f16
+  return %0 : f16
+}
+
+// A wide source is rounded to odd first, so that the two roundings act as one.
+// CHECK-LABEL: func @from_f64
+// CHECK: arith.ori
+// CHECK: %[[ODD:.*]] = arith.bitcast %{{.*}} : i32 to f32
+// CHECK: qgemm.convert %[[ODD]] : f32 -> f8E4M3FN
+func.func @from_f64(%x: f64) -> f8E4M3FN {
+  %0 = arith.truncf %x : f64 to f8E4M3FN
+  return %0 : f8E4M3FN
+}

@@ -92,3 +92,42 @@ func.func @bf16_in_pairs(%x: vector<4xf32>) -> vector<4xf32> {
   %1 = arith.extf %0 : vector<4xbf16> to vector<4xf32>
   return %1 : vector<4xf32>
 }
+
+// CHECK-LABEL: func @from_fp8
+// HARD8-COUNT-2: llvm.nvvm.e4m3x2.to.f16x2.rn
+// SOFT8-NOT: e4m3x2
+// CHECK: return
+func.func @from_fp8(%x: vector<4xf8E4M3FN>) -> vector<4xf32> {
+  %0 = arith.extf %x : vector<4xf8E4M3FN> to vector<4xf32>
+  return %0 : vector<4xf32>
+}
+
+// CHECK-LABEL: func @to_e5m2
+// HARD8: llvm.nvvm.ff.to.e5m2x2.rn
+// SOFT8-NOT: e5m2x2
+// CHECK: vector.bitcast %{{.*}} : vector<1xi16> to vector<2xf8E5M2>
+func.func @to_e5m2(%x: vector<2xf32>) -> vector<2xf8E5M2> {
+  %0 = qgemm.convert %x saturate : vector<2xf32> -> vector<2xf8E5M2>
+  return %0 : vector<2xf8E5M2>
+}
+
+// A narrow integer goes into the fraction of 2^23, which is then subtracted. A signed one has its sign flipped
+// first, which adds 128.
+// CHECK-LABEL: func @from_signed
+// CHECK: vector.bitcast %arg0 : vector<4xi8> to vector<1xi32>
+// CHECK: %[[BIAS:.*]] = arith.constant 0x4B000080 : f32
+// CHECK: arith.subf %{{.*}}, %[[BIAS]]
+// CHECK: llvm.fptrunc
+func.func @from_signed(%x: vector<4xi8>) -> vector<4xf16> {
+  %0 = arith.sitofp %x : vector<4xi8> to vector<4xf16>
+  return %0 : vector<4xf16>
+}
+
+// CHECK-LABEL: func @from_unsigned
+// CHECK: vector.bitcast %arg0 : vector<8xi4> to vector<1xi32>
+// CHECK: %[[BIAS:.*]] = arith.constant 0x4B000000 : f32
+// CHECK: arith.subf %{{.*}}, %[[BIAS]]
+func.func @from_unsigned(%x: vector<8xi4>) -> vector<8xf32> {
+  %0 = arith.uitofp %x : vector<8xi4> to vector<8xf32>
+  return %0 : vector<8xf32>
+}
