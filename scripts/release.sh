@@ -8,7 +8,7 @@ rm -rf $tree
 for component in Unspecified Tests; do
   cmake --install build --strip --prefix $tree --component $component >/dev/null
 done
-tar -c --exclude __pycache__ python/qgemm benchmarks docs examples test README.md pyproject.toml | tar -x -C $tree
+tar -c --exclude __pycache__ python/qgemm benchmarks docs examples test ./*.md pyproject.toml | tar -x -C $tree
 
 needs=$(ldd $tree/lib/libqgemm.so)
 if grep -E 'LLVM|MLIR' <<<"$needs"; then
