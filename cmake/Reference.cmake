@@ -20,7 +20,7 @@ endfunction()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/docs)
 set(headers ${PROJECT_SOURCE_DIR}/include)
 file(GLOB internal_ops RELATIVE ${headers} ${headers}/qgemm/Dialect/*Ops.td)
-file(GLOB passes RELATIVE ${headers} ${headers}/qgemm/*/Passes.td)
+file(GLOB passes RELATIVE ${headers} ${headers}/qgemm/*/*Passes.td)
 set(public_ops qgemm/Dialect/GraphOps.td qgemm/Dialect/QuantOps.td)
 list(REMOVE_ITEM internal_ops ${public_ops})
 

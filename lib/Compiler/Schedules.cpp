@@ -1,8 +1,8 @@
 #include "qgemm/Compiler/Schedules.h"
 
-#include "qgemm/Pipeline/Passes.h"
+#include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Target/PlanExport.h"
-#include "qgemm/Transforms/Ranges.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

@@ -1,24 +1,39 @@
 qgemm_add_library(QGemmConversion
-  BitFields.cpp
-  ExpandNarrowFloats.cpp
-  Expr.cpp
-  FloatCodes.cpp
-  IntegerCodes.cpp
-  LowerConversions.cpp
-  LowerMath.cpp
-  LowerWarpMma.cpp
-  MathFunctions.cpp
-  Operands.cpp
-  Pipeline.cpp
-  PTXInstructions.cpp
-  ScaledCodes.cpp
-  ThreadsToLLVM.cpp
-  WarpLayout.cpp
-  WarpMatrices.cpp
-  WarpProducts.cpp
+  AsyncToNVVM/AllocateShared.cpp
+  AsyncToNVVM/Descriptors.cpp
+  AsyncToNVVM/LowerAsync.cpp
+  AsyncToNVVM/LowerKernels.cpp
+  AsyncToNVVM/Rings.cpp
+  AsyncToNVVM/TakeTurns.cpp
+  AsyncToNVVM/TeamRings.cpp
+  AsyncToNVVM/TensorMemory.cpp
+  AsyncToNVVM/Wgmma.cpp
+  Numerics/ExpandNarrowFloats.cpp
+  Numerics/FloatCodes.cpp
+  Numerics/IntegerCodes.cpp
+  Numerics/LowerConversions.cpp
+  Numerics/LowerMath.cpp
+  Numerics/MathFunctions.cpp
+  ThreadToLLVM/LowerWarpMma.cpp
+  ThreadToLLVM/Pipeline.cpp
+  ThreadToLLVM/ThreadsToLLVM.cpp
+  ThreadToLLVM/WarpLayout.cpp
+  ThreadToLLVM/WarpMatrices.cpp
+  ThreadToLLVM/WarpProducts.cpp
+  TileToThread/Copies.cpp
+  TileToThread/Distribute.cpp
+  TileToThread/DotProducts.cpp
+  TileToThread/Exchange.cpp
+  TileToThread/Gather.cpp
+  TileToThread/Groups.cpp
+  TileToThread/LowerTileLoops.cpp
+  TileToThread/Memory.cpp
+  TileToThread/MmaSync.cpp
+  TileToThread/Offsets.cpp
+  TileToThread/Splits.cpp
+  TileToThread/Wmma.cpp
   LINK
-  QGemmChips
-  QGemmDialect
+  QGemmEmission
   MLIRAffineToStandard
   MLIRAffineTransforms
   MLIRArithToLLVM

@@ -1,22 +1,26 @@
 qgemm_add_library(QGemmDialect
-  AsyncOps.cpp
+  Async/AsyncOps.cpp
   Atoms.cpp
-  Blocks.cpp
-  Builders.cpp
-  Constants.cpp
   Dialect.cpp
-  FusionOps.cpp
-  GraphAttrs.cpp
-  GraphOps.cpp
-  Layout.cpp
-  PlanOps.cpp
-  Reshapes.cpp
-  TileAttrs.cpp
-  TileOps.cpp
-  Types.cpp
-
-  QuantAttrs.cpp
-  QuantFormula.cpp
-  QuantOps.cpp
-  QuantRecipes.cpp
-  LINK QGemmChips MLIRArithDialect MLIRIR MLIRLinalgDialect MLIRTensorDialect)
+  Graph/Blocks.cpp
+  Graph/Builders.cpp
+  Graph/Constants.cpp
+  Graph/FusionOps.cpp
+  Graph/GraphAttrs.cpp
+  Graph/GraphOps.cpp
+  Graph/QuantAttrs.cpp
+  Graph/QuantFormula.cpp
+  Graph/QuantOps.cpp
+  Graph/QuantRecipes.cpp
+  Graph/Reshapes.cpp
+  Plan/PlanOps.cpp
+  Tile/Layout.cpp
+  Tile/TileAttrs.cpp
+  Tile/TileOps.cpp
+  Tile/Types.cpp
+  LINK
+  QGemmChips
+  MLIRArithDialect
+  MLIRIR
+  MLIRLinalgDialect
+  MLIRTensorDialect)

@@ -1,23 +1,14 @@
 qgemm_add_library(QGemmPipeline
-  CheckLimits.cpp
-  ChooseAtoms.cpp
   Fallback/AddFallbacks.cpp
   Fallback/JoinFallbacks.cpp
   Fallback/ProbeBuilder.cpp
-  Forecast.cpp
-  MergeRanges.cpp
   Pipeline.cpp
   Registration.cpp
   LINK
-  QGemmAnalysis
-  QGemmChips
   QGemmConversion
-  QGemmDialect
   QGemmEvaluator
-  QGemmQuantization
   QGemmRecognition
-  QGemmTransforms
-  QGemmTuning
+  QGemmScheduling
   MLIRAsmParser
   MLIRControlFlowDialect
   MLIRFuncDialect

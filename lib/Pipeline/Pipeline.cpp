@@ -1,11 +1,12 @@
 #include "qgemm/Pipeline.h"
 
+#include "qgemm/Conversion/KernelPasses.h"
 #include "qgemm/Conversion/Passes.h"
 #include "qgemm/Pipeline/Passes.h"
-#include "qgemm/PipelineStages.h"
-#include "qgemm/Quantization/Passes.h"
+#include "qgemm/Pipeline/Stages.h"
+#include "qgemm/Scheduling/ApplyTuning.h"
+#include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Transforms/Passes.h"
-#include "qgemm/Tuning/ApplyTuning.h"
 
 using namespace mlir;
 
@@ -27,20 +28,6 @@ void qgemm::buildVariantStage(OpPassManager &manager,
   if (options.tuning.hasValue())
     tuning.file = options.tuning;
   manager.addPass(createApplyTuningPass(tuning, buildKernelStages));
-}
-
-void qgemm::buildSchedulingStage(OpPassManager &manager, const Card &card,
-                                 SchedulingOptions options) {
-  if (options.comparesAtoms)
-    manager.addPass(createChooseAtomsPass({card.chip, card.smCount}));
-  manager.addPass(createFactorZeroPointsPass({card.chip}));
-  manager.addPass(createPlaceScalesPass({card.chip}));
-  manager.addPass(createExpandQuantizationPass());
-  manager.addPass(createSplitReductionsPass());
-  manager.addPass(createFusePass());
-  manager.addPass(createCheckLimitsPass());
-  manager.addPass(createSelectSchedulePass(
-      {card.chip, options.lists, options.estimates, card.smCount}));
 }
 
 void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {

@@ -1,13 +1,14 @@
 #include "qgemm/Pipeline.h"
 
+#include "qgemm/Conversion/KernelPasses.h"
 #include "qgemm/Conversion/Passes.h"
 #include "qgemm/Dialect/Dialect.h"
 #include "qgemm/Evaluator/Passes.h"
 #include "qgemm/Pipeline/Passes.h"
-#include "qgemm/PipelineStages.h"
-#include "qgemm/Quantization/Passes.h"
+#include "qgemm/Pipeline/Stages.h"
+#include "qgemm/Scheduling/ApplyTuning.h"
+#include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Transforms/Passes.h"
-#include "qgemm/Tuning/ApplyTuning.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -31,7 +32,7 @@
 namespace mlir::qgemm {
 // Only here are both the pass and the stages that it tries known.
 #define GEN_PASS_REGISTRATION
-#include "qgemm/Tuning/Passes.h.inc"
+#include "qgemm/Scheduling/TuningPasses.h.inc"
 } // namespace mlir::qgemm
 
 using namespace mlir;
@@ -51,8 +52,9 @@ static void registerPassesOnce() {
   registerCSEPass();
   registerEvaluatorPasses();
   registerRecognitionPasses();
-  registerQuantizationPasses();
+  registerSchedulingPasses();
   registerLoweringPasses();
+  registerKernelPasses();
   registerConversionPasses();
   registerTuningPasses();
   registerFallbackPasses();

@@ -3,9 +3,9 @@
 #include "Jit.h"
 #include "Launches.h"
 
+#include "qgemm/Chips/Verify.h"
 #include "qgemm/Target/Chip.h"
 #include "qgemm/Target/PTX.h"
-#include "qgemm/Target/Verify.h"
 
 #include "mlir/IR/Diagnostics.h"
 #include "llvm/IR/LLVMContext.h"

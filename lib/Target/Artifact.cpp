@@ -1,9 +1,9 @@
 // Writes the file that the runtime loads ahead of time.
 #include "qgemm/Runtime/Artifact.h"
+#include "qgemm/Chips/Verify.h"
 #include "qgemm/Target/PTX.h"
 #include "qgemm/Target/PlanExport.h"
 #include "qgemm/Target/Ptxas.h"
-#include "qgemm/Target/Verify.h"
 
 #include "llvm/Support/EndianStream.h"
 

@@ -1,5 +1,3 @@
-qgemm_add_library(QGemmChips Chip.cpp ChipSupport.cpp Verify.cpp
-  LINK MLIRGPUDialect MLIRIR MLIRNVVMDialect)
 qgemm_add_library(QGemmPTX ErrorTrap.cpp PTX.cpp Ptxas.cpp SeparateKernels.cpp
   ShortIntegers.cpp
   LINK
@@ -12,4 +10,4 @@ qgemm_add_library(QGemmPTX ErrorTrap.cpp PTX.cpp Ptxas.cpp SeparateKernels.cpp
   MLIRNVVMToLLVMIRTranslation
   LLVM Linker NVPTXCodeGen NVPTXDesc NVPTXInfo Passes)
 qgemm_add_library(QGemmPlanExport Artifact.cpp PlanExport.cpp
-  LINK QGemmPTX QGemmQuantization QGemmRecognition QGemmTransforms)
+  LINK QGemmPTX QGemmRecognition QGemmTransforms)

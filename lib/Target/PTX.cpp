@@ -5,8 +5,8 @@
 #include "ShortIntegers.h"
 
 #include "qgemm/Analysis/Functions.h"
+#include "qgemm/Chips/Verify.h"
 #include "qgemm/Dialect/Dialect.h"
-#include "qgemm/Target/Verify.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"

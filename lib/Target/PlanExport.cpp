@@ -1,7 +1,6 @@
 #include "qgemm/Target/PlanExport.h"
 
 #include "qgemm/Analysis/Functions.h"
-#include "qgemm/Quantization/Passes.h"
 #include "qgemm/Recognition/Passes.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Transforms/Signature.h"

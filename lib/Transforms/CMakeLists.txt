@@ -1,68 +1,30 @@
 qgemm_add_library(QGemmTransforms
-  KernelChecks.cpp
-  PassDetail.cpp
-  Scalars.cpp
-  TileCounts.cpp
-  Graph/DecodingChoices.cpp
-  Graph/DecodingCost.cpp
-  Graph/DecodingFootprint.cpp
-  Graph/Dispatch.cpp
-  Graph/Exactness.cpp
-  Graph/FactorZeroPoints.cpp
+  Async/DependentLaunch.cpp
+  Async/LookAhead.cpp
+  Async/Pipeline.cpp
+  Async/PlanLaunch.cpp
+  Async/Prefetch.cpp
+  Async/RunAhead.cpp
+  Async/SpecializeWarps.cpp
+  Async/TensorMaps.cpp
+  Graph/CheckLimits.cpp
+  Graph/ExpandQuantization.cpp
+  Graph/FormulaEmitter.cpp
   Graph/Fuse.cpp
-  Graph/LaunchCost.cpp
   Graph/Normalize.cpp
   Graph/NormalizeLinalg.cpp
-  Graph/OffsetCodes.cpp
-  Graph/OpaqueChoices.cpp
-  Graph/Placement.cpp
-  Graph/PlaceScales.cpp
-  Graph/PlainChoices.cpp
-  Graph/SelectSchedule.cpp
-  Graph/SharedChoices.cpp
   Graph/Signature.cpp
   Graph/SplitReductions.cpp
-  Thread/AllocateShared.cpp
-  Thread/Copies.cpp
-  Thread/Descriptors.cpp
-  Thread/Distribute.cpp
-  Thread/DotProducts.cpp
-  Thread/Exchange.cpp
-  Thread/Gather.cpp
-  Thread/Groups.cpp
-  Thread/LowerAsync.cpp
-  Thread/LowerKernels.cpp
-  Thread/LowerTileLoops.cpp
-  Thread/Memory.cpp
-  Thread/MmaSync.cpp
-  Thread/Offsets.cpp
-  Thread/Rings.cpp
-  Thread/Splits.cpp
-  Thread/TakeTurns.cpp
-  Thread/TeamRings.cpp
-  Thread/TensorMemory.cpp
-  Thread/Wgmma.cpp
-  Thread/Wmma.cpp
+  Graph/StagedBuilder.cpp
   Tile/AssignLayouts.cpp
-  Tile/DependentLaunch.cpp
   Tile/Indexed.cpp
-  Tile/LookAhead.cpp
-  Tile/Pipeline.cpp
-  Tile/PlanLaunch.cpp
-  Tile/Prefetch.cpp
   Tile/ProductLoop.cpp
-  Tile/RunAhead.cpp
-  Tile/SpecializeWarps.cpp
   Tile/SplitEpilogue.cpp
-  Tile/TensorMaps.cpp
   Tile/Tile.cpp
   Tile/TileBuilder.cpp
   LINK
-  QGemmAnalysis
-  QGemmChips
-  QGemmConversion
-  QGemmQuantization
-  MLIRAffineUtils
+  QGemmUtils
+  MLIRMathDialect
   MLIRNVVMDialect
-  MLIRTransforms
+  MLIRPass
   MLIRVectorDialect)

@@ -24,9 +24,9 @@ endfunction()
 find_package(nlohmann_json 3.9 REQUIRED)
 
 qgemm_add_fuzzer(attribute AttributeFuzzer.cpp
-  PARSER lib/Dialect/Blocks.cpp lib/Dialect/Dialect.cpp lib/Dialect/GraphAttrs.cpp
-    lib/Dialect/Layout.cpp lib/Dialect/QuantAttrs.cpp lib/Dialect/QuantFormula.cpp
-    lib/Dialect/TileAttrs.cpp lib/Dialect/Types.cpp
+  PARSER lib/Dialect/Graph/Blocks.cpp lib/Dialect/Dialect.cpp lib/Dialect/Graph/GraphAttrs.cpp
+    lib/Dialect/Tile/Layout.cpp lib/Dialect/Graph/QuantAttrs.cpp lib/Dialect/Graph/QuantFormula.cpp
+    lib/Dialect/Tile/TileAttrs.cpp lib/Dialect/Tile/Types.cpp
   LINK QGemmDialect MLIRAsmParser)
 qgemm_add_fuzzer(npy NpyFuzzer.cpp
   PARSER tools/qgemm-run/Npy.cpp lib/Harness/Array.cpp
@@ -35,5 +35,5 @@ qgemm_add_fuzzer(plan PlanFuzzer.cpp
   PARSER lib/Runtime/Artifact.cpp lib/Runtime/Binding.cpp lib/Runtime/Plan.cpp
   LINK QGemmRuntime nlohmann_json::nlohmann_json)
 qgemm_add_fuzzer(tuning TuningFuzzer.cpp
-  PARSER lib/Tuning/TuningFile.cpp
-  LINK QGemmTuning)
+  PARSER lib/Scheduling/TuningFile.cpp
+  LINK QGemmScheduling)

@@ -1,7 +1,7 @@
 // Reads tuning files. A bad line must cost nothing but itself.
 #include "Fuzzer.h"
 
-#include "qgemm/Tuning/TuningFile.h"
+#include "qgemm/Scheduling/TuningFile.h"
 
 using namespace mlir::qgemm;
 

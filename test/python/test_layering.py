@@ -11,17 +11,17 @@ ROOT = Path(__file__).parents[2]
 RULES = {
     "chip": (
         r"\b(sm|compute)_\d+|(?i:hopper|ampere|blackwell)",
-        r"(lib|include/qgemm)/Target/Chip\.",
+        r"(lib/Chips|include/qgemm/Target)/Chip\.",
     ),
     # The simulator knows relu as a modifier of PTX's cvt.
     "activation": (r"(?i)swiglu|geglu|\bsilu|\bgelu|\brelu\b|swish", r"lib/Simulator/Conversions"),
     "format or recipe": (
         r"(?i)nvfp4|mxfp[468]|modelopt|torchao|deepseek|compressed.tensors",
-        r"lib/(Dialect|Quantization)/\w*Recipe",
+        r"lib/Dialect/Graph/\w*Recipe",
     ),
     "PTX": (
         r'"[^"]*\b[a-z]\w+(\.[\w:]+)+ +[{\[]*\$\d|\.(visible|entry|reg) ',
-        r"lib/(Conversion/PTX|Simulator/)",
+        r"lib/(Emission/PTX|Simulator/)",
     ),
 }
 _STRING_OR_COMMENT = re.compile(

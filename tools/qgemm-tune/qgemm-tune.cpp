@@ -3,7 +3,7 @@
 #include "Version.h"
 #include "qgemm-c/Compiler.h"
 #include "qgemm/Compiler/Source.h"
-#include "qgemm/Tuning/TuningFile.h"
+#include "qgemm/Scheduling/TuningFile.h"
 
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"

@@ -2,8 +2,9 @@
 #ifndef QGEMM_COMPILER_SCHEDULES_H
 #define QGEMM_COMPILER_SCHEDULES_H
 
-#include "qgemm/Pipeline/Forecast.h"
-#include "qgemm/Tuning/Variant.h"
+#include "qgemm/Pipeline/Stages.h"
+#include "qgemm/Scheduling/Forecast.h"
+#include "qgemm/Scheduling/Variant.h"
 
 #include "llvm/Support/JSON.h"
 

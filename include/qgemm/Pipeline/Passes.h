@@ -1,5 +1,4 @@
-// Internal: the passes that guard the limits on size, and those that try out
-// later passes in order to decide.
+// Internal: the passes that give unproven atoms a portable fallback.
 #ifndef QGEMM_PIPELINE_PASSES_H
 #define QGEMM_PIPELINE_PASSES_H
 

@@ -3,36 +3,6 @@
 
 include "mlir/Pass/PassBase.td"
 
-def CheckLimitsPass : Pass<"qgemm-check-limits", "::mlir::ModuleOp"> {
-  let summary = "Refuse functions and launches that are past the limits on size";
-  let description = [{
-    Checks a tensor function's ops, results and ranks or, after `qgemm-fuse`,
-    the ops of each launch. It changes nothing.
-  }];
-}
-
-def MergeRangesPass : Pass<"qgemm-merge-ranges", "::mlir::ModuleOp"> {
-  let summary = "Drop each range of rows that the next one serves as well";
-  let description = [{
-    Runs after `qgemm-apply-tuning`, so that tuning files do not depend on the
-    cost model. It leaves the ends that a `qgemm.dispatch` lists as they are.
-  }];
-  let options = [
-    Option<"chip", "chip", "std::string", "kDefaultChip.str()", "GPU to compile for">,
-    Option<"smCount", "sm-count", "int64_t", "0", "SMs to choose schedules for">];
-}
-
-def ChooseAtomsPass : Pass<"qgemm-choose-atoms", "::mlir::ModuleOp"> {
-  let summary = "Give a launch another atom than its usual one, if that is faster";
-  let description = [{
-    Acts on a function whose matmuls share one launch and have no schedule. It
-    compares the cost model's times for each atom that needs no other launches.
-  }];
-  let options = [
-    Option<"chip", "chip", "std::string", "kDefaultChip.str()", "GPU to compile for">,
-    Option<"smCount", "sm-count", "int64_t", "0", "SMs to choose schedules for">];
-}
-
 def AddFallbacksPass : Pass<"qgemm-add-fallbacks", "::mlir::ModuleOp"> {
   let summary = "Add portable copies and probes for atoms that no GPU has run";
   let description = [{

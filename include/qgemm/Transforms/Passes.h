@@ -1,4 +1,4 @@
-// The passes from tensor functions down to one thread's program.
+// The passes that rewrite tensor functions, and then one block's program.
 #ifndef QGEMM_TRANSFORMS_PASSES_H
 #define QGEMM_TRANSFORMS_PASSES_H
 

@@ -1,7 +1,7 @@
 #include "ProbeBuilder.h"
 
+#include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Dialect/QuantOps.h"
-#include "qgemm/Transforms/Ranges.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"

@@ -1,8 +1,9 @@
-#include "../PassDetail.h"
+#include "qgemm/Transforms/Passes.h"
+#include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Launch.h"
-#include "qgemm/Transforms/Ranges.h"
+#include "qgemm/Analysis/Ranges.h"
 
 #include "mlir/IR/IRMapping.h"
 

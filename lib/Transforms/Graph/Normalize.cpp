@@ -1,5 +1,6 @@
-#include "../PassDetail.h"
 #include "NormalizeLinalg.h"
+#include "qgemm/Transforms/Passes.h"
+#include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Analysis/Functions.h"
 #include "qgemm/Analysis/Shapes.h"

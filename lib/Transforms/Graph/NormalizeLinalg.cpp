@@ -1,6 +1,6 @@
 #include "NormalizeLinalg.h"
 
-#include "../PassDetail.h"
+#include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Analysis/Shapes.h"
 #include "qgemm/Dialect/GraphOps.h"

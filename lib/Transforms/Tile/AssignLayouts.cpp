@@ -1,4 +1,5 @@
-#include "../PassDetail.h"
+#include "qgemm/Transforms/Passes.h"
+#include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/AsyncOps.h"

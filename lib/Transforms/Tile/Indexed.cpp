@@ -1,7 +1,7 @@
 // Tiles that are read or written at indices which are data.
 #include "TileBuilder.h"
 
-#include "../PassDetail.h"
+#include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Runtime/Fault.h"

@@ -1,6 +1,6 @@
 #include "TileBuilder.h"
 
-#include "../PassDetail.h"
+#include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Dialect/Atoms.h"
 

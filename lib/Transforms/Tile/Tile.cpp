@@ -1,11 +1,12 @@
 #include "TileBuilder.h"
 
-#include "../PassDetail.h"
-#include "../TileCounts.h"
+#include "qgemm/Transforms/Passes.h"
+#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Utils/TileCounts.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Dialect/Atoms.h"
-#include "qgemm/Transforms/Ranges.h"
 #include "qgemm/Transforms/Signature.h"
 
 #include <numeric>

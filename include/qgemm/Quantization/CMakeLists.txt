@@ -1,1 +1,0 @@
-qgemm_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name=Quantization)

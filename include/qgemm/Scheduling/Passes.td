@@ -1,0 +1,78 @@
+#ifndef QGEMM_SCHEDULING_PASSES_TD
+#define QGEMM_SCHEDULING_PASSES_TD
+
+include "qgemm/Utils/PassBase.td"
+
+def DispatchPass : QGemm_ChipPass<"dispatch"> {
+  let summary = "Copy a function for each range of its matmuls' dynamic rows";
+  let description = [{
+    Each copy gets schedules of its own, and `qgemm-tile` joins them in one plan
+    that launches only the copy whose range holds the number of rows.
+  }];
+}
+
+def MergeRangesPass : Pass<"qgemm-merge-ranges", "::mlir::ModuleOp"> {
+  let summary = "Drop each range of rows that the next one serves as well";
+  let description = [{
+    Runs after `qgemm-apply-tuning`, so that tuning files do not depend on the
+    cost model. It leaves the ends that a `qgemm.dispatch` lists as they are.
+  }];
+  let options = [
+    Option<"chip", "chip", "std::string", "kDefaultChip.str()", "GPU to compile for">,
+    Option<"smCount", "sm-count", "int64_t", "0", "SMs to choose schedules for">];
+}
+
+def ChooseAtomsPass : Pass<"qgemm-choose-atoms", "::mlir::ModuleOp"> {
+  let summary = "Give a launch another atom than its usual one, if that is faster";
+  let description = [{
+    Acts on a function whose matmuls share one launch and have no schedule. It
+    compares the cost model's times for each atom that needs no other launches.
+  }];
+  let options = [
+    Option<"chip", "chip", "std::string", "kDefaultChip.str()", "GPU to compile for">,
+    Option<"smCount", "sm-count", "int64_t", "0", "SMs to choose schedules for">];
+}
+
+def FactorZeroPointsPass : QGemm_ChipPass<"factor-zero-points"> {
+  let summary = "Rewrite matmuls of codes with zero points to signed INT8";
+  let description = [{
+    Takes each matmul whose operands are both codes of at most 8 bits, minus
+    integer zero points that are constant along K. They may be written with
+    `arith` or as a `qgemm.dequantize` to f32 whose blocks span K. Unsigned codes
+    have their top bit flipped, and the sums of the rows correct the product in
+    i32 before any scale is applied. A small product takes those sums in its own
+    launch, as products with ones.
+
+    It leaves a matmul whose K is dynamic or above 2^17, or whose sum of floats
+    might not fit in i32.
+  }];
+}
+
+def PlaceScalesPass : QGemm_ChipPass<"place-scales"> {
+  let summary = "Rewrite each matmul to a product of codes and its scales";
+  let description = [{
+    Chooses the atom. A scale that is constant along K is applied after the
+    product, and one whose block covers whole K steps is applied to each step's
+    sum. Codes that the atom lacks are decoded in registers, together with any
+    scale that leaves them exact. What no tensor core takes exactly goes to `fma`, with a remark.
+  }];
+}
+
+def SelectSchedulePass : QGemm_ChipPass<"select-schedule"> {
+  let summary = "Attach a complete `#qgemm.schedule` to each fusion";
+  let description = [{
+    Lists the schedules that agree with the one given by the user, if any, and
+    takes the cheapest that fits the chip.
+  }];
+  let options = [
+    Option<"chip", "chip", "std::string", "::mlir::qgemm::kDefaultChip.str()",
+           "GPU to compile for">,
+    Option<"list", "list", "bool", "false",
+           "Also attach all that fit as `qgemm.candidates`, cheapest first">,
+    Option<"estimate", "estimate", "bool", "false",
+           "Also attach the cost model's `qgemm.cycles`">,
+    Option<"multiprocessors", "sm-count", "int64_t", "0",
+           "The card's SMs, if not those of the chip's largest card">];
+}
+
+#endif // QGEMM_SCHEDULING_PASSES_TD

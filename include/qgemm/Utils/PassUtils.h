@@ -1,0 +1,55 @@
+// What the passes on functions and kernels share.
+#ifndef QGEMM_UTILS_PASSUTILS_H
+#define QGEMM_UTILS_PASSUTILS_H
+
+#include "qgemm/Utils/Scalars.h"
+
+#include "qgemm/Dialect/TileAttrs.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+namespace mlir::qgemm {
+
+class PlanLaunchOp;
+
+/// Calls `transform` on each tensor function until one fails.
+LogicalResult
+forEachTensorFunction(ModuleOp module,
+                      function_ref<LogicalResult(func::FuncOp)> transform);
+
+/// Calls `transform` on each kernel that has a schedule until one fails.
+LogicalResult forEachKernel(
+    ModuleOp module,
+    function_ref<LogicalResult(gpu::GPUFuncOp, ScheduleAttr)> transform);
+
+/// Merges equal ops and erases unused ones. It never folds: upstream's folders
+/// round narrow floats differently from the ops' definition.
+void removeRedundantOps(Operation *root);
+
+/// The same for each launch of such a kernel.
+LogicalResult forEachLaunch(
+    ModuleOp module,
+    function_ref<LogicalResult(PlanLaunchOp, gpu::GPUFuncOp, ScheduleAttr)>
+        transform);
+
+/// Gives every tensor in `kernel` the type that `convert` returns, and fails if
+/// that is null.
+LogicalResult retypeTiles(gpu::GPUFuncOp kernel,
+                          function_ref<Type(Value, RankedTensorType)> convert);
+
+/// Whether `op` only computes scalars from scalars.
+bool isScalarArithmetic(Operation *op);
+
+} // namespace mlir::qgemm
+
+#endif // QGEMM_UTILS_PASSUTILS_H

@@ -1,0 +1,8 @@
+qgemm_add_library(QGemmChips
+  Chip.cpp
+  ChipSupport.cpp
+  Verify.cpp
+  LINK
+  MLIRGPUDialect
+  MLIRIR
+  MLIRNVVMDialect)

@@ -1,0 +1,344 @@
+#include "Rings.h"
+
+#include "Descriptors.h"
+#include "qgemm/Utils/PassUtils.h"
+
+#include "qgemm/Emission/Operands.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+namespace {
+
+constexpr int64_t kBarrierBytes = 8;
+
+/// Slot `n % depth` serves the `n`th use, which has two barriers: `full`, which
+/// completes a phase when the copies have arrived, and `empty`, when every warp
+/// of the cluster has released it. Each thread counts its own uses.
+///
+/// A thread can only tell one phase from the next if it sees them all, so there
+/// are enough barriers for each to always serve the same team.
+class RingLowering {
+public:
+  RingLowering(RingCreateOp create, ScheduleAttr schedule)
+      : create(create), b(create.getLoc(), create), depth(create.getDepth()),
+        cluster(create.getMulticast() ? schedule.getCluster() : 1),
+        teams(schedule.countTeams()), warps(schedule.getWarps()),
+        readers(warps / teams * cluster), pairs(std::lcm(depth, teams)),
+        slot(create.getType()), looksAhead(schedule.getHorizon() > 1) {
+    for (SharedType tile : create.getType().getTiles()) {
+      boxBytes += tile.getDense() ? 0 : tile.getBytes();
+      hasDenseTiles |= tile.getDense();
+    }
+  }
+
+  LogicalResult run() {
+    initialize();
+    for (Operation *op : llvm::to_vector(create->getUsers())) {
+      b.setInsertionPoint(op);
+      b.setLoc(op->getLoc());
+      LogicalResult result =
+          llvm::TypeSwitch<Operation *, LogicalResult>(op)
+              .Case<RingAcquireOp, RingCommitOp, RingDrainOp, RingPeekOp,
+                    RingReleaseOp, RingSlotOp, RingWaitOp, CopyBoxOp>(
+                  [&](auto typed) { return lower(typed); })
+              .Default([](Operation *other) {
+                return other->emitOpError(
+                    "has no lowering; run --qgemm-plan-launch");
+              });
+      if (failed(result))
+        return failure();
+      op->erase();
+    }
+    create.erase();
+    return success();
+  }
+
+private:
+  Value i32(int64_t value) { return buildI32(b, b.getLoc(), value); }
+
+  Value isEqual(Value value, int64_t constant) {
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, value,
+                                 i32(constant));
+  }
+
+  void when(Value condition, function_ref<void()> build) {
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
+    build();
+  }
+
+  Value electLane() {
+    return NVVM::ElectSyncOp::create(b, b.getI1Type(), Value());
+  }
+
+  Value read(Value counter) {
+    return LLVM::LoadOp::create(b, b.getI32Type(), counter);
+  }
+
+  /// Returns the count before.
+  Value advance(Value counter, int64_t step = 1) {
+    Value use = read(counter);
+    LLVM::StoreOp::create(b, arith::AddIOp::create(b, use, i32(step)), counter);
+    return use;
+  }
+
+  Value getAwaitedUse(int64_t lag) {
+    return arith::SubIOp::create(b, read(awaited), i32((1 + lag) * teams));
+  }
+
+  Value getOffset(Value use, int64_t count, int64_t stride) {
+    return arith::MulIOp::create(b, arith::RemUIOp::create(b, use, i32(count)),
+                                 i32(stride));
+  }
+
+  Value locate(Value base, Value use, int64_t count, int64_t stride,
+               int64_t offset = 0) {
+    Value start = getOffset(use, count, stride);
+    return buildByteOffset(b, b.getLoc(), base,
+                           arith::AddIOp::create(b, start, i32(offset)));
+  }
+
+  Value getFull(Value use) {
+    return locate(barriers, use, pairs, kBarrierBytes);
+  }
+  Value getEmpty(Value use) {
+    return locate(barriers, use, pairs, kBarrierBytes, pairs * kBarrierBytes);
+  }
+  Value getTile(Value use, size_t tile, int64_t panel = 0) {
+    SharedType type = create.getType().getTiles()[tile];
+    return locate(slots, use, depth, slot.bytes,
+                  slot.offsets[tile] +
+                      panel * type.getRows() * type.getPanelBytes());
+  }
+
+  /// Waits for the phase of the use that lies `back` rounds before `use`. A
+  /// round before the first counts as complete.
+  void await(Value barrier, Value use, int64_t back) {
+    Value round = arith::SubIOp::create(
+        b, arith::DivUIOp::create(b, use, i32(pairs)), i32(back));
+    NVVM::MBarrierTryWaitParityOp::create(
+        b, barrier, arith::AndIOp::create(b, round, i32(1)), i32(kSuspendHint));
+  }
+
+  void prefetchTensorMaps() {
+    for (Value parameter :
+         create->getParentOfType<gpu::GPUFuncOp>().getArguments())
+      if (boxBytes && isa<TensorMapType>(parameter.getType()))
+        NVVM::PrefetchOp::create(b, /*cacheLevel=*/nullptr,
+                                 /*evictPriority=*/nullptr,
+                                 castToPointer(b, b.getLoc(), parameter),
+                                 /*predicate=*/Value(), /*tensormap=*/true);
+  }
+
+  void allowMissingRows() {
+    SetVector<uint64_t> tiles;
+    for (Operation *user : create->getUsers())
+      if (auto copy = dyn_cast<CopyBoxOp>(user); copy && copy.getMissing())
+        tiles.insert(copy.getTile());
+    for (uint64_t tile : tiles)
+      for (int64_t use = 0; use < depth; ++use)
+        buildJunkMark(b, getTile(i32(use), tile),
+                      create.getType().getTiles()[tile].getBytes());
+  }
+
+  void initializePair(Value pair) {
+    int64_t writers = (boxBytes ? 1 : 0) + (hasDenseTiles ? kWarpSize : 0);
+    NVVM::MBarrierInitOp::create(b, getFull(pair), i32(writers), Value());
+    NVVM::MBarrierInitOp::create(b, getEmpty(pair), i32(readers), Value());
+  }
+
+  void initialize() {
+    written = buildVariable(b, b.getLoc(), 0);
+    awaited = buildVariable(b, b.getLoc(), 0);
+    missingBytes = buildVariable(b, b.getLoc(), 0);
+    if (teams > 1)
+      LLVM::StoreOp::create(b, buildTeamNumber(b, b.getLoc(), teams), awaited);
+    Type pointer = getSharedPointerType(b.getContext());
+    slots = ScratchOp::create(b, pointer, depth * slot.bytes, kTileAlignment);
+    barriers =
+        ScratchOp::create(b, pointer, 2 * pairs * kBarrierBytes, kBarrierBytes);
+    Value thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
+    when(isEqual(thread, warps * kWarpSize), [&] {
+      prefetchTensorMaps();
+      allowMissingRows();
+    });
+    // A warp sets up one barrier at a time, so all warps share the work.
+    Value warp = buildUniformWarpNumber(b, b.getLoc());
+    when(electLane(), [&] {
+      for (int64_t first = 0; first < pairs; first += warps) {
+        Value pair = arith::AddIOp::create(b, warp, i32(first));
+        when(arith::CmpIOp::create(b, arith::CmpIPredicate::ult, warp,
+                                   i32(std::min(pairs - first, warps))),
+             [&] { initializePair(pair); });
+      }
+      NVVM::FenceMbarrierInitOp::create(b);
+    });
+    if (cluster == 1) {
+      NVVM::Barrier0Op::create(b);
+    } else {
+      // The fence above orders all that the other blocks rely on.
+      NVVM::ClusterArriveRelaxedOp::create(b, b.getUnitAttr());
+      NVVM::ClusterWaitOp::create(b, b.getUnitAttr());
+    }
+  }
+
+  /// Waits for the release of the use that had the slot of `use` before.
+  void awaitSlot(Value use) {
+    Value roundAhead = arith::AddIOp::create(b, use, i32(pairs - depth));
+    await(getEmpty(roundAhead), roundAhead, /*back=*/1);
+  }
+
+  LogicalResult lower(RingAcquireOp) {
+    awaitSlot(read(written));
+    return success();
+  }
+
+  LogicalResult lower(CopyBoxOp op) {
+    Value source = castToPointer(b, b.getLoc(), op.getSource());
+    if (Value missing = op.getMissing()) {
+      int64_t rowBytes =
+          op.getRing().getType().getTiles()[op.getTile()].getPanelBytes();
+      Value bytes = arith::MulIOp::create(b, missing, i32(rowBytes));
+      LLVM::StoreOp::create(
+          b, arith::AddIOp::create(b, read(missingBytes), bytes), missingBytes);
+      if (op.getEdge()) {
+        Value edge = castToPointer(b, b.getLoc(), op.getEdge());
+        source = arith::SelectOp::create(b, isEqual(missing, 0), source, edge);
+      }
+    }
+    auto copy = [&](Value mask) {
+      Value use = read(written);
+      Value tile = LLVM::AddrSpaceCastOp::create(
+          b, getClusterPointerType(b.getContext()),
+          getTile(use, op.getTile(), op.getPanel()));
+      NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
+          b, tile, source, op.getCoordinates(), getFull(use),
+          /*im2colOffsets=*/ValueRange(), mask,
+          op.getOnce() ? buildEvictFirst(b, b.getLoc()) : Value(),
+          NVVM::TMALoadMode::TILE,
+          /*isCTAOnly=*/false, /*group=*/nullptr,
+          /*predicate=*/Value());
+    };
+    // The blocks of a cluster take turns at the tiles that they share.
+    if (op.getMulticast() && cluster > 1)
+      when(isEqual(NVVM::ClusterId::create(b, b.getI32Type()),
+                   op.getTile() % cluster),
+           [&] {
+             when(electLane(), [&] {
+               copy(arith::ConstantIntOp::create(b, (1 << cluster) - 1, 16));
+             });
+           });
+    else
+      when(electLane(), [&] { copy(Value()); });
+    return success();
+  }
+
+  /// One lane announces the boxes, and each arrives once its elements have.
+  LogicalResult lower(RingCommitOp) {
+    Value full = getFull(advance(written));
+    Value bytes = arith::SubIOp::create(b, i32(boxBytes), read(missingBytes));
+    LLVM::StoreOp::create(b, i32(0), missingBytes);
+    if (boxBytes)
+      when(electLane(), [&] {
+        NVVM::MBarrierArriveExpectTxOp::create(b, Type(), full, bytes,
+                                               NVVM::MemScopeKind::CTA,
+                                               /*relaxed=*/false, Value());
+      });
+    if (hasDenseTiles)
+      NVVM::CpAsyncMBarrierArriveOp::create(b, full, /*noinc=*/true);
+    return success();
+  }
+
+  LogicalResult lower(RingDrainOp) {
+    for (int64_t use = 0; use < depth; ++use)
+      awaitSlot(advance(written));
+    return success();
+  }
+
+  LogicalResult lower(RingSlotOp op) {
+    Value use = op.getAwaited() ? getAwaitedUse(/*lag=*/0) : read(written);
+    // Counted in a descriptor's units, a slot is one multiply-add from the
+    // ring.
+    replaceStartFields(op, [&]() -> Value {
+      Value first = buildStartField(b, slots);
+      first = arith::AddIOp::create(
+          b, first, i32(slot.offsets[op.getTile()] / kDescriptorUnit));
+      return arith::AddIOp::create(
+          b, first, getOffset(use, depth, slot.bytes / kDescriptorUnit));
+    });
+    return replaceCasts(op, getTile(use, op.getTile()));
+  }
+
+  LogicalResult lower(RingPeekOp) {
+    Value use = read(awaited);
+    await(getFull(use), use, /*back=*/0);
+    return success();
+  }
+
+  LogicalResult lower(RingWaitOp op) {
+    Value use = advance(awaited, teams);
+    if (!op.getPeeked())
+      await(getFull(use), use, /*back=*/0);
+    return success();
+  }
+
+  /// Lane `n` of each warp tells block `n` of the cluster.
+  LogicalResult lower(RingReleaseOp op) {
+    // No MMA's wait then lies between the other lanes' loads and this.
+    if (hasDenseTiles && looksAhead)
+      NVVM::SyncWarpOp::create(b, i32(-1));
+    Value lane = buildLaneNumber(b, b.getLoc());
+    Value theirs = barriers;
+    if (cluster > 1)
+      theirs = NVVM::MapaOp::create(
+          b, getClusterPointerType(b.getContext()), barriers,
+          arith::RemUIOp::create(b, lane, i32(cluster)));
+    Value barrier = locate(theirs, getAwaitedUse(op.getLag()), pairs,
+                           kBarrierBytes, pairs * kBarrierBytes);
+    when(
+        arith::CmpIOp::create(b, arith::CmpIPredicate::ult, lane, i32(cluster)),
+        [&] {
+          NVVM::MBarrierArriveOp::create(b, Type(), barrier, Value(),
+                                         NVVM::MemScopeKind::CTA,
+                                         /*relaxed=*/false);
+        });
+    return success();
+  }
+
+  RingCreateOp create;
+  ImplicitLocOpBuilder b;
+  int64_t depth, cluster, teams, warps, readers, pairs;
+  SlotLayout slot;
+  bool looksAhead;
+  int64_t boxBytes = 0;
+  bool hasDenseTiles = false;
+  Value slots, barriers, written, awaited;
+  /// What the boxes of the acquired slot lack.
+  Value missingBytes;
+};
+
+} // namespace
+
+SlotLayout::SlotLayout(RingType ring) {
+  for (SharedType tile : ring.getTiles()) {
+    offsets.push_back(
+        llvm::alignTo(bytes, tile.getDense() ? kVectorBytes : kTileAlignment));
+    bytes = offsets.back() + tile.getBytes();
+  }
+  bytes = llvm::alignTo(bytes, kTileAlignment);
+}
+
+LogicalResult qgemm::lowerRings(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
+  for (RingCreateOp ring :
+       llvm::to_vector(kernel.front().getOps<RingCreateOp>()))
+    if (failed(ring.getFiller() == Filler::Engine
+                   ? RingLowering(ring, schedule).run()
+                   : lowerTeamRing(ring, schedule)))
+      return failure();
+  return success();
+}

@@ -1,0 +1,218 @@
+// Turns a gather from a swizzled tile into one thread's loads.
+//
+// Layouts, storage orders and swizzles all just move and mix bits, so an
+// element's address is the xor of a part for its thread and one for its
+// register.
+#include "Fragments.h"
+
+#include "qgemm/Utils/PassUtils.h"
+
+#include "qgemm/Dialect/Atoms.h"
+
+#include <map>
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+namespace {
+
+constexpr int kLaneBits = 5, kThreadBits = 10;
+
+class Gatherer {
+public:
+  Gatherer(ImplicitLocOpBuilder &b, GatherOp op, LayoutAttr layout)
+      : b(b), tile(op.getTile().getType()),
+        columns(op.getColumns().getResult(0)),
+        bytes(getStorageBytes(tile.getElementType())), layout(layout),
+        base(castToPointer(b, b.getLoc(), op.getTile())) {
+    for (int bit = 0; bit < kThreadBits; ++bit)
+      threadParts.push_back(
+          locate({evaluateAt(getThreadOffset(layout, 0), 1 << bit),
+                  evaluateAt(getThreadOffset(layout, 1), 1 << bit)}));
+    width = int64_t{1} << llvm::countr_zero<uint64_t>(merge(threadParts) |
+                                                      kVectorBytes);
+  }
+
+  Value build(VectorType type, std::optional<unsigned> side) {
+    if (!canMix(threadParts))
+      return {};
+    SmallVector<int64_t> places = llvm::map_to_vector(
+        layout.getRegisterOffsets(), [&](Extents at) { return locate(at); });
+    SetVector<int64_t> chunks;
+    for (int64_t place : places)
+      chunks.insert(place / width * width);
+    if (side)
+      chunks = groupAsFragments(chunks.getArrayRef(), *side);
+    SmallVector<Value> words = loadMatrices(chunks.getArrayRef());
+    if (words.empty())
+      words = loadChunks(chunks.getArrayRef());
+
+    Value all = vector::FromElementsOp::create(
+        b, VectorType::get(int64_t(words.size()), words.front().getType()),
+        words);
+    all = vector::BitCastOp::create(
+        b,
+        VectorType::get(int64_t(chunks.size()) * width / bytes,
+                        type.getElementType()),
+        all);
+    for (int64_t &place : places) {
+      int64_t chunk =
+          llvm::find(chunks, place / width * width) - chunks.begin();
+      place = (chunk * width + place % width) / bytes;
+    }
+    return vector::ShuffleOp::create(b, all, all, places);
+  }
+
+private:
+  /// Puts two words each of two rows together, in the order of the registers
+  /// that one or two instructions take.
+  SetVector<int64_t> groupAsFragments(ArrayRef<int64_t> chunks,
+                                      unsigned side) const {
+    size_t perRow = layout.getShape()[1] * bytes / kVectorBytes;
+    if (width != 4 || perRow < 2 || chunks.size() % (2 * perRow) != 0)
+      return {chunks.begin(), chunks.end()};
+    size_t second = side == 0 ? 1 : perRow, third = side == 0 ? perRow : 1;
+    SetVector<int64_t> grouped;
+    for (size_t row = 0; row < chunks.size(); row += 2 * perRow)
+      for (size_t at = row; at < row + perRow; at += 2)
+        for (size_t next : {size_t{0}, second, third, perRow + 1})
+          grouped.insert(chunks[at + next]);
+    return grouped;
+  }
+
+  /// As if the rows were a power of two, so that panels have bits of their own.
+  int64_t locate(Extents at) const {
+    int64_t byte = evaluateAt(columns, at[1]) * bytes,
+            width = tile.getPanelBytes();
+    return tile.locate(at[0], byte % width) + byte / width * getPanelPitch();
+  }
+
+  int64_t getPanelPitch() const {
+    return int64_t(llvm::bit_ceil<uint64_t>(tile.getRows())) *
+           tile.getPanelBytes();
+  }
+
+  /// Whether threads only differ in bits that mean what they seem to.
+  bool canMix(ArrayRef<int64_t> parts) const {
+    return llvm::isPowerOf2_64(tile.getRows()) ||
+           merge(parts) < getPanelPitch();
+  }
+
+  static int64_t merge(ArrayRef<int64_t> parts) {
+    return llvm::accumulate(parts, int64_t{0}, std::bit_or());
+  }
+
+  Value i32(int64_t value) { return buildI32(b, b.getLoc(), value); }
+
+  /// The address of `place`, when bit `n` of the thread's number xors it with
+  /// `parts[n]`. What no thread changes is added last, as a constant.
+  Value buildAddress(ArrayRef<int64_t> parts, int64_t place) {
+    Value &own = threadOffsets[SmallVector<int64_t>(parts)];
+    if (!own) {
+      Value thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
+      own = i32(0);
+      for (auto [bit, part] : llvm::enumerate(parts)) {
+        Value isSet = arith::AndIOp::create(
+            b, arith::ShRUIOp::create(b, thread, i32(bit)), i32(1));
+        own = arith::XOrIOp::create(b, own,
+                                    arith::MulIOp::create(b, isSet, i32(part)));
+      }
+    }
+    int64_t padding = place / getPanelPitch() *
+                      (getPanelPitch() - tile.getRows() * tile.getPanelBytes());
+    Value mixed = arith::XOrIOp::create(b, own, i32(place & merge(parts)));
+    return buildByteOffset(b, b.getLoc(),
+                           buildByteOffset(b, b.getLoc(), base, mixed),
+                           i32((place & ~merge(parts)) - padding));
+  }
+
+  SmallVector<Value> loadChunks(ArrayRef<int64_t> chunks) {
+    int64_t wordBytes = std::min<int64_t>(width, 4);
+    auto type =
+        VectorType::get(width / wordBytes, b.getIntegerType(8 * wordBytes));
+    SmallVector<Value> words;
+    for (int64_t chunk : chunks) {
+      Value loaded = LLVM::LoadOp::create(
+          b, type, buildAddress(threadParts, chunk), width);
+      llvm::append_range(words,
+                         vector::ToElementsOp::create(b, loaded).getResults());
+    }
+    return words;
+  }
+
+  /// If each four lanes take the four words of 16 bytes, one instruction loads
+  /// up to four words. Eight lanes give the addresses for each. Otherwise the
+  /// result is empty.
+  SmallVector<Value> loadMatrices(ArrayRef<int64_t> chunks) {
+    ArrayRef<int64_t> others = ArrayRef(threadParts).drop_front(2);
+    if (threadParts[0] != 4 || threadParts[1] != 8 ||
+        (merge(others) | merge(chunks)) % kVectorBytes != 0 ||
+        chunks.size() < 2)
+      return {};
+    size_t count = std::min<size_t>(chunks.size(), 4);
+    SmallVector<int64_t> parts(others.take_front(3));
+    parts.append(
+        {chunks[0] ^ chunks[1], count > 2 ? chunks[0] ^ chunks[2] : 0});
+    llvm::append_range(parts, ArrayRef(threadParts).drop_front(kLaneBits));
+    for (auto [number, chunk] : llvm::enumerate(chunks))
+      if (chunks.size() % count != 0 || !canMix(parts) ||
+          chunk != (chunks[number - number % count] ^ chunks[0] ^
+                    chunks[number % count]) ||
+          (count == 4 && chunks[3] != (chunks[0] ^ chunks[1] ^ chunks[2])))
+        return {};
+
+    Type type = LLVM::LLVMStructType::getLiteral(
+        b.getContext(), SmallVector<Type>(count, b.getI32Type()));
+    SmallVector<Value> words;
+    for (size_t first = 0; first < chunks.size(); first += count) {
+      Value loaded = NVVM::LdMatrixOp::create(
+          b, type, buildAddress(parts, chunks[first]), count,
+          NVVM::MMALayout::row,
+          NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8),
+          NVVM::LdStMatrixEltType::B16);
+      for (int64_t word = 0; word < int64_t(count); ++word)
+        words.push_back(LLVM::ExtractValueOp::create(b, loaded, word));
+    }
+    return words;
+  }
+
+  ImplicitLocOpBuilder &b;
+  SharedType tile;
+  AffineExpr columns;
+  int64_t bytes;
+  LayoutAttr layout;
+  Value base;
+  /// What each bit of the thread's number does to an address.
+  SmallVector<int64_t> threadParts;
+  /// The widest load that is aligned in every thread.
+  int64_t width;
+  std::map<SmallVector<int64_t>, Value> threadOffsets;
+};
+
+/// The side of the MMA that takes `tile` as it is, if there is one.
+std::optional<unsigned> findSide(Value tile) {
+  if (tile.use_empty())
+    return std::nullopt;
+  OpOperand &use = *tile.use_begin();
+  if (isa<arith::BitcastOp, tensor::ExtractSliceOp>(use.getOwner()))
+    return findSide(use.getOwner()->getResult(0));
+  if (isa<MmaOp>(use.getOwner()) && use.getOperandNumber() < 2)
+    return use.getOperandNumber();
+  return std::nullopt;
+}
+
+} // namespace
+
+Value qgemm::buildGather(ImplicitLocOpBuilder &b, GatherOp op,
+                         LayoutAttr layout, VectorType type,
+                         ScheduleAttr schedule) {
+  // Only the rows' most significant digit may be of any extent.
+  if (!llvm::all_of(
+          layout.getRows().drop_front(layout.getRows().empty() ? 0 : 1),
+          [](LayoutDigit digit) { return llvm::isPowerOf2_64(digit.extent); }))
+    return {};
+  // With few rows, there are registers for a whole step's operands.
+  bool hasManyRows = schedule.getRows() > kFewRowsOfTile;
+  return Gatherer(b, op, layout)
+      .build(type, hasManyRows ? findSide(op->getResult(0)) : std::nullopt);
+}

@@ -1,0 +1,368 @@
+// Turns a window of global memory into one thread's accesses.
+#include "Fragments.h"
+
+#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Utils/TileCounts.h"
+
+#include "qgemm/Analysis/IndexMath.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+namespace {
+
+/// The points of a window that one thread's registers stand for.
+class Points {
+public:
+  template <typename OpTy>
+  Points(ImplicitLocOpBuilder &b, OpTy op, LayoutAttr layout)
+      : b(b), map(op.getMap().getResult(0)), symbols(op.getSymbols()),
+        step{op.getStep()[0], op.getStep()[1]},
+        offsets(layout.getRegisterOffsets()) {
+    AffineExpr origin, thread;
+    bindDims(b.getContext(), origin, thread);
+    std::array<Value, 2> starts = {op.getRow(), op.getColumn()};
+    for (auto [dim, start] : llvm::enumerate(starts))
+      first[dim] = buildAffine(b, b.getLoc(), origin + thread * step[dim],
+                               {start, buildThreadOffset(b, layout, dim)}, {});
+  }
+
+  size_t size() const { return offsets.size(); }
+
+  /// An index, built once for all registers that share it.
+  Value getCoordinate(size_t reg, unsigned dim) {
+    Value &coordinate = coordinates[dim][offsets[reg][dim]];
+    if (!coordinate)
+      coordinate = arith::AddIOp::create(
+          b, first[dim],
+          arith::ConstantIndexOp::create(b, offsets[reg][dim] * step[dim]));
+    return coordinate;
+  }
+
+  Value evaluate(Value row, Value column) {
+    return buildAffine(b, b.getLoc(), map, {row, column}, symbols);
+  }
+
+protected:
+  ImplicitLocOpBuilder &b;
+  AffineExpr map;
+  SmallVector<Value> symbols;
+  Extents step;
+
+private:
+  SmallVector<Extents> offsets;
+  std::array<Value, 2> first;
+  std::array<DenseMap<int64_t, Value>, 2> coordinates;
+};
+
+/// How many neighbouring columns, up to `run`, one aligned access can take.
+template <typename OpTy>
+int64_t findAccessWidth(OpTy op, int64_t run) {
+  BufferType buffer = op.getBuffer().getType();
+  int64_t widest = std::min(buffer.getAlignment(), kVectorBytes) /
+                   getStorageBytes(buffer.getElementType());
+  // An access must lie wholly inside the limits or wholly outside.
+  int64_t step = op.getStep()[1];
+  AffineExpr columns = op.getLimits().getResult(1).ceilDiv(step);
+  return getContiguousRun(op.getMap().getResult(0), step,
+                          getPowerOfTwoDivisor(columns, std::min(widest, run)));
+}
+
+/// Groups the registers into the widest aligned accesses. They move whole
+/// integer words, so that LLVM never has to shuffle narrow elements.
+class Accesses : public Points {
+public:
+  template <typename OpTy>
+  Accesses(ImplicitLocOpBuilder &b, OpTy op, LayoutAttr layout,
+           ScheduleAttr schedule, Offsets added = {})
+      : Points(b, op, layout), added(std::move(added)),
+        pointer(castToPointer(b, b.getLoc(), op.getBuffer())) {
+    elementBytes = getStorageBytes(op.getBuffer().getType().getElementType());
+    width = findAccessWidth(op, std::gcd(layout.getRun(), this->added.run));
+    word = b.getIntegerType(8 * std::min<int64_t>(width * elementBytes, 4));
+
+    // A copy's columns are steps along K, about which the tiles say nothing.
+    auto loop = std::is_same_v<OpTy, CopyElementsOp>
+                    ? ForTilesOp()
+                    : op->template getParentOfType<ForTilesOp>();
+    std::optional<uint64_t> side;
+    if constexpr (std::is_same_v<OpTy, LoadOp>)
+      side = op.getSide();
+    for (unsigned dim : {0, 1}) {
+      AffineExpr limit = op.getLimits().getResult(dim);
+      bool isWhole = side && dim == 1
+                         ? limit % (layout.getShape()[1] * step[1]) == 0
+                         : isCovered(limit, side.value_or(dim), loop, schedule);
+      if (map.isFunctionOfDim(dim) || std::is_same_v<OpTy, StoreOp>)
+        if (!isWhole)
+          limits[dim] = buildAffine(b, b.getLoc(), limit, {}, symbols);
+      if (limits[dim]) {
+        int64_t span = step[dim] * (dim == 1 ? width : 1);
+        lasts[dim] = buildAffine(b, b.getLoc(),
+                                 (limit.ceilDiv(span) - 1) * span, {}, symbols);
+      }
+    }
+  }
+
+  int64_t getWidth() const { return width; }
+  int64_t getBytes() const { return width * elementBytes; }
+  int64_t getWordsPerAccess() const { return 8 * getBytes() / word.getWidth(); }
+  VectorType getAccessType() const {
+    return VectorType::get(getWordsPerAccess(), word);
+  }
+  VectorType getWordsType() const {
+    return VectorType::get(int64_t(size()) / width * getWordsPerAccess(), word);
+  }
+
+  Value getAddress(size_t reg) {
+    return locate(reg, getCoordinate(reg, 0), getCoordinate(reg, 1));
+  }
+
+  /// The address of the nearest access inside the limits.
+  Value getClampedAddress(size_t reg) {
+    std::array<Value, 2> point;
+    for (unsigned dim : {0, 1}) {
+      point[dim] = getCoordinate(reg, dim);
+      if (lasts[dim])
+        point[dim] = arith::MinUIOp::create(b, point[dim], lasts[dim]);
+    }
+    return locate(reg, point[0], point[1]);
+  }
+
+  /// The coordinate that has to be compared with a limit, or null.
+  Value getChecked(size_t reg, unsigned dim) {
+    return limits[dim] ? getCoordinate(reg, dim) : Value();
+  }
+
+  Value isInside(Value coordinate, unsigned dim) {
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::ult, coordinate,
+                                 limits[dim]);
+  }
+
+private:
+  /// Whether every tile provably ends within `limit`.
+  static bool isCovered(AffineExpr limit, unsigned dim, ForTilesOp loop,
+                        ScheduleAttr schedule) {
+    if (!loop)
+      return false;
+    std::optional<int64_t> tiles =
+        getConstant(countTiles(loop.getExtents(), schedule)[dim]);
+    int64_t extent = dim == 0 ? schedule.getRows() : schedule.getColumns();
+    return tiles && getConstant(limit) >= *tiles * extent;
+  }
+
+  Value locate(size_t reg, Value row, Value column) {
+    Value offset =
+        arith::IndexCastOp::create(b, b.getI64Type(), evaluate(row, column));
+    if (added)
+      offset = arith::AddIOp::create(b, offset, added.values[reg]);
+    return LLVM::GEPOp::create(b, pointer.getType(),
+                               b.getIntegerType(8 * elementBytes), pointer,
+                               offset);
+  }
+
+  Offsets added;
+  Value pointer;
+  int64_t elementBytes, width;
+  IntegerType word;
+  /// Null where no check is needed.
+  std::array<Value, 2> limits, lasts;
+};
+
+/// Whether this thread is the first of those that hold the same elements; null
+/// if it is the only one.
+Value buildIsFirstCopy(ImplicitLocOpBuilder &b, LayoutAttr layout,
+                       int64_t warps) {
+  int64_t used = layout.getUsedBits(Owner::Lane) |
+                 layout.getUsedBits(Owner::Warp) * kWarpSize;
+  int64_t unused =
+      (int64_t(llvm::bit_ceil<uint64_t>(warps)) * kWarpSize - 1) & ~used;
+  if (!unused)
+    return {};
+  Value copy =
+      arith::AndIOp::create(b, NVVM::ThreadIdXOp::create(b, b.getI32Type()),
+                            buildI32(b, b.getLoc(), unused));
+  return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, copy,
+                               buildI32(b, b.getLoc(), 0));
+}
+
+/// The byte at which a dense tile keeps an element.
+AffineExpr locateElement(SharedType tile, AffineExpr row, AffineExpr column) {
+  int64_t bytes = getStorageBytes(tile.getElementType());
+  int64_t width = std::min(kVectorBytes / bytes, tile.getColumns());
+  return ((column.floorDiv(width) * tile.getRows() + row) * width +
+          column % width) *
+         bytes;
+}
+
+/// The values of `op` if they are the same in all threads and windows, as the
+/// places of codes in their words usually are.
+std::optional<SmallVector<int64_t>> findConstantIndices(IndexOp op,
+                                                        LayoutAttr layout) {
+  AffineExpr expr = op.getMap().getResult(0), row, column;
+  bindDims(op.getContext(), row, column);
+  int64_t step = op.getStep()[1], width = layout.getShape()[1];
+  if (expr.isFunctionOfDim(0) || !canEvaluate(expr) ||
+      !areEqual(expr.replace(column, column + width * step), expr))
+    return std::nullopt;
+  SetVector<int64_t> starts;
+  AffineExpr firstColumn = getThreadOffset(layout, 1);
+  for (int64_t thread = 0; thread < kWarpSize * kWarpSize; ++thread)
+    starts.insert(evaluateAt(firstColumn, thread));
+  SmallVector<int64_t> values;
+  for (Extents offset : layout.getRegisterOffsets()) {
+    values.push_back(evaluateAt(expr, {0, offset[1] * step}));
+    for (int64_t start : starts)
+      if (evaluateAt(expr, {0, (start + offset[1]) * step}) != values.back())
+        return std::nullopt;
+  }
+  return values;
+}
+
+} // namespace
+
+void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op,
+                               ScheduleAttr schedule) {
+  constexpr int64_t kCopiesPerTrip = 2;
+  Location loc = b.getLoc();
+  SharedType tile = op.getTile().getType();
+  int64_t width = findAccessWidth(op, tile.getColumns());
+  int64_t rows = std::clamp<int64_t>(kCopiesPerTrip * kWarpSize * width /
+                                         tile.getColumns(),
+                                     1, tile.getRows());
+  auto layout = LayoutAttr::getCoalesced(
+      b.getContext(), {rows, tile.getColumns()}, /*warps=*/1, width);
+  if (Value isFirstCopy = buildIsFirstCopy(b, layout, /*warps=*/1))
+    b.setInsertionPoint(scf::IfOp::create(b, isFirstCopy).thenYield());
+
+  // The copying warp has no registers to keep an address for every row.
+  auto loop = scf::ForOp::create(b, buildI32(b, loc, 0),
+                                 buildI32(b, loc, tile.getRows()),
+                                 buildI32(b, loc, rows));
+  limitUnrolling(loop, 1);
+  b.setInsertionPointToStart(loop.getBody());
+  AffineExpr first, row, column;
+  bindDims(b.getContext(), first, row, column);
+  op.getRowMutable().set(buildAffineI32(b, loc, first + row * op.getStep()[0],
+                                        {op.getRow(), loop.getInductionVar()},
+                                        {}));
+  Accesses accesses(b, op, layout, schedule);
+
+  SmallVector<Value> place = {loop.getInductionVar(),
+                              buildThreadOffset(b, layout, 0),
+                              buildThreadOffset(b, layout, 1)};
+  SmallVector<Extents> offsets = layout.getRegisterOffsets();
+  for (size_t reg = 0; reg < offsets.size(); reg += width) {
+    Value bytes =
+        buildAffineI32(b, loc,
+                       locateElement(tile, first + row + offsets[reg][0],
+                                     column + offsets[reg][1]),
+                       place, {});
+    NVVM::CpAsyncOp::create(
+        b, buildByteOffset(b, loc, castToPointer(b, loc, op.getTile()), bytes),
+        accesses.getClampedAddress(reg), accesses.getBytes(),
+        NVVM::LoadCacheModifierKind::CA,
+        /*cpSize=*/Value());
+  }
+}
+
+Value qgemm::buildRead(ImplicitLocOpBuilder &b, ReadOp op, LayoutAttr layout,
+                       VectorType type) {
+  Location loc = b.getLoc();
+  SharedType tile = op.getTile().getType();
+  unsigned dim = layout.getShape()[0] == 1 ? 1 : 0;
+  AffineExpr row, column;
+  bindDims(b.getContext(), row, column);
+  Value own =
+      buildAffineI32(b, loc, locateElement(tile, row, column),
+                     {buildThreadOffset(b, layout, dim), op.getColumn()}, {});
+  Value first =
+      buildByteOffset(b, loc, castToPointer(b, loc, op.getTile()), own);
+  SmallVector<Value> values;
+  for (Extents offset : layout.getRegisterOffsets()) {
+    Value bytes = buildAffineI32(
+        b, loc,
+        locateElement(tile, b.getAffineConstantExpr(offset[dim]), column * 0),
+        {}, {});
+    values.push_back(LLVM::LoadOp::create(
+        b, type.getElementType(), buildByteOffset(b, loc, first, bytes)));
+  }
+  return vector::FromElementsOp::create(b, type, values);
+}
+
+Value qgemm::buildIndices(ImplicitLocOpBuilder &b, IndexOp op,
+                          LayoutAttr layout, VectorType type) {
+  if (auto constants = findConstantIndices(op, layout))
+    return arith::ConstantOp::create(b, b.getIndexVectorAttr(*constants));
+  Points points(b, op, layout);
+  SmallVector<Value> values;
+  for (size_t reg = 0; reg < points.size(); ++reg) {
+    Value row = points.getCoordinate(reg, 0);
+    values.push_back(points.evaluate(row, points.getCoordinate(reg, 1)));
+  }
+  return vector::FromElementsOp::create(b, type, values);
+}
+
+Value qgemm::buildLoad(ImplicitLocOpBuilder &b, LoadOp op, LayoutAttr layout,
+                       VectorType type, ScheduleAttr schedule,
+                       const Offsets &offsets) {
+  Accesses accesses(b, op, layout, schedule, offsets);
+  SmallVector<Value> words;
+  for (size_t reg = 0; reg < accesses.size(); reg += accesses.getWidth()) {
+    Value address = accesses.getClampedAddress(reg);
+    if (offsets)
+      address = offsets.buildSource(b, reg, address);
+    Value loaded = LLVM::LoadOp::create(b, accesses.getAccessType(), address,
+                                        accesses.getBytes());
+    llvm::append_range(words,
+                       vector::ToElementsOp::create(b, loaded).getResults());
+  }
+  return vector::BitCastOp::create(
+      b, type,
+      vector::FromElementsOp::create(b, accesses.getWordsType(), words));
+}
+
+void qgemm::buildStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
+                       LayoutAttr layout, ScheduleAttr schedule,
+                       const Offsets &offsets) {
+  Accesses accesses(b, op, layout, schedule, offsets);
+  Value bits = vector::BitCastOp::create(b, accesses.getWordsType(), fragment);
+  ValueRange words = vector::ToElementsOp::create(b, bits).getResults();
+  Value isFirstCopy = buildIsFirstCopy(b, layout, schedule.getWarps());
+
+  // Neighbouring accesses under the same condition share a branch.
+  std::array<Value, 2> guarded;
+  scf::IfOp guard;
+  for (size_t reg = 0; reg < accesses.size(); reg += accesses.getWidth()) {
+    std::array<Value, 2> checked = {accesses.getChecked(reg, 0),
+                                    accesses.getChecked(reg, 1)};
+    if (reg == 0 || checked != guarded || offsets) {
+      Value condition = isFirstCopy;
+      auto require = [&](Value holds) {
+        condition =
+            condition ? arith::AndIOp::create(b, condition, holds) : holds;
+      };
+      for (unsigned dim : {0, 1})
+        if (checked[dim])
+          require(accesses.isInside(checked[dim], dim));
+      if (offsets)
+        require(offsets.buildIsValid(b, reg));
+      guard = condition ? scf::IfOp::create(b, condition) : scf::IfOp();
+      guarded = checked;
+    }
+    // Coordinates are shared between branches, so they are built outside.
+    OpBuilder::InsertionGuard restore(b);
+    if (guard)
+      b.setInsertionPoint(guard);
+    Value address = accesses.getAddress(reg);
+    if (guard)
+      b.setInsertionPoint(guard.thenYield());
+    Value value = vector::FromElementsOp::create(
+        b, accesses.getAccessType(),
+        words.take_front(accesses.getWordsPerAccess()));
+    LLVM::StoreOp::create(b, value, address, accesses.getBytes());
+    words = words.drop_front(accesses.getWordsPerAccess());
+  }
+}

@@ -1,0 +1,10 @@
+qgemm_add_library(QGemmEmission
+  BitFields.cpp
+  Expr.cpp
+  Operands.cpp
+  PTXInstructions.cpp
+  ScaledCodes.cpp
+  LINK
+  QGemmUtils
+  MLIRNVVMDialect
+  MLIRVectorDialect)

@@ -1,0 +1,25 @@
+qgemm_add_library(QGemmScheduling
+  ApplyTuning.cpp
+  ChooseAtoms.cpp
+  DecodingChoices.cpp
+  DecodingCost.cpp
+  DecodingFootprint.cpp
+  Dispatch.cpp
+  Exactness.cpp
+  FactorZeroPoints.cpp
+  Forecast.cpp
+  LaunchCost.cpp
+  MergeRanges.cpp
+  OffsetCodes.cpp
+  OpaqueChoices.cpp
+  PlaceScales.cpp
+  Placement.cpp
+  PlainChoices.cpp
+  SelectSchedule.cpp
+  SharedChoices.cpp
+  Stage.cpp
+  TuningFile.cpp
+  Variant.cpp
+  LINK
+  QGemmTransforms
+  MLIRAsmParser)

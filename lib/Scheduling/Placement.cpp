@@ -1,0 +1,365 @@
+#include "Placement.h"
+
+#include "Exactness.h"
+#include "qgemm/Utils/PassUtils.h"
+
+#include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Dialect/FusionOps.h"
+#include "qgemm/Dialect/QuantOps.h"
+#include "qgemm/Dialect/Types.h"
+
+#include "mlir/IR/Matchers.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+namespace {
+
+/// On a function: no launch prepares an operand for a faster atom.
+constexpr StringLiteral kOneKernelAttr = "qgemm.one_kernel";
+
+Factored factor(Value operand) {
+  Operation *definition = operand.getDefiningOp();
+  Type type = getElementTypeOrSelf(operand);
+  if (isa_and_present<arith::ExtSIOp, arith::ExtUIOp>(definition))
+    return {definition->getOperand(0), isa<arith::ExtUIOp>(definition)};
+  if (auto widen = dyn_cast_if_present<arith::ExtFOp>(definition))
+    if (widensExactly(getElementTypeOrSelf(widen.getIn()), type))
+      return factor(widen.getIn());
+  auto op = dyn_cast_if_present<DequantizeOp>(definition);
+  if (!op)
+    return {operand};
+  SmallVector<int64_t, 3> block(op.getFormat().getBlock());
+  int64_t k = cast<ShapedType>(op.getCodes().getType()).getShape().back();
+  if (ShapedType::isStatic(k) && block.back() >= k)
+    block.back() = kWholeDimension;
+  Factored side = {op.getCodes(),
+                   op.getFormat().getIsUnsigned(),
+                   op.getZeroPoints(),
+                   op.getScales(),
+                   op.getGlobal(),
+                   op.getOffsets(),
+                   block};
+  if (type.isF32())
+    return side;
+  // The rounding has to stay. One multiplication of exact factors keeps it.
+  side.rounded = type;
+  if (side.global || side.hasOffsets() || !codesFit(side, type) ||
+      !getScales(side).fit(type))
+    return {operand};
+  return side;
+}
+
+/// Whether `value` takes more room than what it is computed from, which is in
+/// memory already.
+bool isExpanded(Value value) {
+  SetVector<Value> found;
+  found.insert(value);
+  bool expands = false;
+  for (size_t next = 0; next < found.size(); ++next) {
+    Operation *op = found[next].getDefiningOp();
+    if (isa_and_present<MatmulOp, ProductOp, QuantizeOp, BlockReduceOp>(op))
+      return false;
+    auto unpack = dyn_cast_if_present<UnpackOp>(op);
+    expands |= isa_and_present<DequantizeOp>(op) ||
+               (unpack && unpack.getElementsPerWord() > 1);
+    if (op)
+      found.insert_range(op->getOperands());
+  }
+  return expands;
+}
+
+/// Whether `value` is stored with the elements of each row out of their order.
+bool isRepacked(Value value) {
+  auto unpack = value.getDefiningOp<UnpackOp>();
+  if (!unpack || !unpack.getOrderAttr())
+    return false;
+  OrderDigit lowest = unpack.getOrderAttr().getDigits().back();
+  return lowest.dim == 1 && lowest.stride > 1;
+}
+
+int64_t getK(const Factored &side) {
+  return cast<ShapedType>(side.codes.getType()).getShape().back();
+}
+
+std::string findStepObstacle(const Placement &placement) {
+  int64_t least = placement.atom->getDepth(placement.types[0]);
+  for (auto [side, place] : llvm::zip(placement.sides, placement.scales))
+    if (place == ScalePlace::EachStep && side.block.back() % least != 0)
+      return ("needs scale blocks of a multiple of " + Twine(least) +
+              " along K, but got " + Twine(side.block.back()))
+          .str();
+  return "";
+}
+
+void chooseDepth(Placement &placement) {
+  const TensorAtom &atom = *placement.atom;
+  placement.depth = std::gcd(atom.getMaxDepth(placement.types[0]),
+                             atom.getPromotionDepth(placement.types[0]));
+  for (auto [side, place] : llvm::zip(placement.sides, placement.scales))
+    if (place == ScalePlace::EachStep)
+      placement.depth = std::gcd(placement.depth, side.block.back());
+  placement.obstacle = findStepObstacle(placement);
+}
+
+std::string describeMismatch(ArrayRef<Factored> sides) {
+  std::string text = "does not multiply ";
+  llvm::raw_string_ostream out(text);
+  llvm::interleave(
+      sides, out,
+      [&](const Factored &side) {
+        out << (side.isUnsigned ? "u" : "") << side.getCodeType()
+            << (side.zeros ? " with zero points" : "")
+            << (side.offsets ? " with offsets" : "");
+      },
+      " by ");
+  return text;
+}
+
+/// The atom reads codes as they are stored, or floats that were widened.
+void placeStored(MatmulOp op, Placement &placement) {
+  for (auto [i, side] : llvm::enumerate(placement.sides)) {
+    if (side.rounded)
+      side = {op->getOperand(i)};
+    placement.types[i] = side.getCodeType();
+    placement.scales[i] = side.block.back() == kWholeDimension
+                              ? ScalePlace::AfterLoop
+                              : ScalePlace::EachStep;
+  }
+  auto &[lhs, rhs] = placement.types;
+  if (!placement.atom->accepts(lhs, rhs)) {
+    Type wider = widensExactly(lhs, rhs) ? rhs : lhs;
+    if (widensExactly(lhs, wider) && widensExactly(rhs, wider))
+      lhs = rhs = wider;
+  }
+  if (!placement.atom->accepts(lhs, rhs) ||
+      llvm::any_of(placement.sides, [](const Factored &side) {
+        return side.isUnsigned || side.zeros || side.offsets;
+      }))
+    placement.obstacle = describeMismatch(placement.sides);
+  else
+    chooseDepth(placement);
+}
+
+std::optional<ScalePlace> placeScales(const Factored &side, Type type) {
+  if (!codesFit(side, type) || (side.rounded && side.rounded != type))
+    return std::nullopt;
+  if (side.rounded)
+    return ScalePlace::InOperand;
+  if (side.hasOffsets())
+    return ScalePlace::EachStep;
+  if (side.block.back() == kWholeDimension)
+    return ScalePlace::AfterLoop;
+  bool staysExact = (type.isF16() || type.isBF16()) &&
+                    getScales(side).fit(type) &&
+                    getNumbers(side).times(getScales(side)).fit(type);
+  return staysExact ? ScalePlace::InOperand : ScalePlace::EachStep;
+}
+
+/// Tries each type that the codes can be decoded to, and takes the one that
+/// leaves the fewest scales for each step.
+void placeDecoded(MatmulOp op, Placement &placement, const Chip *chip) {
+  Builder builder(op.getContext());
+  const Factored &lhs = placement.sides[0];
+  placement.splitsLhs = lhs.getCodeType().isF32();
+  Placement best = placement;
+  best.obstacle = describeMismatch(placement.sides);
+  SetVector<Type> types;
+  if (Type own = lhs.getCodeType(); own == placement.sides[1].getCodeType() &&
+                                    placement.atom->accepts(own, own))
+    types.insert(own);
+  types.insert_range(ArrayRef<Type>{builder.getI8Type(), builder.getF16Type(),
+                                    builder.getBF16Type()});
+  for (Type type : types) {
+    std::optional<ScalePlace> left = placeScales(lhs, type);
+    std::optional<ScalePlace> right = placeScales(placement.sides[1], type);
+    if (placement.splitsLhs && type.isBF16())
+      left = ScalePlace::AfterLoop;
+    if (!left || !right || !placement.atom->accepts(type, type) ||
+        (chip && !chip->has(placement.atom->getFeature(type))) ||
+        lhs.hasOffsets() ||
+        (!type.isInteger() && getElementTypeOrSelf(op.getLhs()).isInteger()))
+      continue;
+    placement.types = {type, type};
+    placement.scales = {*left, *right};
+    chooseDepth(placement);
+    if (!placement.atom->inRegisters[0] &&
+        getK(lhs) * getStorageBytes(type) % kVectorBytes != 0)
+      placement.obstacle = "needs rows of a multiple of 16 bytes";
+    auto countSteps = [](const Placement &candidate) {
+      return llvm::count(candidate.scales, ScalePlace::EachStep);
+    };
+    if (!best.obstacle.empty() ||
+        (placement.obstacle.empty() && getStorageBytes(best.types[0]) > 1 &&
+         countSteps(placement) < countSteps(best)))
+      best = placement;
+  }
+  placement = best;
+}
+
+/// The bytes of K for each scale if an atom can apply these, or else 0.
+int64_t findScaleBlock(const Factored &side) {
+  if (!side.scales || side.zeros || side.offsets || side.rounded ||
+      side.block.back() == kWholeDimension)
+    return 0;
+  Type scale = getElementTypeOrSelf(side.scales);
+  bool isPaired = isa<Float4E2M1FNType>(side.getCodeType());
+  int64_t elements = isa<Float8E8M0FNUType>(scale)              ? 32
+                     : isPaired && isa<Float8E4M3FNType>(scale) ? 16
+                                                                : 0;
+  if (!elements || side.block.back() % elements != 0 ||
+      (isPaired ? getK(side) % 2 != 0
+                : !isa<Float8E4M3FNType, Float8E5M2Type>(side.getCodeType())))
+    return 0;
+  return isPaired ? elements / 2 : elements;
+}
+
+/// The atom reads codes and scales as they are stored, FP4 in its bytes.
+void placeScaled(Placement &placement) {
+  placement.block = findScaleBlock(placement.sides[0]);
+  if (!placement.block ||
+      placement.block != findScaleBlock(placement.sides[1])) {
+    placement.obstacle = "needs FP4 with E4M3 scales for each 16 on both "
+                         "sides, or FP4 or FP8 with E8M0 scales for each 32";
+    return;
+  }
+  for (auto [side, type] : llvm::zip(placement.sides, placement.types)) {
+    type = side.getCodeType();
+    if (!isa<Float4E2M1FNType>(type))
+      continue;
+    type = IntegerType::get(type.getContext(), 8);
+    side.block.back() /= 2;
+    auto unpack = side.codes.getDefiningOp<UnpackOp>();
+    if (unpack && !unpack.getOrderAttr() &&
+        getElementTypeOrSelf(unpack.getSource()) == type)
+      side.codes = unpack.getSource();
+  }
+  placement.scales = {ScalePlace::InAtom, ScalePlace::InAtom};
+  placement.depth = placement.atom->getMaxDepth(placement.types[0]);
+  if (placement.sides[1].getCodeType() != placement.types[1])
+    placement.obstacle = "needs FP4 weights that are bytes in plain order";
+  else if (placement.atom->isAsync() &&
+           getK(placement.sides[1]) % kVectorBytes != 0)
+    placement.obstacle = "needs rows of a multiple of 16 bytes";
+}
+
+/// Whether the atom would need a decoded copy of the weights in memory.
+bool needsCopy(const Placement &placement) {
+  const Factored &rhs = placement.sides[1];
+  return !placement.atom->decodes() &&
+         (rhs.getCodeType() != placement.types[1] || isExpanded(rhs.codes) ||
+          isRepacked(rhs.codes));
+}
+
+/// Whether another launch would have to pad codes or to decode lhs.
+bool needsPreparing(const Placement &placement) {
+  const auto &[lhs, rhs] = placement.sides;
+  if (!placement.atom->decodes())
+    return rhs.scales &&
+           getK(rhs) * getStorageBytes(placement.types[1]) % kVectorBytes != 0;
+  return !placement.atom->inRegisters[0] &&
+         (lhs.getCodeType() != placement.types[0] || lhs.zeros ||
+          placement.scales[0] == ScalePlace::InOperand);
+}
+
+} // namespace
+
+Shifts qgemm::chooseShifts(const Factored &side, Type type) {
+  // More than this would cost sums of ordinary size their range.
+  constexpr int64_t kMaxLeftOver = 8;
+  auto codes = dyn_cast<FloatType>(side.getCodeType());
+  if (!codes || codes.getWidth() >= 8 || side.rounded)
+    return {};
+  auto wide = cast<FloatType>(type);
+  int64_t down = APFloat::semanticsMinExponent(wide.getFloatSemantics()) -
+                 APFloat::semanticsMinExponent(codes.getFloatSemantics());
+  int64_t up = std::min(Numbers::of(wide).top - getScales(side).top, -down);
+  Numbers product = getNumbers(side).times(getScales(side));
+  product.quantum += down + up;
+  if (down + up < -kMaxLeftOver || !product.fit(type))
+    return {};
+  return {int(down), int(up)};
+}
+
+ScheduleAttr qgemm::findSchedule(MatmulOp op) {
+  ScheduleAttr own = ScheduleAttr::of(op);
+  return own ? own : ScheduleAttr::of(op->getParentOp());
+}
+
+int64_t qgemm::guessRows(MatmulOp op) {
+  if (isBatchInvariant(op))
+    return kNominalExtent;
+  ArrayRef<int64_t> rows = op.getType().getShape().drop_back();
+  std::optional<int64_t> total;
+  if (auto most = op->getAttrOfType<IntegerAttr>(kMostRowsAttr))
+    total = most.getValue().getSExtValue();
+  else if (ShapedType::isStaticShape(rows))
+    total = ShapedType::getNumElements(rows);
+  return guessGroupRows(op.getGroupingAttr(),
+                        op.getRhs().getType().getDimSize(0), total);
+}
+
+bool qgemm::isSmall(MatmulOp op, int64_t rows) {
+  // A few microseconds of work, which is what a launch costs.
+  constexpr double kFewProducts = 1 << 29;
+  RankedTensorType weights = op.getRhs().getType();
+  return rows <= kMemoryBoundRows ||
+         op->getParentOp()->hasAttr(kOneKernelAttr) ||
+         (weights.hasStaticShape() &&
+          double(rows) * double(weights.getNumElements()) <= kFewProducts);
+}
+
+Placement qgemm::place(MatmulOp op, const TensorAtom &atom, const Chip *chip) {
+  Placement placement;
+  placement.atom = &atom;
+  placement.sides = {factor(op.getLhs()), factor(op.getRhs())};
+  if (op.getStrict())
+    placement.obstacle = "cannot compensate a strict sum";
+  else if (llvm::any_of(placement.sides, [](const Factored &side) {
+             return ShapedType::isDynamic(getK(side)) || getK(side) == 0;
+           }))
+    placement.obstacle = "needs a static K of 1 or more";
+  else if (op.getGroups() && atom.isAsync() &&
+           !op.getRhs().getType().hasStaticShape())
+    placement.obstacle = "needs a static N for groups";
+  else if (op.getGroups() && !atom.decodes() &&
+           getK(placement.sides[0]) % kVectorBytes != 0)
+    placement.obstacle = "needs a K of a multiple of 16 for groups";
+  else if (atom.takesScales())
+    placeScaled(placement);
+  else if (atom.decodes())
+    placeDecoded(op, placement, chip);
+  else
+    placeStored(op, placement);
+  if (!placement.obstacle.empty())
+    placement.obstacle =
+        (stringifyAtom(atom.atom) + " " + placement.obstacle).str();
+  return placement;
+}
+
+Placement qgemm::placeBest(MatmulOp op, const Chip &chip, int64_t rows) {
+  SetVector<const TensorAtom *> atoms;
+  for (const TensorAtom &atom : getTensorAtoms())
+    if (rows <= kMemoryBoundRows && !atom.isAsync() && atom.usesRing())
+      atoms.insert(&atom);
+  atoms.insert_range(llvm::make_pointer_range(getTensorAtoms()));
+  Placement refusal;
+  for (const TensorAtom *atom : atoms) {
+    if (!chip.has(atom->feature) ||
+        (!atom->isProven && op->getParentOp()->hasAttr(kPortableAttr)))
+      continue;
+    Placement placement = place(op, *atom, &chip);
+    if (placement.obstacle.empty() && !needsCopy(placement) &&
+        !(needsPreparing(placement) && isSmall(op, rows)))
+      return placement;
+    // The chip's most general tensor-core atom gives the reason.
+    if (refusal.obstacle.empty() && !atom->isAsync() && !atom->takesScales() &&
+        atom->traits != AtomTraits::None)
+      refusal.obstacle = placement.obstacle;
+  }
+  if (place(op, *findTensorAtom(Atom::MmaSync), nullptr).obstacle.empty())
+    refusal.obstacle += (" on " + chip.name).str();
+  return refusal;
+}

@@ -1,0 +1,36 @@
+// A launch and its kernel, for the steps of --qgemm-plan-launch.
+#ifndef QGEMM_LIB_TRANSFORMS_ASYNC_PLANNEDLAUNCH_H
+#define QGEMM_LIB_TRANSFORMS_ASYNC_PLANNEDLAUNCH_H
+
+#include "qgemm/Utils/PassUtils.h"
+
+#include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/PlanOps.h"
+
+namespace mlir::qgemm {
+
+struct PlannedLaunch {
+  /// The launch's operand for an argument of the kernel; null for other values.
+  Value getParameter(Value value);
+  /// Restates an expression of a kernel op in the plan's sizes; null if it
+  /// depends on anything else.
+  AffineExpr toPlan(AffineExpr expr, ValueRange symbols);
+  AffineMap getPlanMap(ArrayRef<AffineExpr> results);
+
+  PlanLaunchOp launch;
+  gpu::GPUFuncOp kernel;
+  ScheduleAttr schedule;
+  SmallVector<Value> sizes;
+  SmallVector<CopyBoxOp> weightCopies = {};
+};
+
+/// Replaces `op` by copies of the boxes of a tensor map.
+LogicalResult describeCopy(PlannedLaunch &planned, CopyOp op);
+
+/// Lets the kernel set up while its predecessor ends, and its successor while
+/// it does.
+void overlapWithNeighbours(PlannedLaunch &planned, ForTilesOp loop);
+
+} // namespace mlir::qgemm
+
+#endif // QGEMM_LIB_TRANSFORMS_ASYNC_PLANNEDLAUNCH_H

@@ -1,0 +1,242 @@
+#include "qgemm/Transforms/Passes.h"
+#include "qgemm/Utils/PassUtils.h"
+
+#include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/Atoms.h"
+
+#include "mlir/IR/IRMapping.h"
+
+namespace mlir::qgemm {
+#define GEN_PASS_DEF_PREFETCHPASS
+#include "qgemm/Transforms/Passes.h.inc"
+} // namespace mlir::qgemm
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+namespace {
+
+SmallVector<LoadOp> findLoads(scf::ForOp loop) {
+  return llvm::filter_to_vector(loop.getOps<LoadOp>(), [&](LoadOp op) {
+    return llvm::all_of(op->getOperands(), [&](Value operand) {
+      return operand == loop.getInductionVar() ||
+             loop.isDefinedOutsideOfLoop(operand);
+    });
+  });
+}
+
+/// The dimension along which the tile of `op` is a vector that can be copied.
+std::optional<unsigned> getVectorDim(LoadOp op) {
+  AffineExpr offset = op.getMap().getResult(0);
+  unsigned dim = offset.isFunctionOfDim(1) ? 1 : 0;
+  if (op.getSide() || op.getOffsets() || offset.isFunctionOfDim(1 - dim) ||
+      op.getType().getDimSize(1 - dim) != 1 ||
+      !isa<BlockArgument>(op.getBuffer()) ||
+      !SharedType::canBeDense(op.getType().getNumElements() * kScaleSteps,
+                              op.getType().getElementType()))
+    return std::nullopt;
+  return dim;
+}
+
+/// Copies the vectors that `op` loads in the steps from `counter` on, as the
+/// columns of `tile`.
+void copySteps(OpBuilder &builder, LoadOp op, unsigned dim, Value counter,
+               int64_t steps, Value tile) {
+  AffineExpr element, step;
+  bindDims(op.getContext(), element, step);
+  SmallVector<AffineExpr> symbols;
+  for (auto [number, symbol] : llvm::enumerate(op.getSymbols()))
+    symbols.push_back(symbol == counter ? step
+                                        : builder.getAffineSymbolExpr(number));
+  AffineMap map = op.getMap().replaceDimsAndSymbols({element, element}, symbols,
+                                                    2, symbols.size());
+  AffineMap limits = AffineMap::get(
+      0, symbols.size(),
+      {op.getLimits().getResult(dim), builder.getAffineConstantExpr(steps)},
+      op.getContext());
+  CopyElementsOp::create(builder, op.getLoc(), op.getBuffer(), tile,
+                         dim == 0 ? op.getRow() : op.getColumn(), counter,
+                         op.getSymbols(), map, limits,
+                         Extents{op.getStep()[dim], 1});
+}
+
+/// Scales lie next to those of the following steps. Fetched step by step, each
+/// row would cost a cache access, at the expense of the MMAs' operands.
+void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
+  SmallVector<std::pair<LoadOp, unsigned>> loads;
+  SmallVector<SharedType> types;
+  for (LoadOp op : findLoads(loop)) {
+    if (std::optional<unsigned> dim = getVectorDim(op)) {
+      loads.emplace_back(op, *dim);
+      types.push_back(
+          SharedType::get(op.getContext(), op.getType().getNumElements(),
+                          kScaleSteps, op.getType().getElementType(),
+                          SharedType::kPlainRun, /*dense=*/true));
+    }
+  }
+  if (loads.empty())
+    return;
+
+  Location loc = loop.getLoc();
+  ImplicitLocOpBuilder b(loc, nest);
+  Value ring = RingCreateOp::create(b, RingType::get(loop.getContext(), types),
+                                    kScaleSlots, /*multicast=*/false);
+  auto getSlot = [&](size_t tile, bool awaited) {
+    return RingSlotOp::create(b, types[tile], ring, tile, awaited);
+  };
+  auto equals = [&](Value value, int64_t constant) -> Value {
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, value,
+                                 buildI32(b, loc, constant));
+  };
+  auto enterIf = [&](Value condition) {
+    b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
+  };
+
+  // The operands' copies start first, unless a scale is read before them.
+  b.setInsertionPointToStart(loop.getBody());
+  for (RingCommitOp commit : loop.getOps<RingCommitOp>())
+    if (commit->isBeforeInBlock(loads.front().first))
+      b.setInsertionPointAfter(commit);
+  Value counter = loop.getInductionVar();
+  Value column =
+      arith::RemUIOp::create(b, counter, buildI32(b, loc, kScaleSteps));
+  Value endsSlot = equals(column, kScaleSteps - 1);
+  endsSlot = arith::OrIOp::create(b, endsSlot, equals(counter, steps - 1));
+  enterIf(equals(column, 0));
+  RingAcquireOp::create(b, ring);
+  for (auto [tile, load] : llvm::enumerate(loads))
+    copySteps(b, load.first, load.second, counter, steps,
+              getSlot(tile, /*awaited=*/false));
+  RingCommitOp::create(b, ring);
+  RingWaitOp::create(b, ring);
+
+  // One lane releases. Under the wait's branch, that would make the ring's
+  // counter look divergent to ptxas, and with it every descriptor.
+  b.setInsertionPoint(loop.getBody()->getTerminator());
+  enterIf(endsSlot);
+  RingReleaseOp::create(b, ring, /*lag=*/0);
+
+  for (auto [tile, op] : llvm::enumerate(llvm::make_first_range(loads))) {
+    b.setInsertionPoint(op);
+    op->replaceAllUsesWith(ReadOp::create(
+        b, op.getType(), getSlot(tile, /*awaited=*/true), column));
+    op.erase();
+  }
+}
+
+/// Carries the loaded tiles from one iteration to the next. The last iteration
+/// loads its own again, which needs no branch.
+void loadOneStepEarly(scf::ForOp loop) {
+  Value counter = loop.getInductionVar();
+  SetVector<Operation *> early;
+  SmallVector<LoadOp> loads;
+  for (Operation &op : *loop.getBody()) {
+    if ((!isScalarArithmetic(&op) && !isa<LoadOp>(op)) ||
+        !llvm::all_of(op.getOperands(), [&](Value operand) {
+          return operand == counter || loop.isDefinedOutsideOfLoop(operand) ||
+                 early.contains(operand.getDefiningOp());
+        }))
+      continue;
+    if (auto load = dyn_cast<LoadOp>(op))
+      loads.push_back(load);
+    else
+      early.insert(&op);
+  }
+  if (loads.empty())
+    return;
+
+  IRRewriter rewriter(loop);
+  auto loadAt = [&](Value iteration) {
+    IRMapping mapping;
+    mapping.map(counter, iteration);
+    for (Operation *op : early)
+      rewriter.clone(*op, mapping);
+    return llvm::map_to_vector(loads, [&](LoadOp op) -> Value {
+      return rewriter.clone(*op, mapping)->getResult(0);
+    });
+  };
+  SmallVector<Value> first = loadAt(loop.getLowerBound());
+
+  Location loc = loop.getLoc();
+  rewriter.setInsertionPointToStart(loop.getBody());
+  Value next = arith::AddIOp::create(rewriter, loc, counter, loop.getStep());
+  Value hasNext = arith::CmpIOp::create(
+      rewriter, loc, arith::CmpIPredicate::slt, next, loop.getUpperBound());
+  SmallVector<Value> following =
+      loadAt(arith::SelectOp::create(rewriter, loc, hasNext, next, counter));
+
+  auto rotated = cast<scf::ForOp>(*loop.replaceWithAdditionalYields(
+      rewriter, first, /*replaceInitOperandUsesInLoop=*/false,
+      [&](OpBuilder &, Location, ArrayRef<BlockArgument>) {
+        return following;
+      }));
+  for (auto [op, carried] :
+       llvm::zip(loads, rotated.getRegionIterArgs().take_back(loads.size())))
+    rewriter.replaceOp(op, carried);
+}
+
+/// Moves out of `loop` the tiles and numbers that are the same in all steps.
+/// Reading early is safe, as a kernel never writes what it reads.
+void hoistInvariants(scf::ForOp loop) {
+  for (Operation &op : llvm::make_early_inc_range(*loop.getBody()))
+    if (isa<arith::ConstantOp, ConstantBufferOp, LoadOp>(op) &&
+        llvm::all_of(op.getOperands(), [&](Value operand) {
+          return loop.isDefinedOutsideOfLoop(operand);
+        }))
+      op.moveBefore(loop);
+}
+
+/// A block with few rows is short, and would wait a good part of its time for
+/// the epilogue's scalars and vectors.
+void loadEpilogueEarly(scf::ForOp loop) {
+  auto rest = llvm::make_range(loop->getIterator(), loop->getBlock()->end());
+  auto isKnown = [&](Value value) {
+    Operation *source = value.getDefiningOp();
+    return !source || source->getBlock() != loop->getBlock() ||
+           source->isBeforeInBlock(loop);
+  };
+  for (Operation &op : llvm::make_early_inc_range(rest))
+    if (auto load = dyn_cast<LoadOp>(op);
+        load && load.getType().getDimSize(0) == 1 &&
+        llvm::all_of(op.getOperands(), isKnown))
+      op.moveBefore(loop);
+}
+
+LogicalResult prefetch(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
+  const TensorAtom *atom =
+      findTensorAtom(schedule.getAtom().value_or(Atom::Fma));
+  if (atom && atom->traits == AtomTraits::None)
+    return success();
+  bool decodes = atom && atom->decodes();
+  kernel.walk([&](scf::ForOp loop) {
+    if ((loop.getOps<MmaStartOp>().empty() && loop.getOps<MmaOp>().empty()) ||
+        !loop.getInductionVar().getType().isInteger(32))
+      return;
+    int64_t steps = getConstantIntValue(loop.getUpperBound()).value_or(0);
+    bool isPlain = steps > 0 && isZeroInteger(loop.getLowerBound()) &&
+                   isOneInteger(loop.getStep());
+    if (!decodes && !isPlain)
+      return;
+    hoistInvariants(loop);
+    auto tiles = loop->getParentOfType<ForTilesOp>();
+    // Where SMs take many blocks, the wait is hidden and registers are short.
+    if (schedule.getRows() <= kFewRowsOfTile && schedule.getBlocks() <= 1 &&
+        tiles && !tiles.getGroups())
+      loadEpilogueEarly(loop);
+    if (isPlain && !loop->getParentOfType<RolesOp>())
+      batchThroughRing(loop, steps,
+                       kernel.getBody().findAncestorOpInRegion(*loop));
+    loadOneStepEarly(loop);
+  });
+  removeRedundantOps(kernel);
+  return success();
+}
+
+struct Prefetch : qgemm::impl::PrefetchPassBase<Prefetch> {
+  void runOnOperation() override {
+    if (failed(forEachKernel(getOperation(), prefetch)))
+      signalPassFailure();
+  }
+};
+
+} // namespace

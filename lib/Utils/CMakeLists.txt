@@ -1,0 +1,9 @@
+qgemm_add_library(QGemmUtils
+  KernelChecks.cpp
+  PassUtils.cpp
+  Scalars.cpp
+  TileCounts.cpp
+  LINK
+  QGemmAnalysis
+  MLIRAffineUtils
+  MLIRTransforms)

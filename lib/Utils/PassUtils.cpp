@@ -1,0 +1,103 @@
+#include "qgemm/Utils/PassUtils.h"
+
+#include "KernelChecks.h"
+
+#include "qgemm/Analysis/Shapes.h"
+#include "qgemm/Dialect/PlanOps.h"
+#include "qgemm/Dialect/TileOps.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/Iterators.h"
+#include "mlir/Transforms/CSE.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+LogicalResult qgemm::forEachTensorFunction(
+    ModuleOp module, function_ref<LogicalResult(func::FuncOp)> transform) {
+  for (auto function : llvm::to_vector(module.getOps<func::FuncOp>()))
+    if (isTensorFunction(function) && failed(transform(function)))
+      return failure();
+  return success();
+}
+
+LogicalResult qgemm::forEachKernel(
+    ModuleOp module,
+    function_ref<LogicalResult(gpu::GPUFuncOp, ScheduleAttr)> transform) {
+  for (auto kernels : module.getOps<gpu::GPUModuleOp>()) {
+    for (auto kernel : llvm::to_vector(kernels.getOps<gpu::GPUFuncOp>())) {
+      ScheduleAttr schedule = ScheduleAttr::of(kernel);
+      if (schedule && (failed(checkKernel(kernel, schedule)) ||
+                       failed(transform(kernel, schedule))))
+        return failure();
+    }
+  }
+  return success();
+}
+
+void qgemm::removeRedundantOps(Operation *root) {
+  root->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
+    if (op != root && isOpTriviallyDead(op))
+      op->erase();
+  });
+  IRRewriter rewriter(root->getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, root);
+}
+
+LogicalResult qgemm::forEachLaunch(
+    ModuleOp module,
+    function_ref<LogicalResult(PlanLaunchOp, gpu::GPUFuncOp, ScheduleAttr)>
+        transform) {
+  DenseMap<Operation *, SmallVector<PlanLaunchOp, 1>> launches;
+  SymbolTableCollection symbols;
+  module.walk([&](PlanLaunchOp op) {
+    launches[symbols.lookupSymbolIn(module, op.getKernel())].push_back(op);
+  });
+  return forEachKernel(
+      module,
+      [&](gpu::GPUFuncOp kernel, ScheduleAttr schedule) -> LogicalResult {
+        SmallVector<PlanLaunchOp, 1> own = launches.lookup(kernel);
+        if (own.size() != 1 ||
+            !llvm::equal(own.front().getParameters().getTypes(),
+                         kernel.getArgumentTypes()))
+          return kernel.emitOpError(
+              "expected one qgemm.plan.launch, with parameters of its types");
+        return transform(own.front(), kernel, schedule);
+      });
+}
+
+LogicalResult
+qgemm::retypeTiles(gpu::GPUFuncOp kernel,
+                   function_ref<Type(Value, RankedTensorType)> convert) {
+  SmallVector<Value> values;
+  kernel.walk([&](Block *block) {
+    llvm::append_range(values, block->getArguments());
+    for (Operation &op : *block)
+      llvm::append_range(values, op.getResults());
+  });
+  for (Value value : values) {
+    auto tile = dyn_cast<RankedTensorType>(value.getType());
+    if (!tile)
+      continue;
+    auto type = cast_if_present<ShapedType>(convert(value, tile));
+    if (!type)
+      return failure();
+    value.setType(type);
+    auto constant = value.getDefiningOp<arith::ConstantOp>();
+    if (!constant)
+      continue;
+    auto splat = dyn_cast<SplatElementsAttr>(constant.getValue());
+    if (!splat)
+      return constant.emitOpError("expected one value for the whole tile");
+    constant.setValueAttr(splat.resizeSplat(type));
+  }
+  return success();
+}
+
+bool qgemm::isScalarArithmetic(Operation *op) {
+  auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat(); };
+  return isPure(op) && op->getNumRegions() == 0 && op->getNumResults() > 0 &&
+         llvm::all_of(op->getOperandTypes(), isScalar) &&
+         llvm::all_of(op->getResultTypes(), isScalar);
+}
