@@ -11,8 +11,8 @@ import timing
 from harness.compiling import Program
 from harness.contenders import Checked, Kernel
 from qgemm.formats.format import get_format
-from qgemm.ir.writer import ALL_RANGES
 from qgemm.ops.linear import Linear
+from qgemm.ops.product import ALL_RANGES
 from workloads.checks import expect_close, run_poisoned
 from workloads.inputs import Tensor, make_bytes, make_fp8_codes, make_parts
 from workloads.reference import decode
@@ -70,11 +70,11 @@ def write_program(work: Work) -> str:
         return Linear(
             work.spec, work.real, None, activations, work.round_weights, False, rows
         ).write()
-    m, n, k = rows or "?", work.n, work.k
+    m, n, k, ranges = rows or "?", work.n, work.k, f"qgemm.dispatch = {ALL_RANGES}"
     if work.format != FP8_PRODUCT:
         codes, sums = ("i8", "i32") if work.format == INT8_PRODUCT else ("bf16", "bf16")
         a, w, y = f"tensor<{m}x{k}x{codes}>", f"tensor<{n}x{k}x{codes}>", f"tensor<{m}x{n}x{sums}>"
-        return f"""func.func @product(%w: {w}, %a: {a}) -> {y} attributes {{{ALL_RANGES}}} {{
+        return f"""func.func @product(%w: {w}, %a: {a}) -> {y} attributes {{{ranges}}} {{
   %y = qgemm.matmul %a, %w : {a}, {w} -> {y}
   return %y : {y}
 }}"""
@@ -84,7 +84,7 @@ def write_program(work: Work) -> str:
     arguments = f"%wq: {w}, %ws: {w_scales}, %aq: {a}, %as: {a_scales}"
     return f"""#rows = #qgemm.format<f8E4M3FN, block = [1, 128], scale = f32>
 #tiles = #qgemm.format<f8E4M3FN, block = [128, 128], scale = f32>
-func.func @product({arguments}) -> {y} attributes {{{ALL_RANGES}}} {{
+func.func @product({arguments}) -> {y} attributes {{{ranges}}} {{
   %a = qgemm.dequantize %aq, %as format(#rows) : {a}, {a_scales} -> tensor<{m}x{k}xf32>
   %w = qgemm.dequantize %wq, %ws format(#tiles) : {w}, {w_scales} -> tensor<{n}x{k}xf32>
   %y = qgemm.matmul %a, %w : tensor<{m}x{k}xf32>, tensor<{n}x{k}xf32> -> {y}

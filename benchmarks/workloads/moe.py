@@ -12,9 +12,9 @@ from harness.contenders import Checked, Kernel
 from harness.report import CheckError
 from qgemm.epilogue import trace
 from qgemm.formats.format import REAL_TYPES, get_format
-from qgemm.ir.writer import Tensor as Value
-from qgemm.ir.writer import Writer
-from qgemm.ops.moe.experts import Activations, Groups, Projection, write_gated
+from qgemm.ir import Builder, Groups, Recipe
+from qgemm.ir.types import I32, ROWS
+from qgemm.ops.moe.experts import Activations, Projection, write_gated
 from workloads.checks import block_maxima, relative_error, run_poisoned
 from workloads.inputs import Tensor, make_parts
 from workloads.reference import decode
@@ -58,16 +58,16 @@ class Work:
 
 def write_program(work: Work) -> str:
     """A function of the rows' arrays, the counts, the weights' arrays and the output's scale."""
-    writer, total = Writer(), None if work.dynamic else work.experts * work.rows
+    builder, total = Builder(), ROWS if work.dynamic else work.experts * work.rows
     inputs = Activations(work.inputs if work.inputs in REAL_TYPES else get_format(work.inputs))
-    x = inputs.read(writer, Value("%x", (total, work.k), "float32", "%m" * work.dynamic))
-    writer.add_rows("%m", f"{x.name} : {x.type}")
-    counts = writer.argument(Value("%counts", (work.experts,), "int32"))
-    groups = Groups(counts, "counts", x._replace(shape=(total,)))
+    stored = inputs.stored((total, work.k))
+    x = stored.decode(builder, stored.add_arguments(builder, "x"))
+    groups = Groups(builder.argument(I32, (work.experts,), "counts"), "counts")
     swiglu = trace(qgemm.SwiGLU(LIMIT), 2, fast_math=True)
-    h = write_gated(writer, x, groups, work.projection, work.interleave, swiglu)
-    output = Activations(get_format(work.output), " fastmath<arcp, afn>")
-    return writer.write("gate_up", {t.name: t.type for t in output.encode(writer, h, "%scale")})
+    h = write_gated(builder, x, groups, work.projection, work.interleave, swiglu)
+    parts = Activations(get_format(work.output), Recipe(fast_math=True)).encode(builder, "y", h)
+    parts.pop("global_scale", None)
+    return builder.finish("gate_up", list(parts.values()), skip_unused_rows=True)
 
 
 def make_experts(format: str, experts: int, n: int, k: int) -> list[Tensor]:

@@ -13,7 +13,7 @@ func.func @deepseek_v3(
     %gate_up_scales: tensor<256x32x56xf32>,
     %down_data: tensor<256x7168x2048xf8E4M3FN>,
     %down_scales: tensor<256x56x16xf32>)
-    -> (tensor<?x7168xbf16>) {
+    -> (tensor<?x7168xbf16>) attributes {qgemm.skip_unused_rows} {
   %tokens_axis = arith.constant 0 : index
   %tokens = tensor.dim %x, %tokens_axis : tensor<?x7168xbf16>
   %pick_count_by = arith.constant 8 : index

@@ -18,7 +18,7 @@ func.func @deepseek_v4(
     %down_data: tensor<256x4096x1024xi8>,
     %down_scales: tensor<256x4096x128xf8E4M3FN>,
     %down_expert_scales: tensor<256x1xf32>)
-    -> (tensor<?x4096xbf16>, tensor<f32>) {
+    -> (tensor<?x4096xbf16>, tensor<f32>) attributes {qgemm.skip_unused_rows} {
   %tokens_axis = arith.constant 0 : index
   %tokens = tensor.dim %x, %tokens_axis : tensor<?x4096xbf16>
   %pick_count_by = arith.constant 6 : index

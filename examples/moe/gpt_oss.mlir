@@ -18,7 +18,7 @@ func.func @gpt_oss(
     %down_scales: tensor<32x2880x90xf8E8M0FNU>,
     %down_row_scales: tensor<32x2880x1xf32>,
     %down_bias: tensor<32x2880xbf16>)
-    -> (tensor<?x2880xbf16>) {
+    -> (tensor<?x2880xbf16>) attributes {qgemm.skip_unused_rows} {
   %tokens_axis = arith.constant 0 : index
   %tokens = tensor.dim %x, %tokens_axis : tensor<?x2880xbf16>
   %pick_count_by = arith.constant 4 : index

@@ -1,14 +1,23 @@
-"""Functions for epilogues, and the tracing that turns a Python function into their MLIR."""
+"""Functions for epilogues, and the tracing that turns a Python function into their MLIR.
 
+The functions also work on NumPy's arrays and PyTorch's tensors.
+"""
+
+import functools
 import math
 import numbers
+import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from qgemm.errors import Error
-from qgemm.formats.format import ELEMENTS, REAL_TYPES, expect_one_of
+from qgemm.formats.format import REAL_TYPES, expect_one_of
+from qgemm.ir.scalars import Body, Scalar
+from qgemm.ir.types import BOOL, F32, TYPES, Array, Type
+from qgemm.runtime import pytorch
 
 __all__ = [
     "Value",
@@ -30,92 +39,112 @@ __all__ = [
     "where",
 ]
 
-_KINDS = {"f32": "a number", "i1": "a comparison"}
+_KINDS = {F32: "a number", BOOL: "a comparison"}
+_SAMPLES = 64
 
 
-class _Body:
+def _math(name: str) -> Callable[..., Scalar]:
+    return lambda x, *others: x.math(name, *others)
+
+
+def _relation(name: str) -> Callable[..., Scalar]:
+    return lambda a, b: a.compare(name, b)
+
+
+# What each op is on scalars of the IR, and on NumPy's arrays. Functions have PyTorch's names.
+_OPS: dict[str, tuple[Callable[..., Scalar], Callable[..., Any]]] = {
+    **{n: (getattr(operator, n),) * 2 for n in ("add", "sub", "mul", "truediv", "neg", "abs")},
+    **{n: (getattr(operator, n),) * 2 for n in ("and_", "or_", "xor")},
+    **{n: (_relation(n), getattr(operator, n)) for n in ("lt", "le", "gt", "ge", "eq", "ne")},
+    **{n: (_math(n), getattr(np, n)) for n in ("exp", "log", "sqrt", "tanh")},
+    "invert": (lambda x: x ^ 1, np.invert),
+    "pow": (_math("powf"), np.power),
+    "rsqrt": (_math("rsqrt"), lambda x: 1 / np.sqrt(x)),
+    "erf": (_math("erf"), np.vectorize(math.erf, otypes=[float])),
+    "minimum": (Scalar.minimum, np.minimum),
+    "maximum": (Scalar.maximum, np.maximum),
+    "where": (Scalar.select, np.where),
+}
+# How many of an op's first operands are comparisons.
+_CONDITIONS = {"and_": 2, "or_": 2, "xor": 2, "invert": 1, "where": 1}
+
+
+class _Trace(Body):
     """The ops that a function has applied so far."""
 
-    def __init__(self, fast_math: bool):
-        self.lines: list[str] = []
-        self.flags = " fastmath<arcp, afn>" if fast_math else ""
+    uses_numpy = False
 
-    def add(self, op: str, type: str = "f32") -> "Value":
-        value = Value(self, f"%v{len(self.lines)}", type)
-        self.lines.append(f"{value.name} = {op}")
-        return value
-
-    def name(self, operand: object, type: str = "f32") -> str:
-        if isinstance(operand, numbers.Real) and type == "f32":
-            bits = np.float32(float(operand)).view(np.uint32)
-            return self.add(f"arith.constant 0x{bits:08X} : f32  // {float(operand)}").name
+    def read(self, operand: object, type: Type = F32) -> tuple[Scalar, Any]:
+        """An operand in the IR, and on the samples."""
         if not isinstance(operand, Value):
+            if isinstance(operand, numbers.Real) and type is F32:
+                return self.constant(F32, float(operand)), np.float64(float(operand))
             raise Error(
                 f"expected {_KINDS[type]} in an epilogue, but got {operand.__class__.__name__}; "
                 "pass tensors as further arguments"
             )
-        if operand.body is not self:
+        scalar, samples = operand._scalar, operand._samples
+        if operand._trace is not self:
             raise Error("expected a value of this epilogue, but got one of another")
-        if operand.type == "i1" and type == "f32":
-            return self.add(f"arith.uitofp {operand.name} : i1 to f32").name
-        if operand.type != type:
-            raise Error(f"expected {_KINDS[type]} in an epilogue, but got {_KINDS[operand.type]}")
-        return operand.name
+        if scalar.type is type:
+            return scalar, samples
+        if type is BOOL:
+            raise Error(f"expected {_KINDS[BOOL]} in an epilogue, but got {_KINDS[F32]}")
+        return scalar.cast(F32), samples.astype(float)
 
 
-def _body_of(*operands: object) -> _Body:
+def _apply(op: str, *operands: Any) -> Any:
+    on_scalars, on_arrays = _OPS[op]
     for operand in operands:
         if isinstance(operand, Value):
-            return operand.body
-    raise Error(f"expected a value of an epilogue, but got {operands[0]!r}")
+            own, conditions = operand._trace, _CONDITIONS.get(op, 0)
+            read = [own.read(x, BOOL if i < conditions else F32) for i, x in enumerate(operands)]
+            scalars, samples = zip(*read, strict=True)
+            return Value(own, on_scalars(*scalars), on_arrays(*samples))
+    tensors = [x for x in operands if isinstance(x, pytorch.tensor_class())]
+    if not tensors:
+        return on_arrays(*operands)
+    if op != "where":
+        full = tensors[0].new_full
+        operands = tuple(full((), x) if isinstance(x, numbers.Real) else x for x in operands)
+    return getattr(sys.modules["torch"], op)(*operands)
 
 
-def _apply(op: str, *operands: object) -> "Value":
-    body = _body_of(*operands)
-    return body.add(f"{op} {', '.join(map(body.name, operands))}{body.flags} : f32")
+def _operator(op: str) -> Any:
+    if op in ("neg", "abs", "invert"):
+        return lambda a: _apply(op, a)
+    return lambda a, b: _apply(op, a, b)
 
 
-def _arithmetic(op: str) -> tuple[Callable[..., "Value"], Callable[..., "Value"]]:
-    """An operator and its reflection."""
-    return lambda a, b: _apply(op, a, b), lambda a, b: _apply(op, b, a)
-
-
-def _comparison(predicate: str) -> Any:
-    def compare(a: "Value", b: object) -> "Value":
-        return a.body.add(f"arith.cmpf {predicate}, {a.body.name(a)}, {a.body.name(b)} : f32", "i1")
-
-    return compare
-
-
-def _logic(op: str) -> Callable[..., "Value"]:
-    return lambda a, b: a.body.add(
-        f"{op} {a.body.name(a, 'i1')}, {a.body.name(b, 'i1')} : i1", "i1"
-    )
+def _operators(op: str) -> tuple[Callable[..., "Value"], ...]:
+    """An operator, its reflection, and the one that works in place."""
+    return _operator(op), lambda a, b: _apply(op, b, a), lambda a, b: a._assign(_apply(op, a, b))
 
 
 class Value:
-    """One element in an epilogue: an f32, or the result of a comparison."""
+    """One element in an epilogue: an f32, or the result of a comparison.
 
-    def __init__(self, body: _Body, name: str, type: str):
-        self.body, self.name, self.type = body, name, type
+    As with an array, work in place shows under every name that it has.
+    """
 
-    __add__, __radd__ = _arithmetic("arith.addf")
-    __sub__, __rsub__ = _arithmetic("arith.subf")
-    __mul__, __rmul__ = _arithmetic("arith.mulf")
-    __truediv__, __rtruediv__ = _arithmetic("arith.divf")
-    __pow__, __rpow__ = _arithmetic("math.powf")
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("olt", "ole", "ogt", "oge"))
-    __eq__, __ne__ = map(_comparison, ("oeq", "une"))
-    __and__, __or__, __xor__ = map(_logic, ("arith.andi", "arith.ori", "arith.xori"))
+    def __init__(self, trace: _Trace, scalar: Scalar, samples: Any):
+        self._trace, self._scalar, self._samples = trace, scalar, samples
 
-    def __neg__(self) -> "Value":
-        return _apply("arith.negf", self)
+    def _assign(self, other: "Value") -> "Value":
+        self._scalar, self._samples = other._scalar, other._samples
+        return self
 
-    def __abs__(self) -> "Value":
-        return _apply("math.absf", self)
-
-    def __invert__(self) -> "Value":
-        return self ^ self.body.add("arith.constant true", "i1")
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("sub")
+    __mul__, __rmul__, __imul__ = _operators("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __and__, __rand__, __iand__ = _operators("and_")
+    __or__, __ror__, __ior__ = _operators("or_")
+    __xor__, __rxor__, __ixor__ = _operators("xor")
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
+    __eq__, __ne__ = map(_operator, ("eq", "ne"))
+    __neg__, __abs__, __invert__ = map(_operator, ("neg", "abs", "invert"))
 
     def __bool__(self) -> NoReturn:
         raise Error(
@@ -127,83 +156,82 @@ class Value:
         raise Error("expected the functions of qgemm.epilogue, NumPy or PyTorch in an epilogue")
 
     def __getattr__(self, name: str) -> Callable[..., "Value"]:
-        if name not in _FUNCTIONS:
+        if name.removesuffix("_") not in _FUNCTIONS:
             raise AttributeError(f"a value in an epilogue has no attribute {name!r}")
         return lambda *operands, **options: _call(name, (self, *operands), options)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> "Value":
+        # A scalar of NumPy's on the left also gets here, and it suits PyTorch.
+        self._trace.uses_numpy |= not isinstance(operands[0], np.generic)
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return _call(name, operands, options)
 
     def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> "Value":
+        self._trace.uses_numpy = True
         return _call(function.__name__, operands, options)
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, operands: Any, options: Any = None) -> Any:
         options = dict(options or {})
-        if not options.get("inplace"):
-            options.pop("inplace", None)
-        return _call(function.__name__, operands, options)
+        return _call(function.__name__ + "_" * options.pop("inplace", False), operands, options)
 
 
-def exp(x: Value) -> Value:
-    return _apply("math.exp", x)
+def exp(x: Any) -> Any:
+    return _apply("exp", x)
 
 
-def log(x: Value) -> Value:
-    return _apply("math.log", x)
+def log(x: Any) -> Any:
+    return _apply("log", x)
 
 
-def sqrt(x: Value) -> Value:
-    return _apply("math.sqrt", x)
+def sqrt(x: Any) -> Any:
+    return _apply("sqrt", x)
 
 
-def rsqrt(x: Value) -> Value:
-    return _apply("math.rsqrt", x)
+def rsqrt(x: Any) -> Any:
+    return _apply("rsqrt", x)
 
 
-def tanh(x: Value) -> Value:
-    return _apply("math.tanh", x)
+def tanh(x: Any) -> Any:
+    return _apply("tanh", x)
 
 
-def erf(x: Value) -> Value:
-    return _apply("math.erf", x)
+def erf(x: Any) -> Any:
+    return _apply("erf", x)
 
 
-def minimum(a: Value | float, b: Value | float) -> Value:
+def minimum(a: Any, b: Any) -> Any:
     """Propagates NaN."""
-    return _apply("arith.minimumf", a, b)
+    return _apply("minimum", a, b)
 
 
-def maximum(a: Value | float, b: Value | float) -> Value:
+def maximum(a: Any, b: Any) -> Any:
     """Propagates NaN."""
-    return _apply("arith.maximumf", a, b)
+    return _apply("maximum", a, b)
 
 
-def clamp(x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
+def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
 
 
-def where(condition: Value, a: Value | float, b: Value | float) -> Value:
-    body = _body_of(condition, a, b)
-    choice = f"{body.name(condition, 'i1')}, {body.name(a)}, {body.name(b)}"
-    return body.add(f"arith.select {choice} : f32")
+def where(condition: Any, a: Any, b: Any) -> Any:
+    return _apply("where", condition, a, b)
 
 
-def relu(x: Value) -> Value:
+def relu(x: Any) -> Any:
     return maximum(x, 0)
 
 
-def sigmoid(x: Value) -> Value:
+def sigmoid(x: Any) -> Any:
     return 1 / (1 + exp(-x))
 
 
-def silu(x: Value) -> Value:
+def silu(x: Any) -> Any:
     return x / (1 + exp(-x))
 
 
-def gelu(x: Value, approximate: str = "none") -> Value:
+def gelu(x: Any, approximate: str = "none") -> Any:
     """With the error function, or with `approximate="tanh"`."""
     expect_one_of("approximate", approximate, ("none", "tanh"))
     if approximate == "tanh":
@@ -211,16 +239,20 @@ def gelu(x: Value, approximate: str = "none") -> Value:
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
-def round_to(x: Value, dtype: str) -> Value:
+def round_to(x: Any, dtype: str) -> Any:
     """Repeats the rounding of an unfused program that stores `x` as "float16" or "bfloat16"."""
     expect_one_of("dtype", dtype, REAL_TYPES)
-    body, narrow = _body_of(x), ELEMENTS[dtype][0]
-    rounded = body.add(f"qgemm.convert {body.name(x)} : f32 -> {narrow}")
-    return body.add(f"qgemm.convert {rounded.name} : {narrow} -> f32")
+    if isinstance(x, Value):
+        scalar, samples = x._trace.read(x)
+        return Value(x._trace, scalar.convert(TYPES[dtype]).convert(F32), round_to(samples, dtype))
+    if isinstance(x, pytorch.tensor_class()):
+        return x.to(getattr(sys.modules["torch"], dtype)).to(x.dtype)
+    array = np.asarray(x)
+    return array.astype(np.float32).astype(dtype).astype(array.dtype)
 
 
 # By the names that NumPy and PyTorch give them.
-_ALIASES: dict[str, Callable[..., Value]] = {
+_ALIASES: dict[str, Callable[..., Any]] = {
     "add": Value.__add__,
     "sub subtract": Value.__sub__,
     "mul multiply": Value.__mul__,
@@ -239,32 +271,65 @@ _FREE_FUNCTIONS = {**_FUNCTIONS, "where": where}
 
 
 def _call(name: str, operands: tuple[Any, ...], options: dict[str, Any]) -> Value:
-    if name not in _FREE_FUNCTIONS:
+    """As in PyTorch, a name that ends in an underscore works in place."""
+    if (function := _FREE_FUNCTIONS.get(name.removesuffix("_"))) is None:
         known = ", ".join(sorted(_FREE_FUNCTIONS))
         raise Error(f"expected one of the functions {known} in an epilogue, but got {name}")
     try:
-        return _FREE_FUNCTIONS[name](*operands, **options)
+        result: Value = function(*operands, **options)
     except TypeError as error:
         raise Error(f"cannot use {name} like this in an epilogue: {error}") from None
+    return Value._assign(operands[0], result) if name.endswith("_") else result
+
+
+@functools.cache
+def _draw_samples(number: int) -> Array:
+    """Unrelated numbers for each input, of both signs and of magnitudes up to 80,000."""
+    steps = np.arange(1, _SAMPLES + 1)
+    return np.asarray(
+        np.sinh(np.sin(steps**2 * (number + 1.3)) * np.resize([1, 3, 6, 12], _SAMPLES))
+    )
+
+
+def _compare(
+    function: Callable[..., Any], inputs: list[Array], traced: Any, on_torch: bool
+) -> None:
+    """A trace misses what a function does for arrays alone, as after a test of a type."""
+    wrap = pytorch.from_numpy if on_torch else np.asarray
+    try:
+        result = function(*(wrap(each.copy()) for each in inputs))
+        if isinstance(result, pytorch.tensor_class()):
+            result = result.detach().double().numpy()
+        real, traced = np.broadcast_arrays(np.asarray(result, float), traced, inputs[0])[:2]
+    except Exception:  # It is not written for this kind of array.
+        return
+    # Infinities and NaNs compare as false.
+    if (wrong := np.flatnonzero(abs(real - traced) > 1e-6 + 1e-4 * abs(real))).size:
+        at, kind = wrong[0], "PyTorch's tensors" if on_torch else "NumPy's arrays"
+        raise Error(
+            f"expected an epilogue that computes the same on {kind} as on traced values, but for "
+            f"{', '.join(f'{each[at]:.6g}' for each in inputs)} it gives {real[at]:.6g} and "
+            f"{traced[at]:.6g}; it may not depend on the types of its values or on earlier calls"
+        )
 
 
 def trace(function: Callable[..., Any], num_inputs: int, fast_math: bool = False) -> str:
-    """Calls `function` once, and returns its ops on the f32 values %in0, %in1 and so on.
+    """The ops of `function` on the f32 values %in0, %in1 and so on, with semicolons between.
 
-    They are on one line, with semicolons between, because `torch.compile` pastes an op's strings
-    into comments of the Python that it generates. `fast_math` allows approximate instructions.
+    It is also called on sample arrays, where it must give what its ops give. `fast_math` allows
+    approximate instructions.
     """
-    body = _Body(fast_math)
-    try:
-        result = function(*(Value(body, f"%in{i}", "f32") for i in range(num_inputs)))
-    except (TypeError, AttributeError) as error:
-        raise Error(f"cannot trace the epilogue on {num_inputs} values: {error}") from error
-    if not isinstance(result, Value | numbers.Real):
-        raise Error(f"expected the epilogue to return one value, but got {type(result).__name__}")
-    last = f"linalg.yield {body.name(result)} : f32"
-    return "; ".join([*body.lines, last])
-
-
-def list_ops(text: str) -> list[str]:
-    """The lines of MLIR in a traced epilogue."""
-    return [line.strip() for line in text.replace(";", "\n").strip().splitlines()]
+    own, inputs = _Trace(bool(fast_math)), [_draw_samples(i) for i in range(num_inputs)]
+    with np.errstate(all="ignore"):
+        try:
+            result = function(*(Value(own, own.input(i, F32), x) for i, x in enumerate(inputs)))
+        except (TypeError, AttributeError) as error:
+            raise Error(f"cannot trace the epilogue on {num_inputs} values: {error}") from error
+        if not isinstance(result, Value | numbers.Real):
+            found = type(result).__name__
+            raise Error(f"expected the epilogue to return one value, but got {found}")
+        scalar, samples = own.read(result)
+        _compare(function, inputs, samples, on_torch=False)
+        if pytorch.tensor_class() and not own.uses_numpy:
+            _compare(function, inputs, samples, on_torch=True)
+    return own.finish(scalar)

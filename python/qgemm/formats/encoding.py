@@ -1,23 +1,39 @@
-"""Writes the MLIR that encodes, decodes and repacks a format."""
+"""Builds the ops that encode, decode and repack a format."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
-from qgemm.formats.format import ELEMENTS, Block, Format
-from qgemm.formats.storage import SCALE_ORDERS, Plane, count_blocks, list_planes, store_shape
-from qgemm.ir.types import Extents
-from qgemm.ir.writer import Body, tensor_type
+from qgemm import ir
+from qgemm.formats.format import Format
+from qgemm.formats.storage import SCALE_ORDERS, Plane, list_planes, store_shape
+from qgemm.ir import F32, TYPES, Block, Builder, Dynamic, Extents, Tensor, Value
+from qgemm.ir.types import ROWS, count_blocks
+
+Parts = Mapping[str, Value]
 
 
-def _order_clause(order: str) -> str:
-    return f" order(#qgemm.order<{order}>)" if order else ""
+@dataclass(frozen=True)
+class Dense:
+    """A plain tensor of floats. It stands wherever an `Encoding` may."""
+
+    shape: Extents
+    dtype: str
+
+    def with_dynamic_rows(self) -> "Dense":
+        return replace(self, shape=(ROWS, *self.shape[1:]))
+
+    def add_arguments(self, builder: Builder, name: str) -> dict[str, Value]:
+        return {"data": builder.argument(TYPES[self.dtype], self.shape, name)}
+
+    def decode(self, builder: Builder, parts: Parts, real: ir.Type = F32) -> Value:
+        """A matmul takes every float type, so `real` is only for codes."""
+        return parts["data"]
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """A format on tensors of one shape. The first extent is dynamic if it is None.
-
-    The names of all values that it writes start with `prefix`.
-    """
+    """A format on tensors of one shape, of which only the first extent may be dynamic."""
 
     format: Format
     shape: Extents
@@ -25,258 +41,166 @@ class Encoding:
     layout: str = "row"
     order: str = "plain"
     is_wide: bool = False
-    prefix: str = "%"
-    # Only an argument of rank 0 may come from the host when the others are on a GPU.
-    takes_scalars: bool = True
+
+    @classmethod
+    def of(cls, format: Format, shape: Extents, layout: str = "row") -> "Encoding":
+        return cls(format, shape, format.block_for(len(shape)), layout)
 
     def with_dynamic_rows(self) -> "Encoding":
         # Padded scales of tall blocks would need arithmetic on the row count to be read.
         if self.layout == "128x4" and self.block[0] not in (1, None):
             return self
-        return replace(self, shape=(None, *self.shape[1:]))
+        return replace(self, shape=(ROWS, *self.shape[1:]))
 
     def _planes(self) -> dict[str, Plane]:
         return list_planes(self.format, self.order, self.is_wide)
 
-    def _words(self, plane: Plane) -> Extents:
-        return (*self.shape[:-1], plane.count_words(self.shape[-1] or 0))
+    def _words(self, plane: Plane) -> Tensor:
+        words = plane.count_words(cast(int, self.shape[-1]))
+        return Tensor(TYPES[plane.word], (*self.shape[:-1], words))
 
     def _blocks(self, layout: str = "row") -> Extents:
-        counts = count_blocks(tuple(n or 0 for n in self.shape), self.block)
-        shape: list[int | None] = list(store_shape(counts, layout))
-        if self.shape[0] is None and self.block[0] is not None:
-            shape[layout == "transposed"] = None
-        return tuple(shape)
+        return store_shape(count_blocks(self.shape, self.block), layout)
 
-    def _given(self, layout: str = "row") -> Extents:
+    def _inner(self, format: Format) -> "Encoding":
+        return Encoding.of(format, self._blocks())
+
+    def list_arguments(self) -> dict[str, Tensor]:
+        """The arrays that a decoder takes, in order."""
+        tensors = {name: self._words(plane) for name, plane in self._planes().items()}
+        # Only an argument of rank 0 may come from the host when the others are on a GPU.
         is_single = self.layout == "row" and not any(self.block) and not self.format.is_two_level
-        return () if is_single and self.takes_scalars else self._blocks(layout)
-
-    def _inner(self, name: str, format: Format) -> "Encoding":
-        block = format.block_for(len(self.shape))
-        return Encoding(format, self._blocks(), block, prefix=f"{self.prefix}{name}_")
+        for name, type in self.format.per_block.items():
+            if isinstance(type, Format):
+                inner = self._inner(type).list_arguments()
+                tensors |= {f"{name}_{part}": tensor for part, tensor in inner.items()}
+            else:
+                tensors[name] = Tensor(TYPES[type], () if is_single else self._blocks(self.layout))
+        return tensors | ({"global_scale": Tensor(F32, ())} if self.format.has_global_scale else {})
 
     def argument_shapes(self) -> dict[str, Extents]:
-        """The arrays that a decoder takes, in order."""
-        shapes = {name: self._words(plane) for name, plane in self._planes().items()}
-        for name, type in self.format.per_block.items():
-            if isinstance(type, Format):
-                inner = self._inner(name, type).argument_shapes()
-                shapes |= {f"{name}_{part}": shape for part, shape in inner.items()}
-            else:
-                shapes[name] = self._given(self.layout)
-        return shapes | ({"global_scale": ()} if self.format.has_global_scale else {})
+        return {name: tensor.shape for name, tensor in self.list_arguments().items()}
 
-    def _elements(self) -> dict[str, str]:
-        """The element type of each operand that has an element per block."""
-        types = self.format.per_block
-        elements = {name: t if isinstance(t, str) else "float32" for name, t in types.items()}
-        if isinstance(self.format.zero, int):
-            elements["zero_points"] = self.format.integer_zero_type
-        return elements
-
-    def _attribute(self) -> str:
-        types = {name: ELEMENTS[element][0] for name, element in self._elements().items()}
-        fields = [ELEMENTS[self.format.code][0], *["unsigned"] * self.format.is_unsigned]
-        fields.append(f"block = [{', '.join(str(size or 'all') for size in self.block)}]")
-        optional = {
-            "scale": types["scales"],
-            "zero": types.get("zero_points"),
-            "global": "f32" if self.format.has_global_scale else None,
-            "offset": types.get("offsets"),
+    def add_arguments(
+        self, builder: Builder, name: str, only: Sequence[str] | None = None
+    ) -> dict[str, Value]:
+        return {
+            part: builder.argument(tensor.type, tensor.shape, f"{name}_{part}")
+            for part, tensor in self.list_arguments().items()
+            if only is None or part in only
         }
-        fields += [f"{name} = {type}" for name, type in optional.items() if type]
-        return f"format(#qgemm.format<{', '.join(fields)}>)"
 
-    def _type(self, element: str) -> str:
-        return tensor_type(self.shape, element)
-
-    def _operand(self, name: str) -> str:
-        return f"{self.prefix}{name} : {tensor_type(self._given(), self._elements()[name])}"
-
-    def _clause(self, keyword: str, name: str) -> str:
-        return f" {keyword}({self._operand(name)})" if name in self._elements() else ""
-
-    def _read_per_block(self, body: Body, like: str) -> None:
-        """Defines the scales, zero points and offsets for the tensor `like`."""
-        for name, type in self.format.per_block.items():
-            value = self.prefix + name
-            if isinstance(type, Format):
-                self._inner(name, type).decode(body, value, "float32")
-                continue
-            plain = tensor_type(self._given(), type)
-            if self.layout == "row":
-                body.arguments[value] = plain
-                continue
-            stored, sizes = tensor_type(self._blocks(self.layout), type), ""
-            body.arguments[f"{value}_stored"] = stored
-            if self.layout == "128x4" and self._blocks()[0] is None:
-                body.add_rows(f"{value}_rows", like)
-                sizes = f" sizes({value}_rows)"
-            body.lines.append(
-                f"{value} = qgemm.unpack {value}_stored{_order_clause(SCALE_ORDERS[self.layout])}"
-                f"{sizes} : {stored} -> {plain}"
-            )
-        if isinstance(zero := self.format.zero, int):
-            element, like = self.format.integer_zero_type, self._operand("scales")
-            body.add_splat(f"{self.prefix}zero_points", zero, self._given(), element, like)
-
-    def unpack_planes(self, body: Body) -> list[str]:
-        """Takes each plane as an argument, and returns the values that hold their elements."""
+    def unpack_planes(self, builder: Builder, parts: Parts) -> list[Value]:
+        """Each plane with an element per code."""
         values = []
         for name, plane in self._planes().items():
-            value, words = self.prefix + name, tensor_type(self._words(plane), plane.word)
-            body.arguments[value] = words
+            value = parts[name]
             if plane.order or plane.codes_per_word > 1:
-                body.lines.append(
-                    f"{value}_unpacked = qgemm.unpack {value}{_order_clause(plane.order)}"
-                    f" : {words} -> {self._type(plane.element)}"
-                )
-                value += "_unpacked"
+                value = builder.unpack(value, Tensor(TYPES[plane.element], self.shape), plane.order)
             values.append(value)
         return values
 
-    def _pack_planes(self, body: Body, values: list[str]) -> dict[str, str]:
-        results = {}
-        for value, plane in zip(values, self._planes().values(), strict=True):
-            words = tensor_type(self._words(plane), plane.word)
+    def pack_planes(self, builder: Builder, values: Sequence[Value]) -> dict[str, Value]:
+        parts = {}
+        for value, (name, plane) in zip(values, self._planes().items(), strict=True):
             if plane.order or plane.codes_per_word > 1:
-                body.lines.append(
-                    f"{value}_packed = qgemm.pack {value}{_order_clause(plane.order)}"
-                    f" : {self._type(plane.element)} -> {words}"
-                )
-                value += "_packed"
-            results[value] = words
-        return results
+                value = builder.pack(value, self._words(plane), plane.order)
+            parts[name] = value
+        return parts
 
-    def _join_planes(self, body: Body, values: list[str]) -> str:
+    def _join_planes(self, builder: Builder, values: Sequence[Value]) -> Value:
         if len(values) == 1:
             return values[0]
-        p, codes = self.prefix, self._type(self.format.code)
-        low, high = self._planes().values()
-        body.lines.append(
-            f"{p}low = arith.extui {values[0]} : {self._type(low.element)} to {codes}"
-        )
-        body.add_splat(f"{p}shift", low.bits, self.shape, self.format.code, f"{p}low : {codes}")
-        body.lines += [
-            f"{p}high = arith.extui {values[1]} : {self._type(high.element)} to {codes}",
-            f"{p}raised = arith.shli {p}high, {p}shift : {codes}",
-            f"{p}codes = arith.ori {p}low, {p}raised : {codes}",
-        ]
-        return f"{p}codes"
+        code = TYPES[self.format.code]
+        low = builder.arith("extui", values[0], to=code)
+        shift = builder.splat(values[0].type.bits, code, builder.measure(low))
+        high = builder.arith("extui", values[1], to=code)
+        return builder.arith("ori", low, builder.arith("shli", high, shift))
 
-    def _split_planes(self, body: Body, value: str) -> list[str]:
+    def _split_planes(self, builder: Builder, codes: Value) -> list[Value]:
         if len(self.format.planes) == 1:
-            return [value]
-        p, codes = self.prefix, self._type(self.format.code)
-        low, high = self._planes().values()
-        body.add_splat(f"{p}shift", low.bits, self.shape, self.format.code, f"{value} : {codes}")
-        body.lines += [
-            f"{p}low = arith.trunci {value} : {codes} to {self._type(low.element)}",
-            f"{p}lowered = arith.shrui {value}, {p}shift : {codes}",
-            f"{p}high = arith.trunci {p}lowered : {codes} to {self._type(high.element)}",
+            return [codes]
+        low, high = (TYPES[plane.element] for plane in self._planes().values())
+        shift = builder.splat(low.bits, codes.type, builder.measure(codes))
+        return [
+            builder.arith("trunci", codes, to=low),
+            builder.arith("trunci", builder.arith("shrui", codes, shift), to=high),
         ]
-        return [f"{p}low", f"{p}high"]
 
-    def _dequantize(self, result: str, codes: str, real: str) -> str:
-        scales, scales_type = self._operand("scales").split(" : ")
-        clauses = self._clause("zero", "zero_points")
+    def _read_per_block(self, builder: Builder, parts: Parts, like: Value) -> dict[str, Value]:
+        """The scales, zero points and offsets of the tensor `like`, as plain arrays."""
+        values = {}
+        for name, type in self.format.per_block.items():
+            if isinstance(type, Format):
+                inner = self._inner(type)
+                own = {part: parts[f"{name}_{part}"] for part in inner.list_arguments()}
+                values[name] = inner.decode(builder, own)
+            elif self.layout == "row":
+                values[name] = parts[name]
+            else:
+                plain = Tensor(TYPES[type], self._blocks())
+                is_hidden = self.layout == "128x4" and isinstance(plain.shape[0], Dynamic)
+                sizes = builder.measure(like) if is_hidden else ()
+                values[name] = builder.unpack(parts[name], plain, SCALE_ORDERS[self.layout], sizes)
+        if isinstance(zero := self.format.zero, int):
+            shape = builder.measure(values["scales"])
+            values["zero_points"] = builder.splat(zero, TYPES[self.format.integer_zero_type], shape)
+        return values
+
+    def decode(
+        self,
+        builder: Builder,
+        parts: Parts,
+        real: ir.Type = F32,
+        planes: Sequence[Value] | None = None,
+    ) -> Value:
+        """`planes` stand in for those of `unpack_planes`."""
+        codes = self._join_planes(builder, planes or self.unpack_planes(builder, parts))
+        operands = self._read_per_block(builder, parts, codes)
         if self.format.has_global_scale:
-            clauses += f" global({self.prefix}global_scale)"
-        return (
-            f"{result} = qgemm.dequantize {codes}, {scales}{clauses}"
-            f"{self._clause('offset', 'offsets')} {self._attribute()}"
-            f" : {self._type(self.format.code)}, {scales_type} -> {self._type(real)}"
+            operands["global_scale"] = parts["global_scale"]
+        return builder.dequantize(codes, self.block, operands, real)
+
+    def _quantize(
+        self, builder: Builder, source: Value, recipe: ir.Recipe, given: Parts
+    ) -> dict[str, Value]:
+        format, operands = self.format, dict(given)
+        if "scales" in given:
+            operands |= self._read_per_block(builder, given, source)
+        scale, *zero = (TYPES[cast(str, type)] for type in format.per_block.values())
+        quantization = ir.Quantization(
+            TYPES[format.code],
+            self.block,
+            scale,
+            zero[0] if zero else None,
+            format.has_global_scale,
         )
+        return builder.quantize(source, quantization, recipe, operands)
 
-    def decode(self, body: Body, result: str, real: str, planes: list[str] | None = None) -> None:
-        """Adds the arguments of `argument_shapes`, and the ops that make `result` of them.
+    def round_trip(self, builder: Builder, source: Value, recipe: ir.Recipe, given: Parts) -> Value:
+        """Quantizes `source`, and decodes it again to f32."""
+        parts = {**given, **self._quantize(builder, source, recipe, given)}
+        return builder.dequantize(parts.pop("codes"), self.block, parts, F32)
 
-        `planes` are values that stand in for those of `unpack_planes`.
-        """
-        codes = self._join_planes(body, planes or self.unpack_planes(body))
-        self._read_per_block(body, f"{codes} : {self._type(self.format.code)}")
-        if self.format.has_global_scale:
-            body.arguments[f"{self.prefix}global_scale"] = "tensor<f32>"
-        body.lines.append(self._dequantize(result, codes, real))
-
-    def round_trip(self, body: Body, result: str, source: str, real: str) -> None:
-        """Adds the ops that quantize `source`, and decode it again as the f32 `result`."""
-        names = ", ".join(self.prefix + name for name in ["codes", *self._computed(True)])
-        body.lines.append(
-            f"{names} = qgemm.quantize {source} {self._attribute()} : {self._type(real)}"
-        )
-        ranked = replace(self, takes_scalars=False)
-        body.lines.append(ranked._dequantize(result, f"{self.prefix}codes", "float32"))
-
-    def _computed(self, with_global: bool) -> list[str]:
-        has_global = with_global and self.format.has_global_scale
-        return [*self.format.per_block, *["global_scale"] * has_global]
-
-    def write_quantizer(self, real: str, recipe: str, has_scales: bool, global_kind: str) -> str:
-        """Takes the source and what is given of scales, zero points and the global scale, which
-        is a "global", an "inverse_global" or "". Returns the planes and the others.
+    def encode(
+        self, builder: Builder, source: Value, recipe: ir.Recipe, given: Parts
+    ) -> dict[str, Value]:
+        """The parts that are not `given`, which `Builder.quantize` names.
 
         The format has one level and no offsets. A constant zero point is in the middle.
         """
-        body = Body({"%x": self._type(real)})
-        return body.write(
-            "quantize", self.encode(body, "%x", real, recipe, has_scales, global_kind)
-        )
-
-    def encode(
-        self, body: Body, source: str, real: str, recipe: str, has_scales: bool, global_kind: str
-    ) -> dict[str, str]:
-        """Adds what `write_quantizer` does with the value `source`, and returns the results."""
-        format, p = self.format, self.prefix
-        is_biased = isinstance(format.zero, int)
-        own = (
-            replace(self, format=replace(format, code=format.code[1:], zero=None))
-            if is_biased
-            else self
-        )
-        clauses = ""
-        if has_scales:
-            own._read_per_block(body, f"{source} : {self._type(real)}")
-            clauses = own._clause("scales", "scales") + own._clause("zero", "zero_points")
-        if global_kind:
-            body.arguments["%given"] = "tensor<f32>"
-            clauses += f" {global_kind}(%given)"
-        computed = [] if has_scales else own._computed(not global_kind)
-        body.lines.append(
-            f"{', '.join(p + name for name in ['codes', *computed])} = qgemm.quantize {source}"
-            f"{clauses} {own._attribute()}{recipe} : {self._type(real)}"
-        )
-        codes, type = f"{p}codes", self._type(format.code)
+        format, own = self.format, self
+        if is_biased := isinstance(format.zero, int):
+            own = replace(self, format=replace(format, code=format.code[1:], zero=None))
+        computed = own._quantize(builder, source, recipe, given)
+        codes = computed.pop("codes")
         if is_biased:
-            sign = -(1 << format.bits - 1)
-            body.add_splat(f"{p}sign", sign, self.shape, format.code, f"{codes} : {type}")
-            body.lines.append(f"{p}biased = arith.xori {codes}, {p}sign : {type}")
-            codes = f"{p}biased"
-        results = self._pack_planes(body, self._split_planes(body, codes))
-        for name in computed:
-            results |= self._store_computed(body, name)
-        return results
-
-    def _store_computed(self, body: Body, name: str) -> dict[str, str]:
-        value = self.prefix + name
-        if name == "global_scale":
-            return {value: "tensor<f32>"}
-        element = self._elements()[name]
-        plain, stored = (tensor_type(self._blocks(way), element) for way in ("row", self.layout))
-        if self.layout == "row":
-            return {value: plain}
-        order = _order_clause(SCALE_ORDERS[self.layout])
-        body.lines.append(f"{value}_stored = qgemm.pack {value}{order} : {plain} -> {stored}")
-        return {f"{value}_stored": stored}
-
-    def write_dequantizer(self, real: str) -> str:
-        body = Body()
-        self.decode(body, "%x", real)
-        return body.write("dequantize", {"%x": self._type(real)})
-
-    def write_repacker(self, order: str) -> str:
-        """Takes the planes, and returns them in another order."""
-        body = Body()
-        results = replace(self, order=order)._pack_planes(body, self.unpack_planes(body))
-        return body.write("repack", results)
+            sign = builder.splat(codes.type.limits[0], codes.type, builder.measure(codes))
+            codes = builder.arith("xori", codes, sign).view(TYPES[format.code])
+        parts = self.pack_planes(builder, self._split_planes(builder, codes))
+        for name, value in computed.items():
+            if name in format.per_block and self.layout != "row":
+                stored = Tensor(value.type, self._blocks(self.layout))
+                value = builder.pack(value, stored, SCALE_ORDERS[self.layout])
+            parts[name] = value
+        return parts

@@ -5,28 +5,13 @@ import re
 from dataclasses import KW_ONLY, dataclass, replace
 
 from qgemm.errors import Error
+from qgemm.ir.types import TYPES, Block
 
-# One extent per dimension. None spans the dimension.
-Block = tuple[int | None, ...]
-
-# NumPy's name of each element type, MLIR's name, and its width.
-ELEMENTS = {
-    "float32": ("f32", 32),
-    "float16": ("f16", 16),
-    "bfloat16": ("bf16", 16),
-    "float8_e4m3fn": ("f8E4M3FN", 8),
-    "float8_e5m2": ("f8E5M2", 8),
-    "float8_e8m0fnu": ("f8E8M0FNU", 8),
-    "float4_e2m1fn": ("f4E2M1FN", 4),
-    "int32": ("i32", 32),
-    **{
-        f"{sign}int{bits}": (f"i{bits}", bits) for sign in ("", "u") for bits in (2, 4, 5, 6, 8, 16)
-    },
-}
 REAL_TYPES = ("float32", "float16", "bfloat16")
 _SCALE_TYPES = (*REAL_TYPES, "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
-_CODE_TYPES = tuple(
-    name for name in ELEMENTS if name not in (*REAL_TYPES, "float8_e8m0fnu", "int32")
+_CODE_TYPES = (
+    *("float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 5, 6, 8, 16)),
 )
 
 
@@ -78,13 +63,13 @@ class Format:
         if not is_constant:
             _check_field("zero point", self.zero, (self.integer_zero_type, *REAL_TYPES))
             return
-        least = 0 if self.is_unsigned else -(1 << self.bits - 1)
-        if self.zero not in range(least, least + (1 << self.bits)):
+        least, greatest = TYPES[self.code].limits
+        if self.zero not in range(least, greatest + 1):
             raise Error(f"expected a zero point that is a code of {self.code}, but got {self.zero}")
 
     @property
     def bits(self) -> int:
-        return ELEMENTS[self.code][1]
+        return TYPES[self.code].bits
 
     @property
     def is_unsigned(self) -> bool:

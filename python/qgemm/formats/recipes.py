@@ -1,8 +1,9 @@
-"""Checks recipes, and spells them for `qgemm.quantize`."""
+"""Checks recipes."""
 
 import re
 from collections.abc import Mapping
 
+from qgemm import ir
 from qgemm.errors import Error
 from qgemm.formats.format import Format, expect_one_of
 
@@ -11,24 +12,27 @@ Recipe = str | Mapping[str, str] | None
 _RECIPE_FIELDS = ("name", "global", "inverse_global", "scale", "zero", "code")
 
 
-def write_recipe(recipe: Recipe, fast_math: bool = False) -> str:
-    """The op's recipe and fast-math clauses. The compiler judges names and formulas."""
-    flags = " fastmath<arcp, afn>" if fast_math else ""
+def read_recipe(recipe: Recipe, fast_math: bool = False) -> ir.Recipe:
+    """The recipe as it is now. The compiler judges names and formulas."""
     if recipe is None:
-        return flags
+        return ir.Recipe(fast_math=bool(fast_math))
     if not isinstance(recipe, str | Mapping):
         raise Error(f"expected a recipe's name or formulas, but got {type(recipe).__name__}")
     formulas = {"name": recipe} if isinstance(recipe, str) else dict(recipe)
     name = formulas.pop("name", "plain")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][-\w]*", name, re.ASCII):
         raise Error(f"expected a recipe's name, but got {name!r}")
-    entries = [name.lower().replace("-", "_")]
     for key, formula in formulas.items():
         expect_one_of("a recipe's field", key, _RECIPE_FIELDS)
         if not isinstance(formula, str) or re.search(r'["\\]', formula):
             raise Error(f"expected a formula for {key!r}, but got {formula!r}")
-        entries.append(f'{key} = "{" ".join(formula.split())}"')
-    return f" recipe(#qgemm.recipe<{', '.join(entries)}>){flags}"
+    entries = tuple((key, " ".join(formula.split())) for key, formula in formulas.items())
+    return ir.Recipe(name.lower().replace("-", "_"), entries, bool(fast_math))
+
+
+def freeze_recipe(recipe: Recipe) -> object:
+    """Tells recipes apart in the key of a remembered call, at less cost than `read_recipe`."""
+    return recipe if recipe is None or isinstance(recipe, str) else read_recipe(recipe)
 
 
 def expect_recipe(format: Format) -> None:

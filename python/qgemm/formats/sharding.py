@@ -1,20 +1,56 @@
-"""Cuts quantized tensors between their blocks."""
+"""Cuts quantized tensors into pieces that decode to the same numbers."""
 
+import itertools
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from qgemm.errors import Error
 from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ir.types import Array
 from qgemm.runtime import pytorch
+from qgemm.runtime.arrays import copy_of
 
 
-def shard(q: QuantizedTensor, dim: int, index: int, count: int) -> QuantizedTensor:
+def _list_sizes(segments: Any, extent: int) -> list[int]:
+    if isinstance(segments, numbers.Integral) and 0 < int(segments) <= max(extent, 1):
+        sizes = [extent // int(segments)] * int(segments)
+    else:
+        sizes = list(segments) if isinstance(segments, Sequence) else []
+    is_whole = all(isinstance(n, numbers.Integral) and n >= 0 for n in sizes)
+    if not sizes or not is_whole or sum(sizes) != extent:
+        raise Error(
+            f"expected a number of equal segments of {extent}, or sizes that add up to it, "
+            f"but got {segments!r:.200}"
+        )
+    return [int(size) for size in sizes]
+
+
+def _stays_in_blocks(places: Array, block: int) -> bool:
+    """Whether each block of each piece, which is a row of `places`, comes from one block."""
+    blocks = places // block
+    return bool((blocks == blocks[:, np.arange(places.shape[1]) // block * block]).all())
+
+
+def _take(array: Any, items: Array, dim: int) -> Any:
+    if isinstance(array, np.ndarray):
+        return array.take(items, dim)
+    indices = pytorch.from_numpy(items).to(array.device)
+    return pytorch.bits_of(array).index_select(dim, indices).view(array.dtype)
+
+
+def shard(
+    q: QuantizedTensor, dim: int, index: int, count: int, *, segments: int | Sequence[int] = 1
+) -> QuantizedTensor:
     """A copy of piece `index` of `count` equal ones along `dim`. It decodes to the same numbers.
 
-    Scales that span the dimension go into every piece.
+    A weight that is several side by side, such as gate and up, has `segments`: their number if they
+    are equal, or else their sizes. The piece then has its share of each. A scale goes into every
+    piece that has a part of its block.
     """
     if not isinstance(q, QuantizedTensor):
         raise Error(f"expected a QuantizedTensor, but got {type(q).__name__}")
@@ -28,23 +64,32 @@ def shard(q: QuantizedTensor, dim: int, index: int, count: int) -> QuantizedTens
     if spec.scale_layout != "row":
         raise Error(f"expected scale_layout 'row' to shard, but got {spec.scale_layout!r}")
     dim %= rank
-    units = [part.block[dim] or 1 for part in spec.parts.values()]
-    if dim == rank - 1:
-        units += [part.granule for part in spec.parts.values()]
-    size, unit = q.shape[dim] // count, math.lcm(*units)
-    if count > 1 and q.shape[dim] % (count * unit):
-        raise Error(
-            f"expected dimension {dim} of shape {q.shape} to split into {count} equal multiples "
-            f"of {unit}, but got {q.shape[dim]}"
+    sizes = _list_sizes(segments, q.shape[dim])
+
+    def refuse(unit: int) -> Error:
+        return Error(
+            f"expected {'each segment of ' * (len(sizes) > 1)}dimension {dim} of shape {q.shape} "
+            f"to split into {count} equal multiples of {unit}, but got {', '.join(map(str, sizes))}"
         )
+
+    # Codes that share a word, or that an order mixes, stay together.
+    planes = [part for name, part in spec.parts.items() if name.endswith(("data", "high_bits"))]
+    granules = [part.granule for part in planes] if dim == rank - 1 else []
+    unit = math.lcm(*(part.block[dim] or 1 for part in planes), *granules)
+    if count > 1 and any(size % (count * unit) for size in sizes):
+        raise refuse(unit)
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    places = np.hstack([np.arange(a, b).reshape(count, (b - a) // count) for a, b in bounds])
 
     parts = {}
     for name, array in q.parts.items():
-        if not isinstance(array, np.ndarray | pytorch.tensor_class()):
+        if not isinstance(array, (np.ndarray, pytorch.tensor_class())):
             raise Error(f"expected arrays of NumPy or PyTorch, but got {type(array).__name__}")
-        if count > 1 and (block := spec.parts[name].block[dim]):
-            cut = slice(index * size // block, (index + 1) * size // block)
-            array = array[(*[slice(None)] * dim, cut)]
-        parts[name] = array.copy() if isinstance(array, np.ndarray) else pytorch.copy(array)
-    shape = (*q.shape[:dim], size, *q.shape[dim + 1 :])
+        if count == 1 or not (block := spec.parts[name].block[dim]):
+            parts[name] = copy_of(array)
+        elif _stays_in_blocks(places, block):
+            parts[name] = _take(array, places[index, ::block] // block, dim)
+        else:
+            raise refuse(math.lcm(unit, block))
+    shape = (*q.shape[:dim], places.shape[1], *q.shape[dim + 1 :])
     return QuantizedTensor.from_parts(replace(spec, shape=shape), parts)

@@ -6,12 +6,13 @@ import json
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from qgemm.errors import Error
 from qgemm.formats.encoding import Encoding
-from qgemm.formats.format import Block, Format, get_format
-from qgemm.formats.storage import count_blocks, list_planes, merge_rows, store_shape
-from qgemm.ir.types import Shape
+from qgemm.formats.format import Format, get_format
+from qgemm.formats.storage import list_planes, merge_rows, store_shape
+from qgemm.ir.types import Block, Shape, count_blocks
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS
 
 _SPEC_VERSION = 1
@@ -67,6 +68,11 @@ class TensorSpec:
         """Internal: the same as a matrix, or in as few dimensions as the blocks allow."""
         merged, block = merge_rows(self.shape, self.format, self.scale_layout)
         return Encoding(self.format, merged, block, self.scale_layout, self.order, self.is_wide)
+
+    @functools.cached_property
+    def argument_shapes(self) -> dict[str, Shape]:
+        """Internal: the shapes in which functions take the arrays."""
+        return cast(dict[str, Shape], self.encoding.argument_shapes())
 
     def inner(self, format: Format) -> "TensorSpec":
         """The spec of scales, zero points or offsets that are quantized in `format`."""

@@ -2,34 +2,33 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, cast
 
 from qgemm.errors import Error
-from qgemm.formats.format import ELEMENTS, Block, Format, expect_one_of
-from qgemm.ir.types import Shape
+from qgemm.formats.format import Format, expect_one_of
+from qgemm.ir import Order
+from qgemm.ir.types import TYPES, Block, Shape, divide_up
 
 SCALE_ORDERS = {"transposed": "transposed", "128x4": "tiled_128x4"}
+SCALE_LAYOUTS = ("row", *SCALE_ORDERS)
 # For each order of codes and each width of a plane: the attribute, and how many columns it mixes.
-ORDERS: dict[str, dict[int, tuple[str, int]]] = {
+ORDERS: dict[str, dict[int, tuple[Order, int]]] = {
     "plain": {bits: ("", 1) for bits in (1, 2, 4, 8, 16)},
     "pairs_v1": {bits: (f"pairs_v1_{bits}bit", 128 // bits) for bits in (1, 2, 4, 8)},
     "executorch": {
-        1: ("[row(?, 1), col(?, 8), col(2, 1), col(4, 2)]", 8),
-        2: ("[row(?, 1), col(?, 32), col(2, 1), col(4, 8), col(4, 2)]", 32),
+        1: ((("row", None, 1), ("col", None, 8), ("col", 2, 1), ("col", 4, 2)), 8),
+        2: ((("row", None, 1), ("col", None, 32), ("col", 2, 1), ("col", 4, 8), ("col", 4, 2)), 32),
         4: ("", 1),
         8: ("", 1),
     },
 }
 
 
-def _round_up(extent: int, multiple: int) -> int:
-    return -(-extent // multiple) * multiple
+def _round_up(extent: Any, multiple: int) -> Any:
+    return divide_up(extent, multiple) * multiple
 
 
-def count_blocks(shape: Shape, block: Block) -> Shape:
-    return tuple(-(-n // size) if size else 1 for n, size in zip(shape, block, strict=True))
-
-
-def store_shape(blocks: Shape, layout: str) -> Shape:
+def store_shape(blocks: tuple[Any, ...], layout: str) -> tuple[Any, ...]:
     """The shape of scales in a layout. All but "row" take them as a matrix."""
     if layout == "row":
         return blocks
@@ -41,7 +40,7 @@ def store_shape(blocks: Shape, layout: str) -> Shape:
 
 def merge_rows(shape: Shape, format: Format, layout: str) -> tuple[Shape, Block]:
     """The same blocks in as few dimensions as possible, but at least two."""
-    expect_one_of("scale_layout", layout, ("row", *SCALE_ORDERS))
+    expect_one_of("scale_layout", layout, SCALE_LAYOUTS)
     padded = (1,) * (2 - len(shape)) + shape
     block = format.block_for(len(padded))
     extents, sizes = [padded[0]], [block[0]]
@@ -66,15 +65,15 @@ class Plane:
     element: str
     bits: int
     word: str
-    order: str
+    order: Order
     granule: int
 
     @property
     def codes_per_word(self) -> int:
-        return ELEMENTS[self.word][1] // self.bits
+        return TYPES[self.word].bits // self.bits
 
     def count_words(self, columns: int) -> int:
-        return -(-_round_up(columns, self.granule) // self.codes_per_word)
+        return cast(int, divide_up(_round_up(columns, self.granule), self.codes_per_word))
 
 
 def list_planes(format: Format, order: str, is_wide: bool) -> dict[str, Plane]:
@@ -84,7 +83,7 @@ def list_planes(format: Format, order: str, is_wide: bool) -> dict[str, Plane]:
     for name, bits in format.planes.items():
         if bits not in ORDERS[order]:
             raise Error(f"expected codes of at most 8 bits in order {order}, but got {format.code}")
-        element = format.code if bits == format.bits else f"i{bits}"
+        element = format.code if bits == format.bits else "bool" if bits == 1 else f"int{bits}"
         word = "int32" if is_wide and name == "data" else format.data_type
         planes[name] = Plane(element, bits, word, *ORDERS[order][bits])
     return planes

@@ -4,9 +4,7 @@ import dataclasses
 import functools
 import math
 import numbers
-import operator
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -15,10 +13,11 @@ from qgemm.errors import Error
 from qgemm.formats.encoding import Encoding
 from qgemm.formats.format import REAL_TYPES, Format, expect_one_of, get_format
 from qgemm.formats.spec import TensorSpec
-from qgemm.ir.types import Shape
+from qgemm.ir import Builder
+from qgemm.ir.types import ROWS, Shape
 from qgemm.runtime import pytorch
-from qgemm.runtime.arrays import as_tensor, expect_type, is_on_gpu, name_type, recast
-from qgemm.runtime.eager import EagerCalls
+from qgemm.runtime.arrays import as_tensor, copy_of, expect_type, is_on_gpu, name_type, recast
+from qgemm.runtime.eager import Call
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
 
 
@@ -74,7 +73,17 @@ def check_global(name: str, value: Any) -> Any:
         expect_type(name, tensor, "float32")
         return recast(tensor, ())
     expect_one_of(f"the type of {name}", name_type(tensor.dtype), (*REAL_TYPES, "float64"))
-    return np.array(tensor.item(), np.float32)
+    if isinstance(tensor, pytorch.tensor_class()):
+        tensor = tensor.detach().resolve_neg().float().numpy()
+    return np.asarray(tensor, np.float32).reshape(())
+
+
+def check_encoding_global(name: str, value: Any) -> Any:
+    """`check_global` for one that numbers are divided by. That of a GPU is not waited for."""
+    scale = check_global(name, value)
+    if isinstance(scale, np.ndarray) and not 0 < scale < math.inf:
+        raise Error(f"expected a positive, finite {name}, but got {scale}")
+    return scale
 
 
 def expect_presence(name: str, value: Any, is_wanted: bool) -> None:
@@ -113,7 +122,36 @@ def _check_plane(name: str, value: Any, spec: TensorSpec) -> Any:
 def _compile_repacker(
     encoding: Encoding, order: str, chip: str | None, backend: str | None
 ) -> Function:
-    return compile(encoding.write_repacker(order), chip, backend)
+    builder = Builder()
+    parts = encoding.add_arguments(builder, "codes", list(encoding.format.planes))
+    planes = encoding.unpack_planes(builder, parts)
+    results = dataclasses.replace(encoding, order=order).pack_planes(builder, planes)
+    return compile(builder.finish("repack", list(results.values())), chip, backend)
+
+
+def _field(name: str) -> Any:
+    """An array of a `QuantizedTensor`, or None. A new one is checked as the first was."""
+
+    def assign(self: "QuantizedTensor", value: Any) -> None:
+        self._fields = _check_fields(self.spec, {**self._fields, name: value})
+
+    return property(lambda self: self._fields.get(name), assign)
+
+
+def _check_fields(spec: TensorSpec, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the format has, in the order of `spec.parts`."""
+    format, fields = spec.format, {"data": _check_plane("data", given["data"], spec)}
+    for name in ("high_bits", "zero_points", "offsets", "global_scale"):
+        is_wanted = name in spec.parts or name in format.per_block
+        expect_presence(name, given.get(name), is_wanted)
+    if "high_bits" in format.planes:
+        fields["high_bits"] = _check_plane("high_bits", given["high_bits"], spec)
+    for name in format.per_block:
+        fields[name] = check_per_block(name, given[name], spec)
+    if format.has_global_scale:
+        scale = check_global("global_scale", given["global_scale"])
+        fields["global_scale"] = place_beside(scale, fields["data"])
+    return fields
 
 
 class QuantizedTensor:
@@ -125,6 +163,9 @@ class QuantizedTensor:
     within a row. `global_scale` is the one that multiplies on decode. Scales, zero points and
     offsets whose type is a `Format` are `QuantizedTensor`s themselves.
     """
+
+    data, high_bits, global_scale = map(_field, ("data", "high_bits", "global_scale"))
+    scales, zero_points, offsets = map(_field, ("scales", "zero_points", "offsets"))
 
     def __init__(
         self,
@@ -145,23 +186,10 @@ class QuantizedTensor:
         if shape is None:
             count = format.codes_per_item * (4 if is_wide else 1)
             shape = (*data.shape[:-1], *(n * count for n in data.shape[-1:]))
-        self.spec = spec = TensorSpec(format, cast(Shape, shape), scale_layout, order, is_wide)
-        self.data = _check_plane("data", data, spec)
-        expect_presence("high_bits", high_bits, "high_bits" in format.planes)
-        expect_presence("zero_points", zero_points, format.has_zero_points)
-        expect_presence("offsets", offsets, format.offset is not None)
-        expect_presence("global_scale", global_scale, format.has_global_scale)
-
-        self.scales = check_per_block("scales", scales, spec)
-        self.high_bits = self.zero_points = self.offsets = self.global_scale = None
-        if high_bits is not None:
-            self.high_bits = _check_plane("high_bits", high_bits, spec)
-        if zero_points is not None:
-            self.zero_points = check_per_block("zero_points", zero_points, spec)
-        if offsets is not None:
-            self.offsets = check_per_block("offsets", offsets, spec)
-        if global_scale is not None:
-            self.global_scale = place_beside(check_global("global_scale", global_scale), data)
+        self.spec = TensorSpec(format, cast(Shape, shape), scale_layout, order, is_wide)
+        given = {"data": data, "high_bits": high_bits, "global_scale": global_scale}
+        given |= {"scales": scales, "zero_points": zero_points, "offsets": offsets}
+        self._fields = _check_fields(self.spec, given)
 
     @property
     def format(self) -> Format:
@@ -182,22 +210,15 @@ class QuantizedTensor:
     @property
     def parts(self) -> dict[str, Any]:
         """Every array, by the names and in the order of `spec.parts`."""
+        if len(self._fields) == len(self.spec.parts):
+            return self._fields.copy()
         parts: dict[str, Any] = {}
-        for name in ("data", "high_bits", "scales", "zero_points", "offsets", "global_scale"):
-            value = getattr(self, name)
+        for name, value in self._fields.items():
             if isinstance(value, QuantizedTensor):
                 parts |= {f"{name}_{inner}": array for inner, array in value.parts.items()}
-            elif value is not None:
+            else:
                 parts[name] = value
         return parts
-
-    @functools.cached_property
-    def eager(self) -> tuple[EagerCalls, Callable[["QuantizedTensor"], Any]] | None:
-        """Internal: remembered launches and a getter of the parts, if all are PyTorch's."""
-        if not all(isinstance(part, pytorch.tensor_class()) for part in self.parts.values()):
-            return None
-        names = [re.sub("(scales|zero_points|offsets)_", r"\1.", name) for name in self.parts]
-        return EagerCalls(), operator.attrgetter(*names)
 
     @classmethod
     def from_parts(cls, spec: TensorSpec, parts: Mapping[str, Any]) -> "QuantizedTensor":
@@ -224,18 +245,19 @@ class QuantizedTensor:
         self, order: str = "pairs_v1", backend: str | None = None, chip: str | None = None
     ) -> "QuantizedTensor":
         """The same codes in another order. The default is the one that `linear` reads fastest,
-        and `repack("plain")` undoes it. Scales, zero points and offsets are shared."""
+        and `repack("plain")` undoes it. A new order shares no memory with the old one."""
         spec = dataclasses.replace(self.spec, order=order)
         if order == self.order:
             return self
         # Tensors that differ only in their scales and their rows share the function.
         codes = Format(self.format.code, (1, None))
         encoding = Encoding(
-            codes, (None, self.shape[-1]), codes.block, "row", self.order, spec.is_wide
+            codes, (ROWS, self.shape[-1]), codes.block, "row", self.order, spec.is_wide
         )
         parts, rows = self.parts, math.prod(self.shape[:-1])
         planes = [recast(parts[name], (rows, parts[name].shape[-1])) for name in codes.planes]
         results = _compile_repacker(encoding, order, chip, backend)(*planes)
+        parts = {name: copy_of(part) for name, part in parts.items() if name not in codes.planes}
         for name, plane in zip(
             codes.planes, results if len(planes) > 1 else [results], strict=True
         ):
@@ -251,5 +273,45 @@ class QuantizedTensor:
 
 def list_arguments(spec: TensorSpec, parts: Mapping[str, Any]) -> list[Any]:
     """Some of a tensor's arrays, in the shapes in which its functions take them."""
-    shapes = spec.encoding.argument_shapes()
-    return [recast(array, cast(Shape, shapes[name])) for name, array in parts.items()]
+    return [recast(array, spec.argument_shapes[name]) for name, array in parts.items()]
+
+
+def list_arrays(operands: Iterable[Any]) -> tuple[tuple[str, ...], list[Any]]:
+    """What a remembered call needs to know of operands that may be quantized, and their arrays."""
+    specs, arrays = [], list[Any]()
+    for operand in operands:
+        is_quantized = isinstance(operand, QuantizedTensor)
+        specs.append(operand.spec.json if is_quantized else "")
+        arrays += operand.parts.values() if is_quantized else [operand]
+    return tuple(specs), arrays
+
+
+@functools.lru_cache(4096)
+def describe_result(format: Format, shape: Shape, scale_layout: str) -> TensorSpec:
+    """A spec takes longer to work out than a launch takes."""
+    return TensorSpec(format, shape, scale_layout)
+
+
+def call_encoder(
+    function: Function, arguments: list[Any], spec: TensorSpec, given: Mapping[str, Any]
+) -> Call:
+    """The call of a function that returns those parts of `spec` that are not `given`."""
+    parts = [part for name, part in spec.parts.items() if name not in given]
+    return Call(function, arguments, [p.shape for p in parts], [p.dtype for p in parts])
+
+
+def wrap_encoded(spec: TensorSpec, results: Any, given: Mapping[str, Any]) -> QuantizedTensor:
+    """What such a call returns, with the `given` parts, which have been checked."""
+    computed = iter(results if isinstance(results, tuple) else (results,))
+    parts = {name: given[name] if name in given else next(computed) for name in spec.parts}
+    if not is_on_gpu(parts["data"]):
+        return QuantizedTensor.from_parts(spec, parts)
+    # Checking them again would take longer than the launch.
+    q = object.__new__(QuantizedTensor)
+    q.spec, q._fields = spec, parts
+    return q
+
+
+def keep_global(name: str, value: Any, beside: Any) -> Any:
+    """A global scale to encode with and to put in the result, where no change can reach it."""
+    return place_beside(copy_of(check_encoding_global(name, value)), beside)

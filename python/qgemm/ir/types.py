@@ -1,58 +1,142 @@
-"""Shapes, and element types in MLIR, NumPy and DLPack. PyTorch names them as NumPy does."""
+"""Element types, extents and typed values."""
 
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from qgemm.errors import Error
-
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
-# None is a dynamic extent.
-Extents = tuple[int | None, ...]
-
-# MLIR's name, NumPy's type and DLPack's type code.
-_TYPES: list[tuple[str, Any, int]] = [
-    ("i1", np.bool_, 6),
-    *((f"i{bits}", f"int{bits}", 0) for bits in (8, 16, 32, 64)),
-    *((f"ui{bits}", f"uint{bits}", 1) for bits in (8, 16, 32, 64)),
-    *((f"f{bits}", f"float{bits}", 2) for bits in (16, 32, 64)),
-    ("bf16", ml_dtypes.bfloat16, 4),
-    ("f8E3M4", ml_dtypes.float8_e3m4, 7),
-    ("f8E4M3", ml_dtypes.float8_e4m3, 8),
-    ("f8E4M3B11FNUZ", ml_dtypes.float8_e4m3b11fnuz, 9),
-    ("f8E4M3FN", ml_dtypes.float8_e4m3fn, 10),
-    ("f8E4M3FNUZ", ml_dtypes.float8_e4m3fnuz, 11),
-    ("f8E5M2", ml_dtypes.float8_e5m2, 12),
-    ("f8E5M2FNUZ", ml_dtypes.float8_e5m2fnuz, 13),
-    ("f8E8M0FNU", ml_dtypes.float8_e8m0fnu, 14),
-]
-_DTYPES: dict[str, np.dtype[Any]] = {element: np.dtype(dtype) for element, dtype, _ in _TYPES}
-_ELEMENTS = {dtype.name: element for element, dtype in _DTYPES.items()}
-# PyTorch's pairs of FP4 codes are the packed bytes that a function takes.
-_ELEMENTS["float4_e2m1fn_x2"] = "ui8"
-
-DLPACK_TYPES = {element: (code, 8 * _DTYPES[element].itemsize) for element, _, code in _TYPES}
+# One extent per dimension. None spans the dimension.
+Block = tuple[int | None, ...]
 
 
-def to_dtype(element: str) -> np.dtype[Any]:
-    return _DTYPES["i64" if element == "index" else element.removeprefix("s")]
+@dataclass(frozen=True)
+class Type:
+    """An element type, by NumPy's name. In MLIR, integers have no sign."""
+
+    name: str
+    mlir: str
+    bits: int
+
+    @property
+    def is_float(self) -> bool:
+        return not self.mlir.startswith("i")
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.name.startswith("uint") or self.name in ("bool", "index")
+
+    @property
+    def is_packed(self) -> bool:
+        return 1 < self.bits < 8
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        least = 0 if self.is_unsigned else -(1 << self.bits - 1)
+        return least, least + (1 << self.bits) - 1
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(getattr(ml_dtypes, self.name, self.name))
 
 
-def to_element(dtype_name: str) -> str:
-    """A type that MLIR lacks keeps its name, for the library to report."""
-    return _ELEMENTS.get(dtype_name, dtype_name)
+TYPES = {
+    each.name: each
+    for each in (
+        Type("bool", "i1", 1),
+        *(Type(f"{u}int{n}", f"i{n}", n) for u in ("", "u") for n in (2, 4, 5, 6, 8, 16, 32, 64)),
+        Type("float64", "f64", 64),
+        Type("float32", "f32", 32),
+        Type("float16", "f16", 16),
+        Type("bfloat16", "bf16", 16),
+        Type("float8_e4m3fn", "f8E4M3FN", 8),
+        Type("float8_e5m2", "f8E5M2", 8),
+        Type("float8_e8m0fnu", "f8E8M0FNU", 8),
+        Type("float4_e2m1fn", "f4E2M1FN", 4),
+    )
+}
+BOOL, I8, U8, I32, I64 = (TYPES[name] for name in ("bool", "int8", "uint8", "int32", "int64"))
+F32, F64, E8M0 = (TYPES[name] for name in ("float32", "float64", "float8_e8m0fnu"))
+E4M3, E2M1 = TYPES["float8_e4m3fn"], TYPES["float4_e2m1fn"]
+INDEX = Type("index", "index", 64)
 
 
-def to_scalar(value: float, element: str, name: str) -> Array:
-    """A Python number as an array of rank 0. An integer type must hold it exactly."""
-    dtype = to_dtype(element)
-    if element.startswith(("f", "bf")):
-        return np.array(float(value)).astype(dtype)
-    bits = 1 if element == "i1" else 8 * dtype.itemsize
-    least = 0 if element.startswith("u") or bits == 1 else -(1 << bits - 1)
-    most = (1 << bits - element.startswith("s")) - 1
-    if not isinstance(value, int) or not least <= value <= most:
-        raise Error(f"expected {name} to be an integer from {least} to {most}, but got {value}")
-    return np.array(value % (1 << bits), f"uint{8 * dtype.itemsize}").view(dtype)
+@dataclass(frozen=True)
+class Dynamic:
+    """An extent that is a number times some extents that only a call decides."""
+
+    symbols: tuple[str, ...]
+    factor: int = 1
+
+    def __mul__(self, other: "Extent") -> "Extent":
+        symbols, factor = _factors(other)
+        return _extent(Counter(self.symbols) + symbols, self.factor * factor)
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return "*".join([str(self.factor)] * (self.factor != 1) + list(self.symbols))
+
+
+Extent = int | Dynamic
+Extents = tuple[Extent, ...]
+ROWS = Dynamic(("rows",))
+
+
+def _factors(extent: Extent) -> tuple[Counter[str], int]:
+    if isinstance(extent, int):
+        return Counter(), extent
+    return Counter(extent.symbols), extent.factor
+
+
+def _extent(symbols: Counter[str], factor: int) -> Extent:
+    return Dynamic(tuple(sorted(symbols.elements())), factor) if symbols and factor else factor
+
+
+def divide(whole: Extent, part: Extent) -> Extent | None:
+    """None unless it leaves no remainder, whatever the dynamic extents are."""
+    (symbols, factor), (fewer, divisor) = _factors(whole), _factors(part)
+    if divisor == 0 or factor % divisor or fewer - symbols:
+        return None
+    return _extent(symbols - fewer, factor // divisor)
+
+
+def divide_up(extent: Extent, size: int) -> Extent:
+    if not isinstance(extent, Dynamic):
+        return -(-extent // size)
+    return extent if size == 1 else Dynamic((f"ceil({extent}/{size})",))
+
+
+def count_blocks(shape: tuple[Any, ...], block: Block) -> tuple[Any, ...]:
+    """The extents may be of any kind that divides, such as PyTorch's symbolic ones."""
+    return tuple(divide_up(n, size) if size else 1 for n, size in zip(shape, block, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    type: Type
+    shape: Extents
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def mlir(self) -> str:
+        extents = "".join("?x" if isinstance(n, Dynamic) else f"{n}x" for n in self.shape)
+        return f"tensor<{extents}{self.type.mlir}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Value(Tensor):
+    """An argument, or the result of an op."""
+
+    name: str
+
+    def view(self, type: Type) -> "Value":
+        """The same integers with another sign."""
+        assert type.mlir == self.type.mlir
+        return Value(type, self.shape, self.name)

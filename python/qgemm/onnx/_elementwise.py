@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from qgemm.errors import Error
-from qgemm.onnx._builder import Builder, spell_block
+from qgemm.ir import Scalar
+from qgemm.ir.types import BOOL, F32, Tensor, Type
+from qgemm.onnx._builder import Builder
 from qgemm.onnx._layout import reshape
 from qgemm.onnx._node import Node, resolve_axis, translates
-from qgemm.onnx._scalars import Scalar
-from qgemm.onnx._tensors import BOOL, F32, REALS, Constant, Tensor, Type, find_type
+from qgemm.onnx._tensors import REALS, Constant, find_type, name_of
 
 _E8M0_ROUNDINGS = {"up": "up", "down": "down", "nearest": "nearest_even"}
 
@@ -21,7 +22,9 @@ def _apply(builder: Builder, function: Callable[..., Scalar], inputs: list[Tenso
     type = inputs[0].type
     for other in inputs:
         if other.type != type:
-            raise Error(f"expected inputs of one type, but got {type.name} and {other.type.name}")
+            raise Error(
+                f"expected inputs of one type, but got {name_of(type)} and {name_of(other.type)}"
+            )
 
     def compute(*scalars: Scalar) -> Scalar:
         result = function(*(scalar.widen() for scalar in scalars))
@@ -70,8 +73,9 @@ for _type, _relation in {
     "LessOrEqual": "le",
 }.items():
     _define(_type, lambda a, b, relation=_relation: a.compare(relation, b), 2)
-for _type in ("And", "Or", "Xor"):
-    _define(_type, lambda a, b, name=_type: a.apply(f"arith.{name.lower()}i", b), 2)
+_define("And", operator.and_, 2)
+_define("Or", operator.or_, 2)
+_define("Xor", operator.xor, 2)
 _define("Not", lambda x: x.compare("eq", 0))
 _define("Add", operator.add, 2)
 _define("Sub", operator.sub, 2)
@@ -81,7 +85,7 @@ _define("Max", _fold(Scalar.maximum), 0)
 _define("Min", _fold(Scalar.minimum), 0)
 _define("Sum", _fold(operator.add), 0)
 _define("Neg", operator.neg)
-_define("Abs", lambda x: x if x.type.is_unsigned else x.apply(f"math.abs{x.choose(*'fii')}"))
+_define("Abs", operator.abs)
 _define("Round", lambda x: x.math("roundeven"))
 _define("Reciprocal", lambda x: x.like(1) / x)
 _define("Relu", lambda x: x.maximum(0))
@@ -149,11 +153,8 @@ def _reduce(combiner: str, builder: Builder, node: Node) -> Tensor:
     reduced = {resolve_axis(axis, x.rank) for axis in axes or range(0 if may_skip else x.rank)}
     if not reduced:
         return x
-    source = builder.cast(x, F32)
-    block = spell_block(tuple(None if dim in reduced else 1 for dim in range(x.rank)))
-    kept = Tensor(F32, tuple(1 if dim in reduced else e for dim, e in enumerate(x.shape)))
-    text = f"qgemm.block_reduce {combiner} {source.name} {block} : {source.mlir} -> {kept.mlir}"
-    result = builder.cast(builder.emit(kept, text), x.type)
+    block = tuple(None if dim in reduced else 1 for dim in range(x.rank))
+    result = builder.cast(builder.reduce(combiner, builder.cast(x, F32), block), x.type)
     if keeps_dims:
         return result
     return reshape(builder, result, tuple(e for d, e in enumerate(x.shape) if d not in reduced))

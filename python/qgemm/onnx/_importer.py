@@ -12,27 +12,25 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 
 from qgemm.errors import Error
-from qgemm.ir.types import Array
+from qgemm.ir.types import U8, Array, Dynamic, Extent, Tensor, Type, Value
 
 # These fill the table of translators.
 from qgemm.onnx import _elementwise, _layout, _products, _quantization  # noqa: F401
-from qgemm.onnx._builder import Builder, to_location
+from qgemm.onnx._builder import Builder
 from qgemm.onnx._node import TRANSLATORS, Node
 from qgemm.onnx._tensors import (
     TYPES,
-    U8,
     Constant,
-    Dynamic,
-    Extent,
     NeedsShapesError,
     Shape,
-    Tensor,
-    Type,
-    Value,
     find_type,
+    measure_delay,
 )
 
 Model: TypeAlias = onnx.ModelProto | bytes | str | os.PathLike[str]
+
+# Writing a tensor recurses through those that it has put off.
+_LONGEST_DELAY = 32
 
 
 @dataclass(frozen=True)
@@ -116,14 +114,14 @@ def _to_bytes(builder: Builder, tensor: Tensor) -> Tensor:
     if not tensor.type.is_packed:
         return tensor
     bits = TYPES[f"uint{tensor.type.bits}"]
-    return builder.map(lambda x: x.arith_cast("bitcast", bits).cast(U8), tensor)
+    return builder.map(lambda x: x.bitcast(bits).cast(U8), tensor)
 
 
 def _from_bytes(builder: Builder, argument: Value, tensor: Tensor) -> Tensor:
     if not tensor.type.is_packed:
         return argument
     bits = TYPES[f"uint{tensor.type.bits}"]
-    return builder.map(lambda x: x.cast(bits).arith_cast("bitcast", tensor.type), argument)
+    return builder.map(lambda x: x.cast(bits).bitcast(tensor.type), argument)
 
 
 class _Translation:
@@ -134,7 +132,7 @@ class _Translation:
 
     @contextlib.contextmanager
     def at(self, place: str) -> Iterator[None]:
-        self.builder.location = to_location(place)
+        self.builder.place = place
         with located(place):
             yield
 
@@ -146,7 +144,7 @@ class _Translation:
         return self.tensors[name]
 
     def add_input(self, name: str, tensor: Tensor) -> None:
-        argument = self.builder.argument(U8 if tensor.type.is_packed else tensor.type, tensor.shape)
+        argument = self.builder.input(U8 if tensor.type.is_packed else tensor.type, tensor.shape)
         self.tensors[name] = _from_bytes(self.builder, argument, tensor)
 
     def add_node(self, type: str, proto: onnx.NodeProto) -> None:
@@ -157,7 +155,9 @@ class _Translation:
             raise Error(f"the attribute '{name}' is not supported")
         if len(results) != len(proto.output):
             raise Error(f"expected {len(results)} outputs, but got {len(proto.output)}")
-        self.tensors.update(zip(proto.output, results, strict=True))
+        for name, result in zip(proto.output, results, strict=True):
+            is_overdue = measure_delay(result) > _LONGEST_DELAY
+            self.tensors[name] = self.builder.write(result) if is_overdue else result
 
 
 def refine(declared: Shape | None, given: Sequence[int] | None) -> Shape:
@@ -193,7 +193,7 @@ def import_model(
     for name in shapes.keys() - inputs.keys():
         raise Error(f"expected shapes of the inputs {list(inputs)}, but got one of '{name}'")
 
-    translation = _Translation(graph, Builder(strict, one_kernel))
+    translation = _Translation(graph, Builder(strict))
     for name, (type, shape) in inputs.items():
         with translation.at(f"input '{name}'"):
             translation.add_input(name, Tensor(type, refine(shape, shapes.get(name))))
@@ -211,7 +211,7 @@ def import_model(
                 results.append(builder.write(_to_bytes(builder, tensor)))
     limits = sorted(builder.indices, key=lambda pair: -pair[1])
     return ImportedModel(
-        builder.finish(results),
+        builder.finish("main", results, as_written=bool(strict), one_kernel=bool(one_kernel)),
         {name: type.dtype for name, (type, _) in inputs.items()},
         outputs,
         tuple(builder.weights),

@@ -7,22 +7,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from qgemm.errors import Error
-from qgemm.ir.types import Array
+from qgemm.ir import loops
+from qgemm.ir.types import F32, I32, I64, Array, Block, Extent, Tensor, divide
 from qgemm.onnx._builder import Builder
 from qgemm.onnx._node import Node, resolve_axis, translates
 from qgemm.onnx._tensors import (
-    F32,
-    I32,
-    I64,
-    Block,
     Constant,
     Decoded,
-    Extent,
     Picked,
     Shape,
-    Tensor,
     count,
-    divide,
     expect_shape,
     static,
 )
@@ -59,9 +53,9 @@ def transpose(builder: Builder, tensor: Tensor, order: Sequence[int]) -> Tensor:
         if list(order[:rank]) == list(range(rank)):
             inner = [0, *(dim - rank + 1 for dim in order[rank:])]
             return Picked.of(transpose(builder, tensor.source, inner), tensor.indices)
-    index = [f"d{order.index(dim)}" for dim in range(tensor.rank)]
+    index = [loops(tensor.rank)[order.index(dim)] for dim in range(tensor.rank)]
     shape = tuple(tensor.shape[dim] for dim in order)
-    return builder.generic(shape, [(tensor, index)], lambda x: x)
+    return builder.rearrange(tensor, shape, index)
 
 
 def swap_last_axes(builder: Builder, tensor: Tensor) -> Tensor:
@@ -127,16 +121,11 @@ def reshape(builder: Builder, tensor: Tensor, shape: Shape) -> Tensor:
         return Picked.of(reshape(builder, tensor.source, inner), tensor.indices)
     value = builder.write(tensor)
     pairs = _pair_dimensions(tensor.shape, shape) if tensor.shape and shape else []
-    merged = Tensor(tensor.type, tuple(count(shape[new]) for _, new in pairs))
-    if merged.rank < tensor.rank:
-        groups = [list(range(old.start, old.stop)) for old, _ in pairs]
-        text = f"tensor.collapse_shape {value.name} {groups} : {value.mlir} into {merged.mlir}"
-        value = builder.emit(merged, text)
-    if merged.rank < len(shape):
-        groups = [list(range(new.start, new.stop)) for _, new in pairs]
-        result = Tensor(tensor.type, shape)
-        text = f"tensor.expand_shape {value.name} {groups} output_shape [{builder.extents(shape)}]"
-        value = builder.emit(result, f"{text} : {value.mlir} into {result.mlir}")
+    merged = tuple(count(shape[new]) for _, new in pairs)
+    if len(merged) < tensor.rank:
+        value = builder.collapse(value, merged, [list(range(o.start, o.stop)) for o, _ in pairs])
+    if len(merged) < len(shape):
+        value = builder.expand(value, shape, [list(range(n.start, n.stop)) for _, n in pairs])
     return value
 
 
@@ -146,16 +135,12 @@ def take(builder: Builder, tensor: Tensor, axis: int, places: range) -> Tensor:
         return tensor
     if isinstance(tensor, Constant):
         return Constant.of(tensor.type, tensor.array.take(np.array(places, np.intp), axis))
-    result = Tensor(tensor.type, (*tensor.shape[:axis], len(places), *tensor.shape[axis + 1 :]))
-    if places.step < 0 or 0 in result.shape:
-        index = [f"d{dim}" for dim in range(tensor.rank)]
-        index[axis] += f" * {places.step} + {places.start}"
-        return builder.generic(result.shape, [(tensor, index)], lambda x: x)
-    offsets, strides = [0] * tensor.rank, [1] * tensor.rank
-    offsets[axis], strides[axis] = places.start, places.step if len(places) > 1 else 1
-    value = builder.write(tensor)
-    text = f"tensor.extract_slice {value.name}{offsets} [{builder.extents(result.shape)}] {strides}"
-    return builder.emit(result, f"{text} : {value.mlir} to {result.mlir}")
+    shape = (*tensor.shape[:axis], len(places), *tensor.shape[axis + 1 :])
+    if places.step < 0 or 0 in shape:
+        index = list(loops(tensor.rank))
+        index[axis] = index[axis] * places.step + places.start
+        return builder.rearrange(tensor, shape, index)
+    return builder.slice(builder.write(tensor), {axis: places})
 
 
 def _resolve_indices(builder: Builder, indices: Tensor, extent: int) -> Tensor:

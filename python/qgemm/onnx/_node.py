@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 import onnx
 
 from qgemm.errors import Error
+from qgemm.ir.types import Tensor, Type
 from qgemm.onnx._builder import Builder
-from qgemm.onnx._tensors import Constant, Tensor, Type
+from qgemm.onnx._tensors import Constant, name_of
 
 T = TypeVar("T")
 
@@ -22,8 +23,8 @@ class Node:
     def optional(self, index: int, types: Collection[Type] | None = None) -> Tensor | None:
         tensor = self.inputs[index] if index < len(self.inputs) else None
         if tensor and types and tensor.type not in types:
-            expected = " or ".join(type.name for type in types)
-            raise Error(f"expected input {index} of {expected}, but got {tensor.type.name}")
+            expected = " or ".join(name_of(type) for type in types)
+            raise Error(f"expected input {index} of {expected}, but got {name_of(tensor.type)}")
         return tensor
 
     def input(self, index: int, types: Collection[Type] | None = None) -> Tensor:

@@ -5,27 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from qgemm import ir
 from qgemm.errors import Error
+from qgemm.ir import Groups, Index, Scalar
+from qgemm.ir.types import F32, F64, I8, I32, U8, Dynamic, Tensor, Type
 from qgemm.onnx._builder import Builder
 from qgemm.onnx._layout import broadcast, gather, reshape, swap_last_axes, take
 from qgemm.onnx._node import Node, translates
 from qgemm.onnx._quantization import simplify_zeros
-from qgemm.onnx._scalars import Scalar
 from qgemm.onnx._tensors import (
-    F32,
-    F64,
-    I8,
-    I32,
     REALS,
     TYPES,
-    U8,
     Constant,
     Decoded,
-    Dynamic,
     Picked,
     Shape,
-    Tensor,
-    Type,
     broadcast_shapes,
     count,
     expect_shape,
@@ -68,16 +62,11 @@ def _is_exact_in_any_order(lhs: Tensor, rhs: Tensor) -> bool:
 
 
 def _multiply_matrices(
-    builder: Builder, lhs: Tensor, rhs: Tensor, clauses: str = "", rows: Shape = ()
+    builder: Builder, lhs: Tensor, rhs: Tensor, groups: Groups | None = None, schedule: str = ""
 ) -> Tensor:
-    """`[M, K]` by `[N, K]`, to f32 or int32. With groups, the result has other `rows`."""
-    shape = (*(rows or lhs.shape[:1]), rhs.shape[-2])
-    result = Tensor(F32 if lhs.type.is_float else I32, shape)
     is_strict = builder.strict and lhs.type.is_float and not _is_exact_in_any_order(lhs, rhs)
     a, b = builder.write(lhs), builder.write(rhs)
-    words = [f"qgemm.matmul {a.name}, {b.name}", "strict" * is_strict, clauses]
-    text = " ".join(filter(None, words))
-    return builder.emit(result, f"{text} : {a.mlir}, {b.mlir} -> {result.mlir}")
+    return builder.matmul(a, b, groups, strict=is_strict, schedule=schedule)
 
 
 def _find_experts(builder: Builder, stack: Tensor) -> Picked | None:
@@ -115,26 +104,24 @@ def _multiply_experts(builder: Builder, lhs: Tensor, rhs: Picked, rows: Shape) -
         tokens, slots = rows, 1
     lhs = reshape(builder, broadcast(builder, lhs, (*tokens, depth)), (count(tokens), depth))
     at = builder.write(reshape(builder, indices, (count(tokens), slots)))
-    groups = f"groups({at.name} : {at.mlir}, #qgemm.grouping<indices>)"
-    return _multiply_matrices(builder, lhs, rhs.source, groups, at.shape)
+    return _multiply_matrices(builder, lhs, rhs.source, Groups(at, "indices"))
 
 
 def _multiply_pairs(builder: Builder, lhs: Tensor, rhs: Tensor, pairs: int) -> Tensor:
     """Each matrix of one stack by its own of the other, as groups that are all full."""
     a, b = (reshape(builder, x, (pairs, *x.shape[-2:])) for x in (lhs, rhs))
     counts = builder.write(Constant.of(I32, np.broadcast_to(np.int32(static(a.shape[1])), pairs)))
-    groups = f"groups({counts.name} : {counts.mlir}, #qgemm.grouping<masked>)"
-    return _multiply_matrices(builder, a, b, groups, a.shape[:2])
+    return _multiply_matrices(builder, a, b, Groups(counts, "masked"))
 
 
-def _first_row(batch: Shape, rows: int, rank: int) -> str:
+def _first_row(batch: Shape, rows: int, rank: int) -> Index | int:
     """Where the matrix starts that a result of `rank` takes from a stack of shape `batch`."""
     terms = [
-        f"d{rank - 2 - len(batch) + dim} * {static(count(batch[dim + 1 :])) * rows}"
+        ir.loops(rank)[rank - 2 - len(batch) + dim] * (static(count(batch[dim + 1 :])) * rows)
         for dim, extent in enumerate(batch)
         if static(extent) != 1
     ]
-    return " + ".join(terms or ["0"])
+    return sum(terms[1:], start=terms[0]) if terms else 0
 
 
 def _multiply_stacks(builder: Builder, lhs: Tensor, rhs: Tensor) -> Tensor:
@@ -154,12 +141,12 @@ def _multiply_stacks(builder: Builder, lhs: Tensor, rhs: Tensor) -> Tensor:
     if pairs == 1:
         return reshape(builder, _multiply_matrices(builder, a, b), shape)
     # The result is some blocks of the product of all rows. This atom computes no others.
-    product = _multiply_matrices(builder, a, b, "{qgemm.schedule = #qgemm.schedule<atom = fma>}")
+    product = _multiply_matrices(builder, a, b, schedule=ir.schedule(atom="fma"))
     index = [
-        f"{_first_row(x.shape[:-2], static(x.shape[-2]), len(shape))} + d{len(batch) + side}"
-        for side, x in enumerate((lhs, rhs))
+        _first_row(x.shape[:-2], static(x.shape[-2]), len(shape)) + loop
+        for loop, x in zip(ir.loops(len(shape))[-2:], (lhs, rhs), strict=True)
     ]
-    return builder.generic(shape, [(product, index)], lambda x: x)
+    return builder.rearrange(product, shape, index)
 
 
 def _multiply(builder: Builder, a: Tensor, b: Tensor) -> Tensor:
@@ -223,7 +210,7 @@ def _align(builder: Builder, what: str, part: Tensor, codes: Tensor, side: int) 
 def _subtract_zeros(builder: Builder, codes: Tensor, zeros: Tensor | None, side: int) -> Tensor:
     zeros = simplify_zeros(zeros and _align(builder, "zero points", zeros, codes, side))
     block = tuple(None if n == 1 else 1 for n in (zeros.shape if zeros else (1,) * codes.rank))
-    return Decoded(I32, codes.shape, codes, zeros, None, block, builder.location)
+    return Decoded(I32, codes.shape, codes, zeros, None, block, builder.place)
 
 
 def _multiply_codes(builder: Builder, node: Node, codes: Pair, zeros: Pair) -> Tensor:
@@ -260,7 +247,7 @@ def _qlinear_matmul(builder: Builder, node: Node) -> Tensor:
     def requantize(total: Scalar, a: Scalar, b: Scalar, y: Scalar, offset: Scalar) -> Scalar:
         factor = ((a.widen() * b.widen()).cast(real).widen() / y.widen()).cast(real)
         rounded = (total.cast(wide) * factor.cast(wide)).math("roundeven").cast(F32)
-        return (rounded + offset.cast(F32)).convert(zero.type, "saturate")
+        return (rounded + offset.cast(F32)).convert(zero.type, saturate=True)
 
     outputs = (reshape(builder, part, ()) for part in (scale, zero))
     return builder.map(requantize, product, *scales, *outputs)
@@ -286,14 +273,16 @@ def _read_packed_weight(builder: Builder, node: Node, real: Type) -> Tensor:
     type, blocks = TYPES[f"uint{bits}"], -(-depth // size)
 
     stored = _as_rows(builder, "B", node.input(1, [U8]), rows, blocks * size * bits // 8)
-    codes = builder.unpack(take(builder, stored, 1, range(-(-depth * bits // 8))), type, depth)
+    codes = builder.unpack_bytes(
+        take(builder, stored, 1, range(-(-depth * bits // 8))), type, depth
+    )
     scales = _as_rows(builder, "scales", node.input(2, [real]), rows, blocks)
     zeros = node.optional(3, (U8, real))
     if zeros is None:
         zeros = Constant.of(type, np.broadcast_to(type.dtype.type(1 << bits - 1), (rows, blocks)))
     elif zeros.type == U8:
         stored = _as_rows(builder, "zero points", zeros, rows, -(-blocks * bits // 8))
-        zeros = builder.unpack(stored, type, blocks)
+        zeros = builder.unpack_bytes(stored, type, blocks)
     else:
         zeros = _as_rows(builder, "zero points", zeros, rows, blocks)
 
@@ -305,7 +294,7 @@ def _read_packed_weight(builder: Builder, node: Node, real: Type) -> Tensor:
         if not isinstance(groups, Constant) or (groups.array != in_order).any():
             scales, zeros = (gather(builder, part, groups, 1) for part in (scales, zeros))
             size = 1
-    return Decoded(F32, (rows, depth), codes, zeros, scales, (1, size), builder.location)
+    return Decoded(F32, (rows, depth), codes, zeros, scales, (1, size), builder.place)
 
 
 @translates("com.microsoft.MatMulNBits")

@@ -3,28 +3,21 @@
 import numpy as np
 
 from qgemm.errors import Error
-from qgemm.onnx._builder import Builder, spell_format
+from qgemm.ir import Quantization, Recipe, Scalar
+from qgemm.ir.types import E2M1, E8M0, F32, I32, U8, Block, Tensor, Type
+from qgemm.onnx._builder import Builder
 from qgemm.onnx._layout import reshape
 from qgemm.onnx._node import Node, resolve_axis, translates
-from qgemm.onnx._scalars import Scalar
 from qgemm.onnx._tensors import (
-    E2M1,
-    E8M0,
-    F32,
-    I32,
     REALS,
     TYPES,
-    U8,
-    Block,
     Constant,
     Decoded,
     Shape,
-    Tensor,
-    Type,
-    Value,
     count,
     expect_shape,
     find_type,
+    name_of,
     static,
 )
 
@@ -33,7 +26,7 @@ _CODES = tuple(
     for type in TYPES.values()
     if 2 <= type.bits <= (8 if type.is_float else 16) and type != E8M0
 )
-_RECIPE = "recipe(#qgemm.recipe<onnx>)"
+_RECIPE = Recipe("onnx")
 
 
 def simplify_zeros(zeros: Tensor | None) -> Tensor | None:
@@ -50,8 +43,8 @@ def _type_attribute(node: Node, name: str, default: Type, allowed: tuple[Type, .
     code = node.attribute(name, 0)
     type = find_type(code) if code else default
     if type not in allowed:
-        expected = " or ".join(each.name for each in allowed)
-        raise Error(f"expected '{name}' to be {expected}, but got {type.name}")
+        expected = " or ".join(name_of(each) for each in allowed)
+        raise Error(f"expected '{name}' to be {expected}, but got {name_of(type)}")
     return type
 
 
@@ -97,10 +90,10 @@ def _dequantize(builder: Builder, node: Node) -> Tensor:
     zeros = simplify_zeros(zeros)
     if x.type.is_float:
         if isinstance(zeros, Constant) and 0 not in zeros.shape:
-            raise Error(f"expected zero points of 0 for {x.type.name}, but got others")
+            raise Error(f"expected zero points of 0 for {name_of(x.type)}, but got others")
         zeros = None
     if x.type != I32:
-        decoded = Decoded(type, codes.shape, codes, zeros, scales, block, builder.location)
+        decoded = Decoded(type, codes.shape, codes, zeros, scales, block, builder.place)
         return reshape(builder, decoded, x.shape)
 
     def decode(code: Scalar, scale: Scalar, zero: Scalar | None = None) -> Scalar:
@@ -139,26 +132,15 @@ def _quantize(builder: Builder, node: Node) -> Tensor:
         parts = [builder.repeat_blocks(p, block, source.shape) for p in (scales, zeros) if p]
         return reshape(builder, builder.map(encode, source, *parts), x.shape)
 
-    text = f"qgemm.quantize {source.name} scales({scales.name} : {scales.mlir}) "
-    if zeros:
-        text += f"zero({builder.write(zeros).name} : {zeros.mlir}) "
-    text += (
-        f"{spell_format(type, block, precision, type if zeros else None)} {_RECIPE} : {source.mlir}"
-    )
-    return reshape(builder, builder.emit(Tensor(type, source.shape), text), x.shape)
+    given = {"scales": scales} | ({"zero_points": builder.write(zeros)} if zeros else {})
+    format = Quantization(type, block, precision, type if zeros else None)
+    return reshape(builder, builder.quantize(source, format, _RECIPE, given)["codes"], x.shape)
 
 
 @translates("DynamicQuantizeLinear")
 def _dynamic_quantize(builder: Builder, node: Node) -> list[Tensor]:
     x = node.input(0, [F32])
     source = builder.write(_with_rank(builder, x))
-    format = spell_format(U8, (None,) * source.rank, F32, U8)
-    codes, scale, zero = builder.emit_names(
-        3, f"qgemm.quantize {source.name} {format} {_RECIPE} : {source.mlir}"
-    )
-    one = (1,) * source.rank
-    return [
-        reshape(builder, Value(U8, source.shape, codes), x.shape),
-        reshape(builder, Value(F32, one, scale), ()),
-        reshape(builder, Value(U8, one, zero), ()),
-    ]
+    format = Quantization(U8, (None,) * source.rank, F32, U8)
+    codes, scale, zero = builder.quantize(source, format, _RECIPE, {}).values()
+    return [reshape(builder, *each) for each in ((codes, x.shape), (scale, ()), (zero, ()))]

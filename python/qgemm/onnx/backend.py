@@ -1,7 +1,8 @@
 """ONNX's standard interface for running models. The module serves as a back end too."""
 
+import copy
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from qgemm.onnx._tensors import NeedsShapesError
 
 _REMEMBERED_SHAPES = 16
 _DEFAULT_BACKENDS = {"CPU": "eval", "CUDA": "gpu"}
+# ONNX's test runner hands a case's tolerances to the back end.
+_TEST_OPTIONS = {"rtol", "atol"}
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
@@ -77,14 +80,16 @@ class BackendRep(base.BackendRep):
         self._inputs = find_inputs(model.graph)
         self._output_names = [info.name for info in model.graph.output]
         self._outputs = base.namedtupledict("Outputs", self._output_names)
-        self._compile = functools.lru_cache(_REMEMBERED_SHAPES)(
-            functools.partial(_Executable, model, options, modes, gpu)
-        )
         self.function: qgemm.Function | None = None
         try:
-            self.function, self._needs_shapes = self._compile(()).function, False
+            executable = _Executable(model, options, modes, gpu, ())
         except NeedsShapesError:
-            self._needs_shapes = True
+            # The caller may change the model before the next translation.
+            translate = functools.partial(_Executable, copy.deepcopy(model), options, modes, gpu)
+            self._compile: Callable[[Shapes], _Executable]
+            self._compile = functools.lru_cache(_REMEMBERED_SHAPES)(translate)
+        else:
+            self._compile, self.function = lambda _: executable, executable.function
 
     def _name_inputs(self, inputs: Any) -> dict[str, Array]:
         names = list(self._inputs)
@@ -108,7 +113,7 @@ class BackendRep(base.BackendRep):
         """Takes arrays in order or by name. The outputs can be indexed both ways too."""
         arrays = self._name_inputs(inputs)
         shapes = tuple((name, array.shape) for name, array in arrays.items())
-        executable = self._compile(shapes if self._needs_shapes else ())
+        executable = self._compile(shapes)
         self.function = executable.function
         results = executable(arrays)
         return self._outputs(*(results[name] for name in self._output_names))
@@ -128,6 +133,8 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> BackendRep:
         """`backend` and `chip` go to `qgemm.compile`; `device` gives the default back end."""
+        for name in kwargs.keys() - _TEST_OPTIONS:
+            raise Error(f"expected the options backend, chip, strict or one_kernel, but got {name}")
         kind, _, number = device.partition(":")
         if kind not in _DEFAULT_BACKENDS or not (number or "0").isdecimal():
             raise Error(f"expected the device CPU, CUDA or CUDA:N, but got {device!r}")

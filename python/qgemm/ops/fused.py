@@ -3,91 +3,34 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from qgemm.epilogue import list_ops, trace
+from qgemm.epilogue import trace
 from qgemm.errors import Error
-from qgemm.formats.encoding import Encoding
-from qgemm.formats.format import get_format
-from qgemm.formats.recipes import Recipe, expect_recipe, write_recipe
-from qgemm.formats.spec import TensorSpec
+from qgemm.formats.encoding import Dense, Encoding
+from qgemm.formats.format import expect_one_of, get_format
+from qgemm.formats.recipes import Recipe, expect_recipe, read_recipe
+from qgemm.formats.storage import SCALE_LAYOUTS
 from qgemm.formats.tensor import (
     QuantizedTensor,
-    check_global,
+    call_encoder,
+    describe_result,
     expect_presence,
+    keep_global,
     list_arguments,
+    list_arrays,
     place_beside,
+    wrap_encoded,
 )
 from qgemm.ir.types import Shape
-from qgemm.ir.writer import ALL_RANGES, Body, Dense, tensor_type
+from qgemm.ops.product import Extra, FusedProduct, check_product
+from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import as_tensor_of, find_real_type, name_type, recast
+from qgemm.runtime.eager import Call, EagerCalls
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
-
-
-@dataclass(frozen=True)
-class Extra:
-    """A further input of an epilogue, which varies along the `axes` "", "m", "n" or "mn"."""
-
-    axes: str
-    dtype: str
-
-
-@dataclass(frozen=True)
-class FusedProduct:
-    """A function of the weights' parts, those of `x`, the extras and the result's global scale."""
-
-    x: Dense | Encoding
-    weights: tuple[Dense | Encoding, ...]
-    extras: tuple[Extra, ...]
-    epilogue: str
-    output: str | Encoding
-    recipe: str = ""
-
-    def write(self) -> str:
-        body, rows, n = Body(), self.x.shape[0], self.weights[0].shape[0]
-        weights = [_read(body, f"%w{i}", weight) for i, weight in enumerate(self.weights)]
-        x, sums = _read(body, "%x", self.x), tensor_type((rows, n), "float32")
-        inputs, axes = {}, []
-        for i, weight in enumerate(weights):
-            body.lines.append(f"%sums{i} = qgemm.matmul %x, %w{i} : {x}, {weight} -> {sums}")
-            inputs[f"%sums{i}"] = sums
-            axes.append("mn")
-        for i, extra in enumerate(self.extras):
-            shape = tuple(rows if axis == "m" else n for axis in extra.axes)
-            given = _read(body, f"%extra{i}", Dense(shape, extra.dtype))
-            inputs[f"%wide{i}"] = wide = tensor_type(shape, "float32")
-            body.lines.append(f"%wide{i} = qgemm.convert %extra{i} : {given} -> {wide}")
-            axes.append(extra.axes)
-
-        maps = ", ".join(f"affine_map<(m, n) -> ({', '.join(each)})>" for each in [*axes, "mn"])
-        elements = "".join(f"%in{i}: f32, " for i in range(len(inputs)))
-        body.lines += [
-            f"%h = linalg.generic {{indexing_maps = [{maps}],",
-            '                     iterator_types = ["parallel", "parallel"]}',
-            f"    ins({', '.join(inputs)} : {', '.join(inputs.values())}) outs(%sums0 : {sums}) {{",
-            f"^bb0({elements}%unused: f32):",
-            *(f"  {line}" for line in list_ops(self.epilogue)),
-            f"}} -> {sums}",
-        ]
-        if isinstance(self.output, str):
-            result = tensor_type((rows, n), self.output)
-            body.lines.append(f"%y = qgemm.convert %h : {sums} -> {result}")
-            return body.write("fused", {"%y": result}, ALL_RANGES)
-        kind = "global" if self.output.format.has_global_scale else ""
-        output = replace(self.output, prefix="%y_")
-        parts = output.encode(body, "%h", "float32", self.recipe, False, kind)
-        return body.write("fused", parts, ALL_RANGES)
-
-
-def _read(body: Body, name: str, operand: Dense | Encoding) -> str:
-    """Defines the value `name`, and returns its type."""
-    if isinstance(operand, Dense):
-        return body.arguments.setdefault(name, tensor_type(operand.shape, operand.dtype))
-    replace(operand, prefix=f"{name}_").decode(body, name, "float32")
-    return tensor_type(operand.shape, "float32")
 
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
@@ -125,16 +68,6 @@ def describe_extra(name: str, value: Any, result: Shape) -> tuple[Extra, Any]:
     return Extra(axes, dtype), recast(tensor, merged)
 
 
-def check_product(x: Shape, weights: Sequence[Shape]) -> Shape:
-    """The shape of the result."""
-    if len(set(weights)) != 1 or len(weights[0]) != 2 or x[-1:] != weights[0][1:]:
-        raise Error(
-            f"expected x of shape [..., K] and weights of one shape [N, K], but got {x} and "
-            f"{list(weights)}"
-        )
-    return *x[:-1], weights[0][0]
-
-
 class Fused:
     """`epilogue(x @ w0.T, x @ w1.T, ..., *extras)` in f32, element by element, as one function.
 
@@ -161,11 +94,12 @@ class Fused:
             raise Error(f"expected a format with a recipe or a scale_layout, but got {output!r}")
         if format is not None:
             expect_recipe(format)
+            expect_one_of("scale_layout", scale_layout, SCALE_LAYOUTS)
             if format.is_two_level or format.offset is not None:
                 raise Error(
                     f"expected an output without two-level scales or offsets, but got {format}"
                 )
-        self._recipe = write_recipe(recipe, fast_math)
+        self._recipe, self._calls = read_recipe(recipe, fast_math), EagerCalls()
 
     def _describe(
         self, x: Any, weights: Any, extras: Sequence[Any]
@@ -176,13 +110,10 @@ class Fused:
         shape = check_product(tuple(x.shape), [tuple(w.shape) for w in weights])
         further = [describe_extra(f"extra {i}", extra, shape) for i, extra in enumerate(extras)]
 
-        output: str | Encoding
-        if isinstance(operand, Dense):
-            operand, output = replace(operand, shape=(None, operand.shape[1])), operand.dtype
-        else:
-            operand, output = operand.with_dynamic_rows(), "float32"
+        operand = operand.with_dynamic_rows()
+        output: str | Encoding = operand.dtype if isinstance(operand, Dense) else "float32"
         if self._format:
-            output = TensorSpec(self._format, shape, self._layout).encoding
+            output = describe_result(self._format, shape, self._layout).encoding
             if len(output.shape) > 2:
                 raise Error(f"expected blocks that tile the result as one matrix, but got {shape}")
             output = replace(output, shape=(operand.shape[0], shape[-1]))
@@ -208,17 +139,32 @@ class Fused:
     def __call__(self, x: Any, weights: Any, *extras: Any, global_scale: Any = None) -> Any:
         """`x` and the weight or list of weights are arrays or `QuantizedTensor`s. An extra is a
         number, or an array of shape [N], [..., 1] or [..., N]. `global_scale` is the result's."""
-        product, arguments, shape = self._describe(x, weights, extras)
         format = self._format
+        weights = weights if isinstance(weights, list | tuple) else [weights]
+        specs, (first, *others) = list_arrays([x, *weights])
         expect_presence("global_scale", global_scale, bool(format and format.has_global_scale))
-        given = []
+        given = {}
         if global_scale is not None:
-            given.append(place_beside(check_global("global_scale", global_scale), arguments[0]))
-        results = _compile_fused(product, *self._where)(*arguments, *given)
-        if format is None:
-            return recast(results, shape)
-        spec = TensorSpec(format, shape, self._layout)
-        parts = zip(spec.parts.items(), [*results, *given], strict=True)
-        return QuantizedTensor.from_parts(
-            spec, {name: recast(array, part.shape) for (name, part), array in parts}
+            given["global_scale"] = keep_global("global_scale", global_scale, first)
+        extras = tuple(
+            place_beside(np.array(each, np.float32), first)
+            if isinstance(each, int | float)
+            else each
+            for each in extras
         )
+
+        def prepare(first: Any) -> Call:
+            own = x if isinstance(x, QuantizedTensor) else first
+            product, arguments, shape = self._describe(own, weights, extras)
+            function = _compile_fused(product, *self._where)
+            if format is None:
+                return Call(function, arguments, [shape])
+            spec = describe_result(format, shape, self._layout)
+            return call_encoder(function, [*arguments, *given.values()], spec, given)
+
+        others += [*extras, *given.values()]
+        results = self._calls.run(first, others, prepare, specs)
+        if format is None:
+            return pytorch.refuse_backward("qgemm.Fused", results, (first, *others))
+        shape = (*x.shape[:-1], weights[0].shape[0])
+        return wrap_encoded(describe_result(format, shape, self._layout), results, given)

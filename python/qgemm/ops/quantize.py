@@ -1,29 +1,35 @@
 """Quantizes and dequantizes arrays, with functions that are compiled on first use."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
+from qgemm import ir
 from qgemm.errors import Error
 from qgemm.formats.encoding import Encoding
 from qgemm.formats.format import REAL_TYPES, Format, expect_one_of, get_format
-from qgemm.formats.recipes import Recipe, expect_recipe, write_recipe
-from qgemm.formats.spec import TensorSpec
+from qgemm.formats.recipes import Recipe, expect_recipe, freeze_recipe, read_recipe
+from qgemm.formats.storage import SCALE_LAYOUTS
 from qgemm.formats.tensor import (
     QuantizedTensor,
-    check_global,
+    call_encoder,
+    check_encoding_global,
     check_per_block,
+    describe_result,
     expect_presence,
+    keep_global,
     list_arguments,
     place_beside,
+    wrap_encoded,
 )
+from qgemm.ir import F32, TYPES, Builder
 from qgemm.ir.types import Shape
-from qgemm.runtime.arrays import as_tensor_of, is_on_gpu, name_type, recast
+from qgemm.runtime.arrays import as_tensor, as_tensor_of, copy_of, is_on_gpu, name_type, recast
 from qgemm.runtime.device_array import DeviceArray
+from qgemm.runtime.eager import Call, EagerCalls
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
 
 # `qgemm.quantize` knows no offsets, so they are computed in the place of float zero points.
@@ -31,25 +37,35 @@ _OFFSET_RECIPE = {"zero": "min(lo, 0) - qmin * s * g", "code": "(x - z) / ifzero
 # Those offsets are never positive, so unsigned codes of them need a negative step.
 _NEGATIVE_STEP_RECIPE = {"scale": "min(lo, 0) / ifzero(qmax * g, inf)"}
 
+_QUANTIZE_CALLS, _DEQUANTIZE_CALLS = EagerCalls(), EagerCalls()
+
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
 def _compile_quantizer(
     encoding: Encoding,
     real: str,
-    recipe: str,
-    has_scales: bool,
-    global_kind: str,
+    recipe: ir.Recipe,
+    given: tuple[str, ...],
     chip: str | None,
     backend: str | None,
 ) -> Function:
-    return compile(encoding.write_quantizer(real, recipe, has_scales, global_kind), chip, backend)
+    """Takes the source and the `given` parts, and returns the others."""
+    builder = Builder()
+    x = builder.argument(TYPES[real], encoding.shape, "x")
+    parts = encoding.add_arguments(builder, "given", given)
+    if "inverse_global_scale" in given:
+        parts["inverse_global_scale"] = builder.argument(F32, (), "inverse_global_scale")
+    results = encoding.encode(builder, x, recipe, parts)
+    return compile(builder.finish("quantize", list(results.values())), chip, backend)
 
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
 def _compile_dequantizer(
     encoding: Encoding, real: str, chip: str | None, backend: str | None
 ) -> Function:
-    return compile(encoding.write_dequantizer(real), chip, backend)
+    builder = Builder()
+    x = encoding.decode(builder, encoding.add_arguments(builder, "x"), TYPES[real])
+    return compile(builder.finish("dequantize", [x]), chip, backend)
 
 
 def _invert(scale: Any) -> Any:
@@ -91,7 +107,7 @@ def _quantize_in_steps(
         stored["offsets"] = stored.pop("zero_points")
     return QuantizedTensor(
         format,
-        q.data,
+        q.parts["data"],
         **stored,
         global_scale=q.global_scale,
         high_bits=q.high_bits,
@@ -119,9 +135,9 @@ def quantize(
     computed on the back end unless they are given. `scale_layout` is "row", "transposed" or
     "128x4". `inverse_global_scale` serves producers that store the reciprocal.
     """
-    format, x = get_format(format), as_tensor_of("x", x)
-    real, shape = name_type(x.dtype), tuple(x.shape)
-    spec = TensorSpec(format, shape, scale_layout)
+    format, x = get_format(format), as_tensor("x", x)
+    expect_one_of("scale_layout", scale_layout, SCALE_LAYOUTS)
+    spec = describe_result(format, tuple(x.shape), scale_layout)
     expect_recipe(format)
     if format.is_two_level or format.offset is not None:
         if scales is not None or zero_points is not None:
@@ -136,47 +152,40 @@ def quantize(
         )
         return _quantize_in_steps(x, format, recipe, encode, **where)
 
+    # The result gets copies, since later changes would not reach its codes.
     given = {}
     if scales is not None:
         expect_presence("zero_points", zero_points, format.has_zero_points)
         for name, array in zip(format.per_block, (scales, zero_points), strict=False):
-            given[name] = check_per_block(name, array, spec)
+            given[name] = copy_of(check_per_block(name, array, spec))
     elif zero_points is not None:
         raise Error("expected scales next to zero_points, but got None")
-    arguments = [recast(x, cast(Shape, spec.encoding.shape)), *list_arguments(spec, given)]
-    has_scales = bool(given)
+    operands = dict(zip(given, list_arguments(spec, given), strict=True))
 
-    kind, value = "global", global_scale
     if inverse_global_scale is not None:
         if global_scale is not None:
             raise Error("expected global_scale or inverse_global_scale, but got both")
-        kind, value = "inverse_global", inverse_global_scale
-    if value is not None or given:
-        expect_presence(f"{kind}_scale", value, format.has_global_scale)
-    if value is not None:
-        value = check_global(f"{kind}_scale", value)
-        if not is_on_gpu(value) and not 0 < value < math.inf:
-            raise Error(f"expected a positive, finite {kind}_scale, but got {value}")
-        inverse = None if kind == "global" else _invert(value)
-        arguments.append(place_beside(value, x))
-        given["global_scale"] = arguments[-1] if inverse is None else inverse
+        name = "inverse_global_scale"
+        expect_presence(name, inverse_global_scale, format.has_global_scale)
+        inverse = check_encoding_global(name, inverse_global_scale)
+        given["global_scale"] = keep_global("global_scale", _invert(inverse), x)
+        operands[name] = place_beside(inverse, x)
+    elif global_scale is not None or given:
+        expect_presence("global_scale", global_scale, format.has_global_scale)
+        if format.has_global_scale:
+            scale = keep_global("global_scale", global_scale, x)
+            operands["global_scale"] = given["global_scale"] = scale
 
-    kind = "" if value is None else kind
-    results = _compile_quantizer(
-        spec.encoding.with_dynamic_rows(),
-        real,
-        write_recipe(recipe),
-        has_scales,
-        kind,
-        chip,
-        backend,
-    )(*arguments)
-    computed = iter(results if isinstance(results, tuple) else (results,))
-    parts = {
-        name: given[name] if name in given else recast(next(computed), part.shape)
-        for name, part in spec.parts.items()
-    }
-    return QuantizedTensor.from_parts(spec, parts)
+    def prepare(x: Any) -> Call:
+        real, encoding = name_type(as_tensor_of("x", x).dtype), spec.encoding
+        function = _compile_quantizer(
+            encoding.with_dynamic_rows(), real, read_recipe(recipe), tuple(operands), chip, backend
+        )
+        arguments = [recast(x, cast(Shape, encoding.shape)), *operands.values()]
+        return call_encoder(function, arguments, spec, given)
+
+    options = format, scale_layout, freeze_recipe(recipe), chip, backend, *operands
+    return wrap_encoded(spec, _QUANTIZE_CALLS.run(x, operands.values(), prepare, options), given)
 
 
 def dequantize(
@@ -185,7 +194,13 @@ def dequantize(
     """Decodes to float32, float16 or bfloat16, as an array of the same kind as `q.data`."""
     if not isinstance(q, QuantizedTensor):
         raise Error(f"expected a QuantizedTensor, but got {type(q).__name__}")
-    real = name_type(dtype)
-    expect_one_of("dtype", real, REAL_TYPES)
-    decode = _compile_dequantizer(q.spec.encoding.with_dynamic_rows(), real, chip, backend)
-    return recast(decode(*list_arguments(q.spec, q.parts)), q.shape)
+    spec, parts = q.spec, q.parts
+
+    def prepare(data: Any) -> Call:
+        real = name_type(dtype)
+        expect_one_of("dtype", real, REAL_TYPES)
+        decode = _compile_dequantizer(spec.encoding.with_dynamic_rows(), real, chip, backend)
+        return Call(decode, list_arguments(spec, {**parts, "data": data}), [spec.shape])
+
+    data, *others = parts.values()
+    return _DEQUANTIZE_CALLS.run(data, others, prepare, (spec.json, dtype, chip, backend))

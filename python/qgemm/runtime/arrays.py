@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from qgemm.errors import Error
-from qgemm.formats.format import ELEMENTS, REAL_TYPES, expect_one_of
-from qgemm.ir.types import Shape, to_element
+from qgemm.formats.format import REAL_TYPES, expect_one_of
+from qgemm.ir.types import TYPES, Shape
 from qgemm.runtime import dlpack, pytorch
 from qgemm.runtime.device_array import DeviceArray
+from qgemm.runtime.dtypes import to_element
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -52,20 +53,26 @@ def find_real_type(value: Any) -> str | None:
 
 def recast(tensor: Any, shape: Shape, type_name: str | None = None) -> Any:
     """The same elements in another shape, and their bits as another type of the same width."""
-    type_name = type_name or name_type(tensor.dtype)
     if isinstance(tensor, DeviceArray):
         alias: Any = copy.copy(tensor)
-        alias.shape, alias.dtype, alias.base = shape, np.dtype(type_name), tensor
+        alias.shape, alias.dtype, alias.base = shape, np.dtype(type_name or tensor.dtype), tensor
         return alias
-    if name_type(tensor.dtype) != type_name:
+    if type_name and name_type(tensor.dtype) != type_name:
         is_torch = isinstance(tensor, pytorch.tensor_class())
         tensor = tensor.view(pytorch.dtype_of(to_element(type_name)) if is_torch else type_name)
     return tensor if tuple(tensor.shape) == shape else tensor.reshape(shape)
 
 
+def copy_of(array: Any) -> Any:
+    """A dense copy. Only the GPU arrays of libraries other than PyTorch stay as they are."""
+    if isinstance(array, np.ndarray):
+        return array.copy()
+    return pytorch.copy(array) if isinstance(array, pytorch.tensor_class()) else array
+
+
 def expect_type(name: str, tensor: Any, type_name: str) -> None:
     """Integers of the right width may hold the bits of any type but f32."""
-    bits, found = ELEMENTS[type_name][1], name_type(tensor.dtype)
+    bits, found = TYPES[type_name].bits, name_type(tensor.dtype)
     if found != type_name and not (
         type_name != "float32" and found in (f"uint{bits}", f"int{bits}")
     ):

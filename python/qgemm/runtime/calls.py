@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from qgemm.errors import Error
-from qgemm.ir.types import DLPACK_TYPES, Array, to_dtype, to_element, to_scalar
+from qgemm.ir.types import Array
 from qgemm.runtime import dlpack, pytorch
 from qgemm.runtime.device_array import DeviceArray
+from qgemm.runtime.dtypes import DLPACK_TYPES, to_dtype, to_element, to_scalar
 from qgemm.runtime.library import TensorType, library
 from qgemm.runtime.program import Entry, Launcher
 
@@ -133,10 +134,10 @@ class Caller:
             if not isinstance(value, torch.Tensor) or value.get_device() != ordinal:
                 scalar = self._scalar_for(index, value, ordinal)
                 values[index] = value = pytorch.upload_scalar(scalar, device)
-            address = value.data_ptr()
+            address, is_plain = value.data_ptr(), value.is_contiguous() and not value.is_neg()
             if index >= count:
-                self._check_dense(index, value.is_contiguous())
-            elif not value.is_contiguous() or address % self._alignments[index]:
+                self._check_dense(index, is_plain)
+            elif not is_plain or address % self._alignments[index]:
                 values[index] = value = value.clone(memory_format=torch.contiguous_format)
                 address = value.data_ptr()
             addresses.append(address)
@@ -161,7 +162,7 @@ class Caller:
         if not is_dense:
             raise Error(
                 f"expected {self.entry.describe(index)} to be dense and row-major on the GPU, "
-                "but got a strided tensor"
+                "but got a strided tensor or another lazy view"
             )
 
     def _call_dlpack(

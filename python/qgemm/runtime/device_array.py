@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from qgemm.errors import Error
-from qgemm.ir.types import Array, to_element
+from qgemm.ir.types import Array
 from qgemm.runtime import dlpack
+from qgemm.runtime.dtypes import to_element
 from qgemm.runtime.library import library
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from qgemm.errors import Error
-from qgemm.ir.types import DLPACK_TYPES, Array, to_dtype
+from qgemm.ir.types import Array
+from qgemm.runtime.dtypes import DLPACK_TYPES, to_dtype
 
 CPU, CUDA, PINNED = 1, 2, 3
 _ELEMENTS = {code_and_bits: element for element, code_and_bits in DLPACK_TYPES.items()}

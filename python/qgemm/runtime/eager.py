@@ -1,58 +1,101 @@
-"""Repeats products on PyTorch's GPU tensors with little work, since weights stay where they are."""
+"""Repeats calls on PyTorch's GPU tensors with little work."""
 
+import functools
+import itertools
+import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from qgemm.ir.types import Shape
 from qgemm.runtime import pytorch
+from qgemm.runtime.arrays import recast
 from qgemm.runtime.calls import make_torch_launcher
 from qgemm.runtime.function import Function
 
-_REMEMBERED_SHAPES = 64
+_REMEMBERED_CALLS = 4096
 # No function asks for more, and PyTorch's allocators give at least as much.
 _ALIGNMENT = 16
 
+# Takes `x` and the addresses of all tensors. Returns the results, or None if it does not apply.
+Repeat = Callable[[Any, list[int]], Any]
+
 
 class Call(NamedTuple):
-    """A function, its arguments, which of them is `x`, and the shape to give its result."""
+    """A function, its arguments, and the shapes and perhaps the types to give its results."""
 
     function: Function
     arguments: list[Any]
-    position: int
-    shape: tuple[int, ...]
+    shapes: Sequence[Shape]
+    dtypes: Sequence[str] = ()
 
     def run(self) -> Any:
-        y = self.function(*self.arguments)
-        return y if len(self.shape) == 2 else y.view(self.shape)
+        """Returns the one result, or a tuple of several."""
+        results = self.function(*self.arguments)
+        if len(self.shapes) == 1:
+            return recast(results, self.shapes[0], *self.dtypes)
+        return tuple(map(recast, results, self.shapes, self.dtypes or itertools.repeat(None)))
 
 
-def _bind(call: Call, y: Any) -> Callable[[Any, int], Any]:
-    """The same call on another `x` of the same type, given with its address."""
-    device, position, shape = y.get_device(), call.position, call.shape
+def _is_plain(tensor: Any, device: int) -> bool:
+    """Whether a kernel on `device` can read it where it is."""
+    return bool(
+        tensor.get_device() == device
+        and tensor.is_contiguous()
+        and not tensor.is_neg()
+        and tensor.data_ptr() % _ALIGNMENT == 0
+    )
+
+
+def _make_allocator(like: Any) -> Callable[[], Any]:
+    empty = sys.modules["torch"].empty
+    # PyTorch parses extents faster one by one.
+    return functools.partial(empty, *like.shape or [()], dtype=like.dtype, device=like.device)
+
+
+def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
+    """The same call on other tensors of the same types and shapes, if the arguments are views."""
+    device, known = tensors[0].get_device(), [tensor.data_ptr() for tensor in tensors]
+    if not all(_is_plain(tensor, device) for tensor in tensors) or not all(
+        isinstance(each, pytorch.tensor_class())
+        and _is_plain(each, device)
+        and each.data_ptr() in known
+        for each in call.arguments
+    ):
+        return None
     types = [(tensor.dtype, tensor.shape) for tensor in call.arguments]
     launcher = make_torch_launcher(call.function.entry, device, *types)
-    launcher.operands.at([tensor.data_ptr() for tensor in (*call.arguments, y)])
-    relaunch, size = launcher.relaunch, launcher.workspace_bytes
-    current_stream, byte = pytorch.stream_getter(), sys.modules["torch"].uint8
+    sources = [known.index(argument.data_ptr()) for argument in call.arguments]
+    # Of two tensors at one address, it is unknown which an argument came from.
+    twins = [(i, first) for i, address in enumerate(known) if (first := known.index(address)) != i]
+    is_single, size = not isinstance(results, tuple), launcher.workspace_bytes
+    allocators = [_make_allocator(result) for result in ([results] if is_single else results)]
+    allocate, current_stream = allocators[0], pytorch.stream_getter()
+    byte = sys.modules["torch"].uint8
 
-    def repeat(x: Any, address: int) -> Any:
-        y = x.new_empty(*shape)
+    def repeat(x: Any, addresses: list[int]) -> Any:
+        for one, other in twins:
+            if addresses[one] != addresses[other]:
+                return None
+        operands = [addresses[source] for source in sources]
+        if is_single:
+            results = allocate()
+            operands.append(results.data_ptr())
+        else:
+            results = tuple([allocate() for allocate in allocators])
+            operands += [result.data_ptr() for result in results]
         workspace = x.new_empty(size, dtype=byte) if size else None
-        scratch = 0 if workspace is None else workspace.data_ptr()
-        relaunch(position, address, y.data_ptr(), scratch, current_stream(device))
-        return y
+        launcher(operands, 0 if workspace is None else workspace.data_ptr(), current_stream(device))
+        return results
 
     return repeat
 
 
 class EagerCalls:
-    """Remembers a launch for each type of `x` and each place of the other tensors.
-
-    The result must have the element type of `x`.
-    """
+    """Remembers a launch for all that describes the tensors but their addresses and contents."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Any, ...], Callable[[Any, int], Any]] = {}
+        self._known: dict[tuple[Any, ...], Repeat] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EagerCalls, ()
@@ -60,27 +103,29 @@ class EagerCalls:
     def run(
         self, x: Any, others: Iterable[Any], prepare: Callable[[Any], Call], options: Any = None
     ) -> Any:
-        """`options` is all else that `prepare` depends on, unless that never changes."""
-        address = x.data_ptr()
-        if address % _ALIGNMENT or not x.is_contiguous():
-            x = pytorch.copy(x)
-            address = x.data_ptr()
-        key = options, x.shape, x.dtype, x.get_device(), *map(type(x).data_ptr, others)
-        if repeat := self._known.get(key):
-            return repeat(x, address)
+        """`prepare(x).run()`. `others` are all further arrays that `prepare` reads, and `options`
+        is all else that it depends on. It may not depend on any array's contents."""
+        if not isinstance(x, pytorch.tensor_class()) or not x.is_cuda:
+            return prepare(x).run()
+        tensors = x, *others
+        try:
+            key, addresses = [options], []
+            for t in tensors:
+                key += t.dtype, t.shape, t.get_device(), t.is_contiguous(), t.is_neg()
+                addresses.append(t.data_ptr())
+            repeat = self._known.get(tuple(key))
+        except (AttributeError, TypeError):  # Another kind of array, or an option without a hash.
+            return prepare(x).run()
+        is_aligned = math.gcd(*addresses) % _ALIGNMENT == 0
+        if repeat and is_aligned and (results := repeat(x, addresses)) is not None:
+            return results
+        if not _is_plain(x, x.get_device()):
+            return self.run(pytorch.copy(x), tensors[1:], prepare, options)
 
         call = prepare(x)
-        y = call.run()
-        # A tensor that had to be copied on its way is gone by the next call.
-        lasting = {*key[4:], address}
-        if all(
-            tensor.device == x.device
-            and tensor.is_contiguous()
-            and tensor.data_ptr() in lasting
-            and tensor.data_ptr() % _ALIGNMENT == 0
-            for tensor in call.arguments
-        ):
-            if len(self._known) >= _REMEMBERED_SHAPES:
+        results = call.run()
+        if repeat := _bind(call, tensors, results):
+            if len(self._known) >= _REMEMBERED_CALLS:
                 self._known.clear()
-            self._known[key] = _bind(call, y)
-        return y
+            self._known[tuple(key)] = repeat
+        return results

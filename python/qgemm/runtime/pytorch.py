@@ -2,12 +2,13 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from qgemm.errors import Error
-from qgemm.ir.types import Array, to_dtype, to_element
+from qgemm.ir.types import Array
 from qgemm.runtime import dlpack
+from qgemm.runtime.dtypes import to_dtype, to_element
 
 
 def tensor_class() -> Any:
@@ -63,10 +64,39 @@ def stream_getter() -> Callable[[int], int]:
 
 def bits_of(tensor: Any) -> Any:
     """A view as integers, on which every op works."""
-    return tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}"))
+    return tensor.resolve_neg().view(
+        getattr(sys.modules["torch"], f"int{8 * tensor.element_size()}")
+    )
 
 
 def copy(tensor: Any) -> Any:
     """A dense copy."""
     dense = sys.modules["torch"].contiguous_format
+    if tensor.dtype is sys.modules["torch"].float32:
+        return tensor.detach().clone(memory_format=dense)
     return bits_of(tensor).clone(memory_format=dense).view(tensor.dtype)
+
+
+@functools.cache
+def _make_barrier() -> Any:
+    def forward(context: Any, name: str, results: list[Any], *_: Any) -> Any:
+        context.name_of_call = name
+        return results[0].detach()
+
+    def backward(context: Any, _: Any) -> None:
+        raise Error(
+            f"{context.name_of_call} has no gradient; detach its inputs to go on without one"
+        )
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type("NoGradient", (sys.modules["torch"].autograd.Function,), methods)
+
+
+def refuse_backward(name: str, result: Any, inputs: Iterable[Any]) -> Any:
+    """Makes a backward pass fail, where it would silently lack this call's share."""
+    torch = sys.modules.get("torch")
+    if torch and torch.is_grad_enabled():
+        needy = [each for each in inputs if getattr(each, "requires_grad", False)]
+        if needy and isinstance(result, torch.Tensor):
+            return _make_barrier().apply(name, [result], *needy)
+    return result

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from qgemm.errors import Error
+from qgemm.formats.encoding import Dense
 from qgemm.formats.format import REAL_TYPES, expect_one_of, get_format
 from qgemm.formats.spec import TensorSpec
-from qgemm.ir.writer import Dense
-from qgemm.ops.fused import Extra, FusedProduct, check_product, describe_extra
-from qgemm.ops.linear import Linear, Product
+from qgemm.ir.types import ROWS
+from qgemm.ops.fused import describe_extra
+from qgemm.ops.linear import Linear
+from qgemm.ops.product import Extra, FusedProduct, Product, check_product
 from qgemm.runtime.arrays import name_type
 from qgemm.runtime.eager import Call
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
@@ -91,7 +93,7 @@ def _compile_fused_linear(
     check_product(specs[0].shape[-1:], [spec.shape for spec in specs])
     expect_one_of("the type of x", real := name_type(x), REAL_TYPES)
     weights = tuple(spec.encoding for spec in specs)
-    product = FusedProduct(Dense((None, specs[0].shape[1]), real), weights, extras, epilogue, real)
+    product = FusedProduct(Dense((ROWS, specs[0].shape[1]), real), weights, extras, epilogue, real)
     return _compile_product(product.write(), specs)
 
 

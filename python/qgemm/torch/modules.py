@@ -11,7 +11,7 @@ from qgemm import epilogue
 from qgemm.errors import Error
 from qgemm.formats.format import get_format
 from qgemm.formats.tensor import QuantizedTensor
-from qgemm.ops.fused import check_product
+from qgemm.ops.product import check_product
 from qgemm.runtime import pytorch
 from qgemm.runtime.eager import Call, EagerCalls
 from qgemm.torch._parts import Tensor, join_parts, list_parts, read_spec, take_rows
@@ -212,7 +212,7 @@ class QuantizedEmbedding(_Quantized):
         return rows.view(*indices.shape, self.embedding_dim)
 
 
-def _swiglu(gate: epilogue.Value, up: epilogue.Value) -> epilogue.Value:
+def _swiglu(gate: Any, up: Any) -> Any:
     return epilogue.silu(gate) * up
 
 

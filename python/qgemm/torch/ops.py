@@ -13,8 +13,9 @@ import torch
 from qgemm.errors import Error
 from qgemm.formats.format import get_format
 from qgemm.formats.spec import TensorSpec
-from qgemm.formats.storage import count_blocks, store_shape
+from qgemm.formats.storage import store_shape
 from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ir.types import count_blocks
 from qgemm.ops import quantize as quantization
 from qgemm.ops.moe.call import compile_layer, describe_layer
 from qgemm.torch._parts import (

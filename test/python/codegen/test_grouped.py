@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import qgemm
-from qgemm.ir.writer import Dense, Tensor, Writer
-from qgemm.ops.moe.experts import Groups, Projection
+from qgemm.formats.encoding import Dense
+from qgemm.ir import TYPES, Builder
+from qgemm.ir.types import ROWS
+from qgemm.ops.moe.experts import Projection
 from support.moe_reference import BF16, make_experts, make_rows, route
+from support.product_programs import add_groups, finish
 from support.weight_reference import FORMATS
 
 E, N, K = 4, 128, 128
@@ -21,18 +24,10 @@ compile_once = functools.cache(lambda text, backend: qgemm.compile(text, backend
 
 def write_product(kind, projection):
     """Takes bf16 rows, the groups' integers and the projection's arguments."""
-    writer = Writer()
-    shape = (E, CAPACITY, K) if kind == "masked" else (None, K)
-    x = writer.argument(Tensor("%x", shape, "bfloat16", "" if kind == "masked" else "%m"))
-    writer.add_rows("%m", f"%x : {x.type}")
-    rows = x._replace(shape=shape[:-1])
-    integers = Tensor("%n", (E + (kind == "offsets"),), "i32")
-    if kind == "indices":
-        rows = integers = Tensor("%n", (None, 2), "i64", "%m")
-    grouping = {"ends": "offsets", "aligned": "counts, align = 128"}.get(kind, kind)
-    groups = Groups(writer.argument(integers), grouping, rows)
-    (y,) = projection.multiply(writer, "%w", x, groups, ["%y"])
-    return writer.write("grouped", {y.name: y.type}, ONE_KERNEL)
+    builder = Builder()
+    x = builder.argument(TYPES["bfloat16"], (E, CAPACITY, K) if kind == "masked" else (ROWS, K))
+    results = projection.multiply(builder, "w", x, add_groups(builder, kind, E, ROWS))
+    return finish(builder, "grouped", results, ONE_KERNEL)
 
 
 def lay_out(kind, counts):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import qgemm
-from qgemm.ir.writer import tensor_type
 from support.element_types import DTYPES
 from support.gemm_programs import list_launches
+from support.product_programs import tensor_type
 
 compile_once = functools.cache(lambda text, backend: qgemm.compile(text, backend=backend))
 # The element, a slice's shape, the indices' type, and their shape after the first extent.

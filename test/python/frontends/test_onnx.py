@@ -448,3 +448,29 @@ def test_bad_models_and_inputs(tmp_path):
     ):
         with pytest.raises(qgemm.Error, match=message):
             prepare(proto).run(inputs)
+
+
+def test_a_model_that_changes_after_prepare():
+    x, w = np.ones((1, 2), np.float32), np.ones((2, 2), np.float32)
+    graph = model([node("MatMul", "x,w")], {"x": x}, {"w": w}, shapes={"x": ["m", "k"]})
+    prepared = prepare(graph)
+    assert prepared.function is None
+    graph.graph.initializer[0].raw_data = (7 * w).tobytes()
+    np.testing.assert_array_equal(prepared.run([x])[0], [[2, 2]])
+
+
+@pytest.mark.parametrize("kind", ["Gather", "DequantizeLinear", "Neg"])
+def test_a_long_chain_of_nodes(kind):
+    x, count = np.float32([1, 2, 3]), 2000
+    inputs = {"Gather": "{},turn", "DequantizeLinear": "ones,{}", "Neg": "{}"}[kind]
+    options = {} if kind == "Neg" else {"axis": 0}
+    nodes = [node(kind, inputs.format(f"x{i}"), f"x{i + 1}", **options) for i in range(count)]
+    constants = {"turn": np.int32([1, 2, 0]), "ones": np.ones(3, np.int8)}
+    (y,) = prepare(model(nodes, {"x0": x}, constants, outputs=f"x{count}")).run([x])
+    np.testing.assert_array_equal(y, np.roll(x, -count) if kind == "Gather" else x)
+
+
+def test_a_misspelt_option():
+    x = np.ones(1, np.float32)
+    with pytest.raises(qgemm.Error, match="strict or one_kernel, but got stirct"):
+        prepare(model([node("Neg", "x")], {"x": x}), stirct=True)

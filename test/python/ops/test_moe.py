@@ -11,7 +11,8 @@ import pytest
 
 import qgemm
 from qgemm.epilogue import relu
-from qgemm.ir.writer import Tensor, Writer
+from qgemm.ir import Builder
+from qgemm.ir.types import I32, ROWS
 from qgemm.ops.moe.call import describe_layer
 from qgemm.ops.moe.routing import write_sort
 from support import moe_reference as reference
@@ -178,11 +179,9 @@ def test_the_limit_comes_before_or_after_silu():
 
 @pytest.mark.parametrize(("experts", "align"), [(3, 1), (160, 128)])
 def test_the_sort_is_stable(backend, experts, align):
-    writer = Writer()
-    picks = writer.argument(Tensor("%picks", (None,), "i32", "%n"))
-    writer.add_rows("%n", f"%picks : {picks.type}")
-    results = {each.name: each.type for each in write_sort(writer, picks, experts, align)}
-    function = qgemm.compile(writer.write("sort", results), backend=backend)
+    builder = Builder()
+    results = write_sort(builder, builder.argument(I32, (ROWS,)), experts, align)
+    function = qgemm.compile(builder.finish("sort", results), backend=backend)
     for count, is_skewed in [(0, False), (128, False), (300, False), (300, True)]:
         chosen = route(count, 1, experts, is_skewed).ravel()
         counts, rows = function(chosen)

@@ -272,8 +272,7 @@ def launch_on_the_mock():
     calls.Caller.__call__ = lambda self, values, _: self._call_torch(values, current, None)
     torch.Tensor.is_cuda = True
     qt.QuantizedLinear._repack = lambda self: None
-    torch.empty = lambda shape, **_: y
-    torch.Tensor.new_empty = lambda self, *shape: y.view(shape)
+    torch.empty = lambda *shape, **_: y.view(*shape)
     log = Path(os.environ["MOCK_LOG"])
 
     def watch(function, *arguments):

@@ -12,7 +12,7 @@ import pytest
 
 import qgemm
 from codegen.test_grouped import KINDS, E, K, N, write_product
-from qgemm.ir.writer import Dense
+from qgemm.formats.encoding import Dense
 from qgemm.ops.moe.experts import Projection
 from qgemm.runtime.library import library
 from runtime.test_runtime import refusal, runtime  # noqa: F401

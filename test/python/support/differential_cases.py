@@ -11,14 +11,13 @@ import qgemm
 from codegen import test_integer_matmul as integers
 from qgemm import Format, epilogue
 from qgemm.formats.format import get_format
-from qgemm.ir.writer import Body, tensor_type
 from qgemm.ops.moe.call import describe_layer
 from support import gemm_programs, moe_reference
 from support.gemm_programs import ALL, NIBBLES, ONE_KERNEL, Gemm
 from support.gemm_reference import SATURATING_GAIN, draw_operand, exact_case
 from support.graph_programs import MOST_ROWS, Graph
 from support.known_chips import CHIPS
-from support.product_programs import GROUPINGS, Operand, Product, Sample
+from support.product_programs import GROUPINGS, Operand, Product, Sample, tensor_type
 from support.quantization_reference import SPECS
 from support.weight_reference import FORMATS
 
@@ -106,16 +105,16 @@ class Siblings:
     dynamic: str
 
     def text(self, attributes=""):
-        body = Body()
+        arguments, lines = {}, []
         n, k = (None if name in self.dynamic else getattr(self, name) for name in "nk")
 
         def read(name, rows, form):
-            codes = body.arguments[f"{name}_codes"] = tensor_type((rows, k), form.element)
+            codes = arguments[f"{name}_codes"] = tensor_type((rows, k), form.element)
             if not form.block:
                 return f"{name}_codes", codes
             scales = tensor_type(form.scale_shape((rows, k)), form.scale)
-            body.arguments[f"{name}_scales"], real = scales, tensor_type((rows, k), "f32")
-            body.lines.append(
+            arguments[f"{name}_scales"], real = scales, tensor_type((rows, k), "f32")
+            lines.append(
                 f"{name} = qgemm.dequantize {name}_codes, {name}_scales "
                 f"format({form.attribute()}) : {codes}, {scales} -> {real}"
             )
@@ -125,8 +124,12 @@ class Siblings:
         sums = tensor_type((None, n), "f32")
         for i in range(self.count):
             w, w_type = read(f"%w{i}", n, self.weights)
-            body.lines.append(f"%y{i} = qgemm.matmul {x}, {w} : {x_type}, {w_type} -> {sums}")
-        return body.write("siblings", {f"%y{i}": sums for i in range(self.count)}, attributes)
+            lines.append(f"%y{i} = qgemm.matmul {x}, {w} : {x_type}, {w_type} -> {sums}")
+        types = ", ".join([sums] * self.count)
+        lines.append(f"return {', '.join(f'%y{i}' for i in range(self.count))} : {types}")
+        signature = ", ".join(f"{name}: {type}" for name, type in arguments.items())
+        header = f"func.func @siblings({signature}) -> ({types}) attributes {{{attributes}}} {{"
+        return "\n  ".join([header, *lines]) + "\n}\n"
 
     def sample(self, m):
         random, results = np.random.default_rng(m), []

@@ -8,8 +8,9 @@ import numpy as np
 
 from qgemm import epilogue
 from qgemm.formats.format import get_format
-from qgemm.ir.writer import Tensor, Writer
-from support.product_programs import Operand, Sample
+from qgemm.ir import F32, TYPES, Builder, Value, loops
+from qgemm.ir.types import I32, ROWS
+from support.product_programs import Operand, Sample, finish, to_extents
 from support.quantization_reference import reduce_blocks, spread
 
 # A dynamic extent is at most this.
@@ -20,15 +21,21 @@ _FORMATS = ["fp8_1x128_e8m0", "mxfp4", "mxfp8", "int4_1x32_e8m0", "int8_row_e8m0
 _ADD = epilogue.trace(lambda a, b: a + b, 2)
 _SUBTRACT = epilogue.trace(lambda a, b: a - b, 2)
 _CLAMP = epilogue.trace(lambda a: epilogue.clamp(a, -2, 3), 1)
-_COPY = "linalg.yield %in0 : f32"
+_COPY = epilogue.trace(lambda a: a, 1)
+_I, _J, _K = loops(3)
 
 
 class _Node(NamedTuple):
     """A matrix of f32, whose elements are integers of a magnitude up to `bound`."""
 
-    tensor: Tensor
+    tensor: Value
     array: Any
     bound: int
+
+    @property
+    def shape(self):
+        """None is the dynamic extent."""
+        return tuple(n if isinstance(n, int) else None for n in self.tensor.shape)
 
 
 class _Builder:
@@ -36,11 +43,7 @@ class _Builder:
 
     def __init__(self, seed, m):
         self.random, self.data, self.m = Random(seed), np.random.default_rng([seed, m]), m
-        self.writer, self.arguments, self.nodes, self.count = Writer(), [], [], 0
-
-    def new(self, shape, element="float32"):
-        self.count += 1
-        return Tensor(f"%t{self.count}", tuple(shape), element, "%m" * (None in shape))
+        self.builder, self.arguments, self.nodes = Builder(), [], []
 
     def sizes(self, shape):
         return [self.m if extent is None else extent for extent in shape]
@@ -49,17 +52,11 @@ class _Builder:
         element = element or self.random.choice(["float32", "float16", "bfloat16", "float8_e4m3fn"])
         array = self.data.integers(-3, 4, self.sizes(shape)).astype(np.float32)
         self.arguments.append(array.astype(element))
-        stored = self.writer.argument(self.new(shape, element))
+        stored = self.builder.argument(TYPES[element], to_extents(shape))
         return _Node(self.widen(stored), array, 3)
 
     def widen(self, narrow):
-        if narrow.element == "float32":
-            return narrow
-        out = self.new(narrow.shape)
-        self.writer.lines.append(
-            f"{out.name} = arith.extf {narrow.name} : {narrow.type} to {out.type}"
-        )
-        return out
+        return narrow if narrow.type == F32 else self.builder.arith("extf", narrow, to=F32)
 
     def quantized(self, rows, k):
         operand = Operand(get_format(self.random.choice(_FORMATS)), exponent=5)
@@ -67,16 +64,16 @@ class _Builder:
         if "float" in operand.format.code:
             drawn.scales = (2 * drawn.scales.astype(np.float32)).astype(drawn.scales.dtype)
         self.arguments += operand.store(drawn)
-        out = operand.read(self.writer, self.new((rows, k)))
+        out = operand.read(self.builder, (rows, k))
         return _Node(out, np.float32(operand.decode(drawn)) + 0, 512)
 
     def generic(self, shape, inputs, ops):
         inputs = [(node.tensor, at) for node, at in inputs]
-        return self.writer.generic(self.new(shape), "i, j", inputs, ops)
+        return self.builder.generic(to_extents(shape), inputs, ops)
 
     def slice(self, a, whole=()):
         places = []
-        for axis, extent in enumerate(a.tensor.shape):
+        for axis, extent in enumerate(a.shape):
             if extent is None or axis in whole or self.random.random() < 0.3:
                 places.append((0, extent, 1))
                 continue
@@ -85,109 +82,105 @@ class _Builder:
             most = -(-(extent - first) // step)
             places.append((first, self.random.choice([most, -(-most // 2), min(most, 32)]), step))
         firsts, shape, steps = zip(*places, strict=True)
-        out = self.new(shape)
-        self.writer.lines.append(
-            f"{out.name} = tensor.extract_slice {a.tensor.name}{list(firsts)} {out.extents} "
-            f"{list(steps)} : {a.tensor.type} to {out.type}"
-        )
+        ranges = {
+            axis: range(first, first + size * step, step)
+            for axis, (first, size, step) in enumerate(places)
+            if size
+        }
+        out = self.builder.slice(a.tensor, ranges)
         array = a.array[firsts[0] :: steps[0], firsts[1] :: steps[1]][: shape[0], : shape[1]]
         return _Node(out, array, a.bound)
 
     def transpose(self, a):
-        return _Node(self.generic(a.tensor.shape[::-1], [(a, "j, i")], _COPY), a.array.T, a.bound)
+        return _Node(self.generic(a.shape[::-1], [(a, (_J, _I))], _COPY), a.array.T, a.bound)
 
     def reverse(self, a):
-        rows, columns = a.tensor.shape
+        rows, columns = a.shape
         if columns is None or (rows and self.random.random() < 0.5):
-            at, array = f"{rows - 1} - i, j", a.array[::-1]
+            at, array = (rows - 1 - _I, _J), a.array[::-1]
         else:
-            at, array = f"i, {columns - 1} - j", a.array[:, ::-1]
-        return _Node(self.generic(a.tensor.shape, [(a, at)], _COPY), array, a.bound)
+            at, array = (_I, columns - 1 - _J), a.array[:, ::-1]
+        return _Node(self.generic(a.shape, [(a, at)], _COPY), array, a.bound)
 
     def reshape(self, a):
         """Moves a factor from the columns to the rows, or interleaves the columns."""
-        rows, columns = a.tensor.shape
+        rows, columns = a.shape
         factors = [n for n in (2, 3, 4, 8, 32) if columns and columns % n == 0]
         if not factors:
             return a
         n = self.random.choice(factors)
-        split = self.writer.expand(self.new((rows, n, columns // n)), a.tensor, "[[0], [1, 2]]")
+        split = self.builder.expand(a.tensor, to_extents((rows, n, columns // n)), [[0], [1, 2]])
         array = a.array.reshape(len(a.array), n, columns // n)
         if rows and rows * n <= 2 * MOST_ROWS and self.random.random() < 0.5:
-            out = self.writer.collapse(self.new((rows * n, columns // n)), split, "[[0, 1], [2]]")
+            out = self.builder.collapse(split, (rows * n, columns // n), [[0, 1], [2]])
             return _Node(out, array.reshape(out.shape), a.bound)
-        turned = self.new((rows, columns // n, n))
-        self.writer.generic(turned, "i, j, k", [(split, "i, k, j")], _COPY)
-        out = self.writer.collapse(self.new((rows, columns)), turned, "[[0], [1, 2]]")
+        shape = to_extents((rows, columns // n, n))
+        turned = self.builder.generic(shape, [(split, (_I, _K, _J))], _COPY)
+        out = self.builder.collapse(turned, a.tensor.shape, [[0], [1, 2]])
         return _Node(out, array.swapaxes(1, 2).reshape(a.array.shape), a.bound)
 
     def clamp(self, a):
-        out = self.generic(a.tensor.shape, [(a, "i, j")], _CLAMP)
+        out = self.generic(a.shape, [(a, (_I, _J))], _CLAMP)
         return _Node(out, np.clip(a.array, -2, 3), 3)
 
     def add(self, a):
-        rows, columns = shape = a.tensor.shape
-        peers = [node for node in self.nodes if node.tensor.shape == shape and node is not a]
+        rows, columns = shape = a.shape
+        peers = [node for node in self.nodes if node.shape == shape and node is not a]
         if peers and self.random.random() < 0.7:
-            b, at = self.random.choice(peers), "i, j"
+            b, at = self.random.choice(peers), (_I, _J)
         else:
             small, at = self.random.choice(
-                [(shape, "i, j"), ((1, columns), "0, j"), ((rows, 1), "i, 0")]
+                [(shape, (_I, _J)), ((1, columns), (0, _J)), ((rows, 1), (_I, 0))]
             )
             b = self.argument(small)
-        out = self.generic(shape, [(a, "i, j"), (b, at)], _ADD)
+        out = self.generic(shape, [(a, (_I, _J)), (b, at)], _ADD)
         return _Node(out, a.array + b.array, a.bound + b.bound)
 
     def reduce(self, a):
         """Perhaps subtracts each block's result from its elements."""
-        shape, combiner = a.tensor.shape, self.random.choice(list(_COMBINERS))
+        shape, combiner = a.shape, self.random.choice(list(_COMBINERS))
         block = [self.random.choice([1, 1, 1, None] + [2, 5, 16, 32, 128] * bool(n)) for n in shape]
         bound = a.bound
         for extent, size in zip(shape, block, strict=True):
             bound *= (size or extent or MOST_ROWS) if combiner == "add" else 1
         if bound > 1 << 22:
             return self.clamp(a)
-        blocks = [n and -(-n // size) if size else 1 for n, size in zip(shape, block, strict=True)]
         spelled = ", ".join(str(size or "all") for size in block)
-        out = self.writer.reduce(self.new(blocks), combiner, a.tensor, spelled)
+        out = self.builder.reduce(combiner, a.tensor, block)
         b = _Node(out, reduce_blocks(_COMBINERS[combiner], a.array, block), bound)
         if self.random.random() < 0.3:
             return b
-        op = f"qgemm.block_broadcast {out.name} [{spelled}]" + " sizes(%m)" * (None in shape)
-        b = _Node(self.writer.apply(self.new(shape), op, out), b.array, bound)
-        out = self.generic(shape, [(a, "i, j"), (b, "i, j")], _SUBTRACT)
+        sizes = f" sizes({self.builder.size(ROWS).name})" if None in shape else ""
+        op = f"qgemm.block_broadcast {out.name} [{spelled}]{sizes} : {out.mlir} -> {a.tensor.mlir}"
+        b = _Node(self.builder.emit(a.tensor, op), b.array, bound)
+        out = self.generic(shape, [(a, (_I, _J)), (b, (_I, _J))], _SUBTRACT)
         return _Node(out, a.array - spread(b.array, block, a.array.shape), a.bound + bound)
 
     def take(self, a):
-        if a.tensor.shape[1] is None:
+        if a.shape[1] is None:
             return a
-        count = self.random.choice([self.random.choice(_EXTENTS), a.tensor.shape[0]])
+        count = self.random.choice([self.random.choice(_EXTENTS), a.shape[0]])
         indices = self.data.integers(len(a.array), size=self.sizes([count]), dtype=np.int32)
         self.arguments.append(indices)
-        at = self.writer.argument(self.new([count], "i32"))
-        out = self.writer.take(self.new([]).name, a.tensor, at)
+        out = self.builder.take(a.tensor, self.builder.argument(I32, to_extents([count])))
         taken = _Node(out, a.array[indices], a.bound)
         # The copy tells the compiler that there are M indices.
         return (
             taken
             if count
-            else taken._replace(tensor=self.generic(out.shape, [(taken, "i, j")], _COPY))
+            else taken._replace(tensor=self.generic(out.shape, [(taken, (_I, _J))], _COPY))
         )
 
     def narrow(self, a, element):
         a = a if a.bound <= 3 else self.clamp(a)
-        stored = self.writer.convert(self.new([]).name, a.tensor, element)
+        stored = self.builder.to_type(a.tensor, TYPES[element])
         return _Node(self.widen(stored), a.array, a.bound)
 
     def multiply(self, a):
-        rows, k = a.tensor.shape
+        rows, k = a.shape
         element = self.random.choice(["float16", "float16", "bfloat16", "float8_e4m3fn"])
         a = self.narrow(a, element)
-        peers = [
-            node
-            for node in self.nodes
-            if node.tensor.shape[1] == k and (rows or node.tensor.shape[0])
-        ]
+        peers = [node for node in self.nodes if node.shape[1] == k and (rows or node.shape[0])]
         n, source = self.random.choice(_EXTENTS), self.random.random()
         if peers and source < 0.25:
             b = self.narrow(self.random.choice(peers), element)
@@ -197,14 +190,13 @@ class _Builder:
                 b = self.slice(b, whole=[1])
         if self.random.random() < 0.15:
             a, b = b, a
-        out = self.new((a.tensor.shape[0], b.tensor.shape[0]))
-        self.writer.apply(out, f"qgemm.matmul {a.tensor.name}, {b.tensor.name}", a.tensor, b.tensor)
+        out = self.builder.matmul(a.tensor, b.tensor)
         return _Node(out, a.array @ b.array.T + 0, a.bound * b.bound * (k or MOST_ROWS))
 
     def build(self, rows, attributes):
         self.nodes.append(self.argument((rows, self.random.choice(_EXTENTS))))
         if rows is None:
-            self.writer.add_rows("%m", f"{self.nodes[0].tensor.name} : {self.nodes[0].tensor.type}")
+            self.builder.size(ROWS)
         kinds = [self.slice, self.transpose, self.reverse, self.reshape, self.take]
         kinds += [self.slice, self.add, self.add, self.reduce, self.reduce, self.multiply]
         steps = self.random.choices(kinds, k=self.random.randint(1, 7))
@@ -217,9 +209,9 @@ class _Builder:
             *self.random.sample(self.nodes, self.random.choice([0, 0, 1, 2])),
         ]
         results = {node.tensor.name: node for node in results}
-        types = {name: node.tensor.type for name, node in results.items()}
+        values = [node.tensor for node in results.values()]
         arrays = [np.array(node.array, np.float32, order="C") for node in results.values()]
-        return self.writer.write("graph", types, attributes), Sample(self.arguments, arrays)
+        return finish(self.builder, "graph", values, attributes), Sample(self.arguments, arrays)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from qgemm.ir.types import to_dtype, to_element
 from qgemm.runtime.device_array import DeviceArray
+from qgemm.runtime.dtypes import to_dtype, to_element
 from qgemm.runtime.library import TensorType, library
 from qgemm.runtime.program import Launcher
 

@@ -1,18 +1,18 @@
 """A product of any two stored operands, perhaps in groups: its MLIR, and its results in NumPy."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from qgemm import Format, epilogue
-from qgemm.formats.encoding import Encoding
+from qgemm.formats.encoding import Dense, Encoding
 from qgemm.formats.format import get_format
 from qgemm.formats.spec import TensorSpec
-from qgemm.formats.storage import list_planes
-from qgemm.ir.writer import Dense, Tensor, Writer
-from qgemm.ops.moe.experts import Groups, Projection, write_gated
+from qgemm.ir import F32, TYPES, Builder, Groups, Recipe, loops
+from qgemm.ir.types import I32, I64, ROWS
+from qgemm.ops.moe.experts import Projection, write_gated
 from support import quantization_reference as reference
 from support.moe_reference import find_gate_columns, round_trip
 from support.weight_reference import Weight, make_weight
@@ -21,6 +21,32 @@ GROUPINGS = ["offsets", "ends", "counts", "aligned", "masked", "indices"]
 PICKS = 2
 _REGLU = epilogue.trace(lambda gate, up: epilogue.clamp(gate, min=0) * up, 2)
 _ADD = epilogue.trace(lambda y, bias: y + bias, 2)
+
+
+def tensor_type(shape, element):
+    """None is a dynamic extent. `element` has NumPy's name or MLIR's."""
+    extents = "".join(f"{'?' if n is None else n}x" for n in shape)
+    return f"tensor<{extents}{TYPES[element].mlir if element in TYPES else element}>"
+
+
+def to_extents(shape):
+    return tuple(ROWS if n is None else n for n in shape)
+
+
+def finish(builder, name, results, attributes):
+    """The function's text, with attributes that are given as text."""
+    header, body = builder.finish(name, results).split(" {\n", 1)
+    return f"{header} attributes {{{attributes}}} {{\n{body}"
+
+
+def add_groups(builder, kind, experts, rows):
+    """Takes the integers of one of GROUPINGS as an argument."""
+    if kind == "indices":
+        return Groups(builder.argument(I64, (rows, PICKS)), kind)
+    integers = builder.argument(I32, (experts + (kind == "offsets"),))
+    if kind == "aligned":
+        return Groups(integers, "counts", 128)
+    return Groups(integers, "offsets" if kind == "ends" else kind)
 
 
 @dataclass(frozen=True)
@@ -48,42 +74,28 @@ class Operand:
     # Of a power of two that multiplies the scales.
     exponent: int = 0
 
-    def encoding(self, shape, prefix):
+    def encoding(self, shape):
         block = self.format.block_for(len(shape))
-        return Encoding(self.format, shape, block, self.layout, self.order, self.is_wide, prefix)
+        return Encoding(self.format, shape, block, self.layout, self.order, self.is_wide)
 
-    def read(self, writer, out):
+    def read(self, builder, shape):
         """Takes the stored arrays as arguments."""
 
-        def transpose(stored, result):
-            if result.size:
-                writer.lines += [
-                    "%c1 = arith.constant 1 : index",
-                    f"%columns = tensor.dim {stored.name}, %c1 : {stored.type}",
-                ]
-            result = result._replace(size=result.size and "%columns")
-            ops = f"linalg.yield %in0 : {stored.scalar_type}"
-            return writer.generic(result, "i, j", [(stored, "j, i")], ops)
+        def transpose(stored):
+            return builder.generic(shape, [(stored, loops(2)[::-1])], lambda x: x)
 
         if isinstance(self.format, str):
-            out = out._replace(element=self.format)
             if not self.is_transposed:
-                return writer.argument(out)
-            stored = writer.argument(Tensor(f"{out.name}_stored", out.shape[::-1], self.format))
-            return transpose(stored, out)._replace(size=out.size)
-        encoding, planes = self.encoding(out.shape, f"{out.name}_"), None
+                return builder.argument(TYPES[self.format], shape)
+            return transpose(builder.argument(TYPES[self.format], shape[::-1]))
+        encoding, planes, names = self.encoding(shape), None, None
         if self.is_transposed:
-            names = replace(encoding, shape=out.shape[::-1]).unpack_planes(writer)
-            kinds = list_planes(self.format, self.order, self.is_wide).values()
-            planes = [
-                transpose(
-                    Tensor(name, out.shape[::-1], kind.element),
-                    out.like(f"{name}_turned", kind.element),
-                ).name
-                for name, kind in zip(names, kinds, strict=True)
-            ]
-        encoding.decode(writer, out.name, self.real, planes)
-        return out._replace(element=self.real)
+            turned = self.encoding(shape[::-1])
+            codes = turned.add_arguments(builder, "turned", self.format.planes)
+            planes = list(map(transpose, turned.unpack_planes(builder, codes)))
+            names = encoding.list_arguments().keys() - codes.keys()
+        parts = encoding.add_arguments(builder, "stored", names)
+        return encoding.decode(builder, parts, TYPES[self.real], planes)
 
     def draw(self, random, rows, k):
         if isinstance(self.format, str):
@@ -108,7 +120,7 @@ class Operand:
             )
             stored = turned.store(self.order, is_wide=self.is_wide).parts
             parts |= {name: stored[name] for name in self.format.planes}
-        shapes = self.encoding(drawn.codes.shape, "%").argument_shapes()
+        shapes = self.encoding(drawn.codes.shape).argument_shapes()
         return [part if shapes[name] else part.reshape(()) for name, part in parts.items()]
 
 
@@ -161,56 +173,40 @@ class Product:
             weight = TensorSpec(w.format, shape, order=w.order, is_wide=w.is_wide)
         return Projection(weight, bias="float32" if self.has_bias else None)
 
-    def _write_groups(self, writer, x):
-        rows = x._replace(shape=x.shape[:-1])
-        integers = Tensor("%n", (self.experts + (self.grouping == "offsets"),), "i32")
-        if self.grouping == "indices":
-            rows = integers = Tensor("%n", (self.rows, PICKS), "i64", x.size)
-        spelled = {"ends": "offsets", "aligned": "counts, align = 128"}
-        groups = Groups(writer.argument(integers), spelled.get(self.grouping, self.grouping), rows)
+    def _write_groups(self, builder, x):
+        groups = add_groups(builder, self.grouping, self.experts, x.shape[0])
         if self.is_gated:
-            return write_gated(writer, x, groups, self._projection(), self.interleave, _REGLU)
-        return self._projection().multiply(writer, "%w", x, groups, ["%y"])[0]
+            return write_gated(builder, x, groups, self._projection(), self.interleave, _REGLU)
+        return self._projection().multiply(builder, "w", x, groups)[0]
 
-    def _write_plain(self, writer, x):
-        sums = []
-        for name in ["%w", "%v"][: 1 + self.is_gated]:
-            w = self.w.read(writer, Tensor(name, (self.n, self.k), "float32"))
-            out = x.like(f"{name}_sums", "float32", self.n)
-            sums.append(writer.apply(out, f"qgemm.matmul {x.name}, {name}", x, w))
+    def _write_plain(self, builder, x):
+        (m, n), count = loops(2), 1 + self.is_gated
+        sums = [builder.matmul(x, self.w.read(builder, (self.n, self.k))) for _ in range(count)]
         if self.has_bias:
             for i, y in enumerate(sums):
-                bias = writer.argument(Tensor(f"%bias{i}", (self.n,), "float32"))
-                inputs = [(y, "m, n"), (bias, "n")]
-                sums[i] = writer.generic(y.like(f"{y.name}_biased"), "m, n", inputs, _ADD)
+                bias = builder.argument(F32, (self.n,), "bias")
+                sums[i] = builder.generic(y.shape, [(y, (m, n)), (bias, (n,))], _ADD)
         if not self.is_gated:
             return sums[0]
-        return writer.generic(sums[0].like("%h"), "m, n", [(y, "m, n") for y in sums], _REGLU)
+        return builder.generic(sums[0].shape, [(y, (m, n)) for y in sums], _REGLU)
 
     def _leading(self, rows):
         return (self.experts, rows) if self.grouping == "masked" else (rows,)
 
     def text(self, attributes=""):
-        writer, size = Writer(), "%m" * (self.rows is None)
-        shape = (*self._leading(self.rows), self.k)
-        x = self.x.read(writer, Tensor("%x", shape, "float32", size))
-        if size:
-            writer.add_rows(size, f"%x : {x.type}")
+        builder, shape = Builder(), to_extents((*self._leading(self.rows), self.k))
+        x = self.x.read(builder, shape)
         if self.requantized:
-            Operand(get_format(self.requantized)).encoding(shape, "%a_").round_trip(
-                writer, "%a", "%x", x.element
+            x = Encoding.of(get_format(self.requantized), shape).round_trip(
+                builder, x, Recipe(), {}
             )
-            x = x.like("%a", "float32")
-        y = self._write_groups(writer, x) if self.grouping else self._write_plain(writer, x)
+        y = self._write_groups(builder, x) if self.grouping else self._write_plain(builder, x)
         if self.output not in reference.SPECS:
-            y = writer.convert("%result", y, self.output)
-            return writer.write("product", {y.name: y.type}, attributes)
-        stored = Operand(get_format(self.output), layout=self.output_layout)
-        given = "global" * bool(self.grouping and stored.format.has_global_scale)
-        results = stored.encoding(y.shape, "%y_").encode(
-            writer, y.name, "float32", "", False, given
-        )
-        return writer.write("product", results, attributes)
+            return finish(builder, "product", [builder.to_type(y, TYPES[self.output])], attributes)
+        stored = Encoding.of(get_format(self.output), y.shape, self.output_layout)
+        given = stored.add_arguments(builder, "y", ["global_scale"] * bool(self.grouping))
+        results = stored.encode(builder, y, Recipe(), given)
+        return finish(builder, "product", list(results.values()), attributes)
 
     def _route(self, random, m):
         """The groups' integers, and the expert of each row of the result, or -1."""

@@ -6,22 +6,31 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from qgemm import epilogue
+from qgemm import epilogue, ir
 from qgemm.errors import Error
+from qgemm.formats.encoding import Dense
 from qgemm.formats.format import REAL_TYPES, Format, expect_one_of, get_format
-from qgemm.formats.recipes import Recipe, expect_recipe, write_recipe
-from qgemm.formats.tensor import QuantizedTensor, check_global, expect_presence, place_beside
+from qgemm.formats.recipes import Recipe, expect_recipe, freeze_recipe, read_recipe
+from qgemm.formats.tensor import (
+    QuantizedTensor,
+    check_encoding_global,
+    expect_presence,
+    list_arrays,
+    place_beside,
+)
 from qgemm.ir.types import Shape
-from qgemm.ir.writer import Dense
 from qgemm.ops.moe.experts import Activations, Projection
 from qgemm.ops.moe.layer import Layer
 from qgemm.ops.rebase import RebasedTensor
+from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import as_tensor_of, find_real_type, name_type, recast
+from qgemm.runtime.eager import Call, EagerCalls
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
 
 _MAX_EXPERTS = 1024
 # The sort counts in f32.
 _MAX_ROWS = 1 << 24
+_CALLS = EagerCalls()
 
 
 @dataclass(frozen=True)
@@ -35,13 +44,17 @@ class SwiGLU:
     shift: float = 0
     clamps_after: bool = False
 
-    def __call__(self, gate: epilogue.Value, up: epilogue.Value) -> epilogue.Value:
+    def __call__(self, gate: Any, up: Any) -> Any:
         early, late = (None, self.limit) if self.clamps_after else (self.limit, None)
         t = epilogue.clamp(gate, max=early)
         active = epilogue.clamp(t / (1 + epilogue.exp(t * -self.alpha)), max=late)
         if self.limit is not None:
             up = epilogue.clamp(up, -self.limit, self.limit)
         return active * (up + self.shift if self.shift else up)
+
+
+class Traced(str):
+    """Internal: what `epilogue.trace` made of an activation, to stand in for it."""
 
 
 def _as_tensor_of_shape(name: str, value: Any, types: tuple[str, ...], *shapes: Shape) -> Any:
@@ -87,7 +100,7 @@ def _describe_projection(
 
 
 def _describe_activations(
-    name: str, format: str | Format, recipe: str, layout: str = "row"
+    name: str, format: str | Format, recipe: ir.Recipe, layout: str = "row"
 ) -> Activations:
     if real := find_real_type(format):
         if layout != "row":
@@ -105,7 +118,7 @@ def _describe_activations(
 
 def _list_global_scale(name: str, value: Any, activations: Activations, x: Any) -> list[Any]:
     expect_presence(name, value, activations.has_global_scale)
-    return [] if value is None else [place_beside(check_global(name, value), x)]
+    return [] if value is None else [place_beside(check_encoding_global(name, value), x)]
 
 
 def _check_shapes(x: Shape, picks: Shape, gate_up: Shape, down: Shape, run: int | None) -> None:
@@ -123,7 +136,17 @@ def _check_shapes(x: Shape, picks: Shape, gate_up: Shape, down: Shape, run: int 
         raise Error(f"expected at most {most} picks of experts in one call, but got {rows}")
 
 
-_trace = functools.lru_cache(REMEMBERED_FUNCTIONS)(epilogue.trace)
+_trace_swiglu = functools.lru_cache(REMEMBERED_FUNCTIONS)(epilogue.trace)
+
+
+def _trace(activation: Any, fast_math: Any) -> str:
+    """Any function but our own may read numbers that have changed since the last call."""
+    if isinstance(activation, Traced):
+        return activation
+    if not callable(activation):
+        raise Error(f"expected the activation to be a function, but got {activation!r:.200}")
+    trace = _trace_swiglu if type(activation) is SwiGLU else epilogue.trace
+    return trace(activation, 2, bool(fast_math))
 
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
@@ -137,7 +160,7 @@ def describe_layer(
     weights: Any,
     gate_up: Any,
     down: Any,
-    activation: Callable[..., Any] = SwiGLU(),
+    activation: Callable[..., Any] | Traced = SwiGLU(),
     *,
     interleave: int | None = None,
     gate_up_scales: Any = None,
@@ -154,6 +177,7 @@ def describe_layer(
     observe_amax: bool = False,
     sort: bool | None = None,
     fast_math: bool = False,
+    round_weights: bool = False,
 ) -> tuple[Layer, list[Any]]:
     """Internal: the program for a call of `moe`, and its arguments."""
     x = as_tensor_of("x", x)
@@ -165,8 +189,6 @@ def describe_layer(
     second, second_arguments = _describe_projection("down", down, down_scales, down_bias, 1)
     _check_shapes(tuple(x.shape), tuple(experts.shape), first.shape, second.shape, interleave)
     expect_one_of("scale_layout", scale_layout, ("row", "128x4"))
-    if not callable(activation):
-        raise Error(f"expected the activation to be a function, but got {activation!r:.200}")
     tokens, real = math.prod(x.shape[:-1]), name_type(x.dtype)
     if sort is None:
         # The picks of one token name different experts, so sorting them would save nothing.
@@ -174,18 +196,20 @@ def describe_layer(
     elif not sort and scale_layout != "row":
         raise Error(f"expected scale_layout 'row' without a sort, but got {scale_layout!r}")
 
-    clauses = write_recipe(recipe, fast_math)
+    if round_weights:
+        first, second = (replace(each, rounded_to=real) for each in (first, second))
+    formulas = read_recipe(recipe, fast_math)
     layer = Layer(
         real,
-        name_type(experts.dtype).replace("int", "i"),
+        name_type(experts.dtype),
         name_type(weights.dtype),
         experts.shape[-1],
         first,
         second,
         interleave,
-        _trace(activation, 2, bool(fast_math)),
-        _describe_activations("inputs", inputs or real, clauses),
-        _describe_activations("hidden", hidden or inputs or real, clauses, scale_layout),
+        _trace(activation, fast_math),
+        _describe_activations("inputs", inputs or real, formulas),
+        _describe_activations("hidden", hidden or inputs or real, formulas, scale_layout),
         bool(sort),
         bool(weigh_hidden),
         bool(observe_amax),
@@ -217,13 +241,32 @@ def moe(
     [E, N, H]; each is an array, a `QuantizedTensor` or a `RebasedTensor`. The result is [..., N],
     in the type of `x`. docs/guide/moe.md lists the `options`.
     """
+    rebased = [isinstance(each, RebasedTensor) for each in (gate_up, down)]
+    operands = [experts, weights]
+    for each in (gate_up, down):
+        operands += [each.relative, each.row_scales] if isinstance(each, RebasedTensor) else [each]
+    specs, others = list_arrays(operands)
+    key: list[Any] = [specs, *rebased, chip, backend]
+    for name, value in options.items():
+        if name in ("input_scale", "hidden_scale") and value is not None:
+            options[name] = value = place_beside(check_encoding_global(name, value), x)
+        if isinstance(value, pytorch.tensor_class()):
+            key.append((name,))
+            others.append(value)
+        else:
+            key.append((name, freeze_recipe(value) if name == "recipe" else value))
+
+    def prepare(x: Any) -> Call:
+        layer, arguments = describe_layer(x, experts, weights, gate_up, down, traced, **options)
+        shapes = [(*x.shape[:-1], layer.down.shape[1]), *[()] * layer.observes_amax]
+        return Call(compile_layer(layer, chip, backend), arguments, shapes)
+
     try:
-        layer, arguments = describe_layer(x, experts, weights, gate_up, down, activation, **options)
+        traced = Traced(_trace(activation, options.get("fast_math")))
+        results = _CALLS.run(x, others, prepare, (traced, *key))
     except TypeError as error:
         problem = str(error).replace(describe_layer.__name__, "moe")
         raise Error(f"cannot use these arguments of moe: {problem}") from error
-    results = compile_layer(layer, chip, backend)(*arguments)
-    shape = (*x.shape[:-1], layer.down.shape[1])
-    return (
-        (recast(results[0], shape), results[1]) if layer.observes_amax else recast(results, shape)
-    )
+    if isinstance(results, tuple):
+        return pytorch.refuse_backward("qgemm.moe", results[0], (x, *others)), results[1]
+    return pytorch.refuse_backward("qgemm.moe", results, (x, *others))

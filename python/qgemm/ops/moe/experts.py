@@ -1,46 +1,15 @@
-"""Writes the MLIR of the experts' grouped products, and of the rows between them."""
+"""Builds the experts' grouped products, and the rows between them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import cast
 
-from qgemm.epilogue import trace
-from qgemm.formats.encoding import Encoding
+from qgemm import ir
+from qgemm.formats.encoding import Dense, Encoding
 from qgemm.formats.format import Format
 from qgemm.formats.spec import TensorSpec
-from qgemm.formats.storage import list_planes
-from qgemm.ir.types import Extents, Shape
-from qgemm.ir.writer import Body, Dense, Tensor, Writer, schedule_clause
-
-_FP8_ROWS = "#qgemm.format<f8E4M3FN, block = [1, 1, all], scale = f32>"
-
-
-@dataclass(frozen=True)
-class Groups:
-    """How rows belong to experts. `rows` has their extents, and no elements."""
-
-    integers: Tensor
-    grouping: str
-    rows: Tensor
-
-    @property
-    def clause(self) -> str:
-        integers = self.integers
-        return f"groups({integers.name} : {integers.type}, #qgemm.grouping<{self.grouping}>)"
-
-    @property
-    def loops(self) -> str:
-        return "r" if len(self.rows.shape) == 1 else "m, s"
-
-    def matrix(self, name: str, *columns: int | None) -> Tensor:
-        return Tensor(name, self.rows.shape + columns, "float32", self.rows.size)
-
-    def spread(self, writer: Writer, values: Tensor) -> Tensor:
-        """Takes an argument with a slice per expert, and gives each row its own in f32."""
-        out = self.matrix(f"{values.name}_rows", *values.shape[1:])._replace(element=values.element)
-        sizes = f" sizes({out.size})" if out.size else ""
-        writer.apply(out, f"qgemm.per_group {values.name} {self.clause}{sizes}", values)
-        return writer.convert(f"{values.name}_wide", out)
+from qgemm.ir import F32, TYPES, Builder, Extents, Groups, Read, Scalar, Value
+from qgemm.ir.types import E4M3, Shape
 
 
 @dataclass(frozen=True)
@@ -48,6 +17,7 @@ class Projection:
     """Weights of shape [E, N, K], with perhaps a bias and `scales` tensor scales per expert.
 
     `is_rebased` weights have a scale per row too, and without that they are exact in FP8.
+    `rounded_to` is the float type that quantized weights are decoded to.
     """
 
     weight: TensorSpec | Dense
@@ -55,89 +25,83 @@ class Projection:
     scales: int = 0
     bias: str | None = None
     schedule: str = ""
+    rounded_to: str = "float32"
 
     @property
     def shape(self) -> Shape:
         return cast(Shape, self.weight.shape)
 
-    def _encodings(self, prefix: str = "%") -> tuple[Encoding, Encoding]:
+    def _encodings(self) -> tuple[Encoding, Encoding]:
         """Of the codes and of the rest. Codes in an order are one matrix for all experts."""
         spec = cast(TensorSpec, self.weight)
-        flat = replace(spec.encoding, prefix=prefix)
-        whole = replace(flat, shape=spec.shape, block=spec.format.block_for(3))
-        return whole if spec.order == "plain" else flat, whole
+        whole = replace(spec.encoding, shape=spec.shape, block=spec.format.block_for(3))
+        return whole if spec.order == "plain" else spec.encoding, whole
 
     def argument_shapes(self) -> list[Extents]:
         """Those of a quantized weight's parts."""
         codes, rest = (each.argument_shapes() for each in self._encodings())
         return [(codes if name in ("data", "high_bits") else rest)[name] for name in rest]
 
-    def _read_weight(self, writer: Writer, name: str) -> Tensor:
+    def _read_weight(self, builder: Builder, name: str) -> Value:
         if isinstance(self.weight, Dense):
-            return writer.argument(Tensor(name, self.shape, self.weight.dtype))
-        (stored, whole), weight = self._encodings(f"{name}_"), Tensor(name, self.shape, "float32")
-        planes = stored.unpack_planes(writer)
+            return self.weight.add_arguments(builder, name)["data"]
+        stored, whole = self._encodings()
+        codes = stored.add_arguments(builder, name, list(whole.format.planes))
+        planes = stored.unpack_planes(builder, codes)
         if stored != whole:
-            kinds = list_planes(whole.format, whole.order, whole.is_wide).values()
-            for number, (value, kind) in enumerate(zip(planes, kinds, strict=True)):
-                flat = Tensor(value, stored.shape, kind.element)
-                out = weight.like(f"{value}_per_expert", kind.element)
-                planes[number] = writer.expand(out, flat, "[[0, 1], [2]]").name
-        whole.decode(writer, name, "float32", planes)
+            planes = [builder.expand(plane, self.shape, [[0, 1], [2]]) for plane in planes]
+        rest = [part for part in whole.list_arguments() if part not in codes]
+        parts = whole.add_arguments(builder, name, rest)
         if not self.is_rebased:
-            return weight
-        scales = writer.argument(weight.like(f"{name}_row_scales", columns=1))
-        codes = writer.convert(f"{name}_fp8", weight, "float8_e4m3fn")
-        op = f"qgemm.dequantize {codes.name}, {scales.name} format({_FP8_ROWS})"
-        return writer.apply(weight.like(f"{name}_scaled"), op, codes, scales)
+            return whole.decode(builder, parts, TYPES[self.rounded_to], planes)
+        exact = builder.convert(whole.decode(builder, parts, F32, planes), E4M3)
+        scales = builder.argument(F32, (*self.shape[:2], 1), f"{name}_row_scales")
+        return builder.dequantize(exact, (1, 1, None), {"scales": scales}, TYPES[self.rounded_to])
 
     def multiply(
         self,
-        writer: Writer,
+        builder: Builder,
         name: str,
-        x: Tensor,
+        x: Value,
         groups: Groups,
-        parts: Sequence[str],
+        parts: int = 1,
         run: int | None = None,
-    ) -> list[Tensor]:
-        """Takes the weight's arrays, the scales and the bias as arguments. `parts` names the
-        results, which take the product's columns in turns of `run`, or else in one turn."""
+    ) -> list[Value]:
+        """Takes the weight's arrays, the scales and the bias as arguments. The `parts` results take
+        the product's columns in turns of `run`, or else in one turn."""
         experts, columns, _ = self.shape
-        weight = self._read_weight(writer, name)
-        op = f"qgemm.matmul {x.name}, {weight.name} {groups.clause}{schedule_clause(self.schedule)}"
-        sums = writer.apply(groups.matrix(f"{name}_sums", columns), op, x, weight)
-        scales = bias = None
-        if self.scales:
-            given = Tensor(f"{name}_expert_scales", (experts, self.scales), "float32")
-            scales = groups.spread(writer, writer.argument(given))
-        if self.bias:
-            given = Tensor(f"{name}_bias", (experts, columns), self.bias)
-            bias = groups.spread(writer, writer.argument(given))
-        if len(parts) == 1 and not scales and not bias:
+        sums = builder.matmul(x, self._read_weight(builder, name), groups, schedule=self.schedule)
+
+        def spread(type: str, width: int, what: str) -> Value:
+            """Takes a slice per expert, and gives each row its own in f32."""
+            given = builder.argument(TYPES[type], (experts, width), f"{name}_{what}")
+            return builder.to_type(builder.per_group(given, groups, sums.shape[:-1]), F32)
+
+        scales = spread("float32", self.scales, "expert_scales") if self.scales else None
+        bias = spread(self.bias, columns, "bias") if self.bias else None
+        if parts == 1 and not scales and not bias:
             return [sums]
 
-        def adjust(y: float, *further: float) -> float:
+        def adjust(y: Scalar, *further: Scalar) -> Scalar:
             y = y * further[0] if scales else y
             return y + further[-1] if bias else y
 
-        results, rows, width = [], groups.loops, columns // len(parts)
+        (*rows, n), width = ir.loops(sums.rank), columns // parts
 
-        def select(whole: Tensor, number: int) -> tuple[Tensor, str]:
-            if len(parts) == 1:
-                return whole, f"{rows}, n"
+        def select(whole: Value, part: int) -> Read:
+            if parts == 1:
+                return whole, (*rows, n)
             if run is None:
-                out = whole.like(f"{whole.name}_{number}", columns=width)
-                return writer.slice(out, whole, number * width), f"{rows}, n"
-            step = len(parts) * run
-            turn = f"n * {step}" if run == 1 else f"n floordiv {run} * {step} + n mod {run}"
-            return whole, f"{rows}, {turn}" + f" + {number * run}" * bool(number)
+                own = range(part * width, (part + 1) * width)
+                return builder.slice(whole, {len(rows): own}), (*rows, n)
+            return whole, (*rows, n // run * (parts * run) + n % run + part * run)
 
-        for number, part in enumerate(parts):
-            inputs = [select(sums, number)]
-            inputs += [(scales, f"{rows}, {number % self.scales}")] if scales else []
-            inputs += [select(bias, number)] if bias else []
-            out = sums.like(part, columns=width)
-            results.append(writer.generic(out, f"{rows}, n", inputs, trace(adjust, len(inputs))))
+        results = []
+        for part in range(parts):
+            reads = [select(sums, part)]
+            reads += [(scales, (*rows, part % self.scales))] if scales else []
+            reads += [select(bias, part)] if bias else []
+            results.append(builder.generic((*sums.shape[:-1], width), reads, adjust))
         return results
 
 
@@ -146,56 +110,33 @@ class Activations:
     """How rows are stored between launches: in a format, or else in a float type."""
 
     format: Format | str
-    recipe: str = ""
+    recipe: ir.Recipe = ir.Recipe()
     layout: str = "row"
 
     @property
     def has_global_scale(self) -> bool:
         return isinstance(self.format, Format) and self.format.has_global_scale
 
-    def _encoding(self, like: Tensor, prefix: str) -> Encoding:
-        format = cast(Format, self.format)
-        block = format.block_for(len(like.shape))
-        return Encoding(format, like.shape, block, self.layout, prefix=prefix)
-
-    def encode(self, writer: Writer, x: Tensor, global_scale: str) -> list[Tensor]:
-        """The arrays that store `x`. Takes a global scale as an argument of that name."""
+    def stored(self, shape: Extents) -> Dense | Encoding:
         if isinstance(self.format, str):
-            return [writer.convert(f"{x.name}_rounded", x, self.format)]
-        own, kind = Body(), "global" * self.has_global_scale
-        encoding = self._encoding(x, f"{x.name}_")
-        results = encoding.encode(own, x.name, x.element, self.recipe, False, kind)
-        if kind:
-            writer.argument(Tensor(global_scale, (), "float32"))
-        writer.splice(own, [global_scale] * bool(kind))
-        shapes = encoding.argument_shapes().values()
-        return [
-            Tensor(name, shape, type[:-1].rpartition("x")[2], x.size)
-            for (name, type), shape in zip(results.items(), shapes, strict=False)
-        ]
+            return Dense(shape, self.format)
+        return Encoding.of(self.format, shape, self.layout)
 
-    def decode(
-        self, writer: Writer, out: Tensor, arrays: Sequence[Tensor], global_scale: str
-    ) -> Tensor:
-        if isinstance(self.format, str):
-            return arrays[0]
-        own = Body()
-        self._encoding(out, f"{out.name}_").decode(own, out.name, "float32")
-        writer.splice(own, [each.name for each in arrays] + [global_scale] * self.has_global_scale)
-        return out
+    def encode(self, builder: Builder, name: str, x: Value) -> dict[str, Value]:
+        """The parts that store `x`. Takes a global scale as an argument."""
+        stored = self.stored(x.shape)
+        if isinstance(stored, Dense):
+            return {"data": builder.to_type(x, TYPES[stored.dtype])}
+        given = stored.add_arguments(builder, name, ["global_scale"])
+        return stored.encode(builder, x, self.recipe, given) | given
 
-    def read(self, writer: Writer, out: Tensor) -> Tensor:
-        """Takes the arrays as arguments."""
-        if isinstance(self.format, str):
-            return writer.argument(out._replace(element=self.format))
-        self._encoding(out, f"{out.name}_").decode(writer, out.name, "float32")
-        return out
+    def decode(self, builder: Builder, shape: Extents, parts: Mapping[str, Value]) -> Value:
+        return self.stored(shape).decode(builder, parts)
 
 
 def write_gated(
-    writer: Writer, x: Tensor, groups: Groups, gate_up: Projection, run: int | None, ops: str
-) -> Tensor:
+    builder: Builder, x: Value, groups: Groups, gate_up: Projection, run: int | None, ops: str
+) -> Value:
     """The activation `ops` of gate and up, which alternate in runs or else are two halves."""
-    halves = gate_up.multiply(writer, "%gate_up", x, groups, ["%gate", "%up"], run)
-    loops = f"{groups.loops}, n"
-    return writer.generic(halves[0].like("%h"), loops, [(half, loops) for half in halves], ops)
+    halves = gate_up.multiply(builder, "gate_up", x, groups, 2, run)
+    return builder.generic(halves[0].shape, [(half, ir.loops(half.rank)) for half in halves], ops)

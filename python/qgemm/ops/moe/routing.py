@@ -1,118 +1,73 @@
-"""Writes the MLIR that sorts the tokens' picks by expert."""
+"""Builds the ops that sort the tokens' picks by expert."""
 
-from qgemm.ir.writer import Tensor, Writer
+from qgemm import ir
+from qgemm.ir import F32, Builder, Read, Scalar, Value
+from qgemm.ir.types import I32, INDEX
 
 # The sort counts the picks in chunks of this many.
 _CHUNK = 128
 
 
-def _count_later_picks(writer: Writer, picks: Tensor, experts: int) -> Tensor:
-    """Element [c, e] counts the picks of expert e from chunk c on."""
-    chunks = writer.extent("%chunks", "ceildivui", picks.size, _CHUNK)
-    hits = writer.generic(
-        Tensor("%hits", (None, experts), "float32", picks.size),
-        "p, e",
-        [(picks, "p")],
-        f"""%e = linalg.index 1 : index
-        %picked = arith.index_cast %in0 : {picks.scalar_type} to index
-        %is_hit = arith.cmpi eq, %picked, %e : index
-        %hit = arith.uitofp %is_hit : i1 to f32
-        linalg.yield %hit : f32""",
+def _count_later_picks(builder: Builder, picks: Value, experts: int) -> Value:
+    """Element [c, 0, e] counts the picks of expert e from chunk c on."""
+    chunks = builder.size(picks.shape[0]).divide_up(_CHUNK)
+    hits = builder.generic(
+        (picks.shape[0], experts),
+        [(picks, ir.loops(1))],
+        lambda _, expert, pick: pick.cast(INDEX).compare("eq", expert).cast(F32),
+        takes_loops=True,
     )
-    totals = writer.reduce(hits._replace(name="%totals", size=chunks), "add", hits, f"{_CHUNK}, 1")
+    totals = builder.reduce("add", hits, (_CHUNK, 1))
     # One row more keeps row 0 there when there are no picks.
-    bounds = writer.extent("%bounds", "addi", chunks, 1)
-    terms = writer.generic(
-        Tensor("%later_terms", (None, None, experts), "float32", f"{bounds}, {chunks}"),
-        "c, d, e",
-        [(totals, "d, e")],
-        """%c = linalg.index 0 : index
-        %d = linalg.index 1 : index
-        %is_later = arith.cmpi uge, %d, %c : index
-        %none = arith.constant 0.0 : f32
-        %term = arith.select %is_later, %in0, %none : f32
-        linalg.yield %term : f32""",
+    terms = builder.generic(
+        (builder.extent(chunks + 1), builder.extent(chunks), experts),
+        [(totals, ir.loops(3)[1:])],
+        lambda first, chunk, _, total: chunk.compare("ge", first).select(total, total.like(0)),
+        takes_loops=True,
     )
-    later = Tensor("%later", (None, 1, experts), "float32", bounds)
-    return writer.reduce(later, "add", terms, "1, all, 1")
+    return builder.reduce("add", terms, (1, None, 1))
 
 
-def write_sort(writer: Writer, picks: Tensor, experts: int, align: int) -> tuple[Tensor, Tensor]:
+def _find_peer(p: Scalar, j: Scalar) -> Scalar:
+    """Pick `j` of the chunk of pick `p`, but none after `p`."""
+    place = p % _CHUNK
+    return (p - place + j.minimum(place)).cast(I32)
+
+
+def write_sort(builder: Builder, picks: Value, experts: int, align: int) -> tuple[Value, Value]:
     """A stable counting sort. Returns each expert's count, and each pick's row or else -1."""
-    writer.comment(f"Count each expert's picks from every chunk of {_CHUNK} on. Sums are exact.")
-    later = _count_later_picks(writer, picks, experts)
-    counts = writer.generic(
-        Tensor("%counts", (experts,), "int32"),
-        "e",
-        [(later, "0, 0, e")],
-        "%count = arith.fptosi %in0 : f32 to i32\nlinalg.yield %count : i32",
-    )
 
-    writer.comment(
+    def count_rows(
+        p: Scalar, j: Scalar, pick: Scalar, peer: Scalar, count: Scalar, later: Scalar
+    ) -> Scalar:
+        """What expert `j` and peer `j` add to the row of pick `p`."""
+        own, none = pick.cast(INDEX), later.like(0)
+        slack, mask = count.like(align - 1), count.like(-align)
+        group = ((count + slack) & mask).cast(F32)
+        lower = j.compare("lt", own, signed=True).select(group, none)
+        remaining = j.compare("eq", own).select(later, none)
+        is_ahead = j.compare("lt", p % _CHUNK) & pick.compare("eq", peer)
+        return lower + is_ahead.cast(F32) - remaining
+
+    def find_row(pick: Scalar, total: Scalar, count: Scalar) -> Scalar:
+        row = total.cast(I32) + count
+        return pick.compare("lt", experts, signed=False).select(row, row.like(-1))
+
+    builder.comment(f"Count each expert's picks from every chunk of {_CHUNK} on. Sums are exact.")
+    later = _count_later_picks(builder, picks, experts)
+    counts = builder.generic((experts,), [(later, (0, 0, *ir.loops(1)))], lambda n: n.cast(I32))
+
+    builder.comment(
         "A pick's row follows the groups of lower experts, the same expert's picks in\n"
         "earlier chunks, and those in its own chunk."
     )
-    each = Tensor("%peer_numbers", (None, max(experts, _CHUNK)), "int32", picks.size)
-    writer.generic(
-        each,
-        "p, j",
-        [],
-        f"""%p = linalg.index 0 : index
-        %j = linalg.index 1 : index
-        %chunk = arith.constant {_CHUNK} : index
-        %place = arith.remui %p, %chunk : index
-        %first = arith.subi %p, %place : index
-        %step = arith.minui %j, %place : index
-        %peer = arith.addi %first, %step : index
-        %number = arith.index_cast %peer : index to i32
-        linalg.yield %number : i32""",
-    )
-    peers, index = writer.take("%peers", picks, each), picks.scalar_type
-    expert = "j" if experts >= _CHUNK else f"j mod {experts}"
-    terms = writer.generic(
-        each.like("%row_terms", "float32"),
-        "p, j",
-        [
-            (picks, "p"),
-            (peers, "p, j"),
-            (counts, expert),
-            (later, f"p floordiv {_CHUNK}, 0, {expert}"),
-        ],
-        f"""%p = linalg.index 0 : index
-        %j = linalg.index 1 : index
-        %picked = arith.index_cast %in0 : {index} to index
-        %none = arith.constant 0.0 : f32
-        %slack = arith.constant {align - 1} : i32
-        %mask = arith.constant {-align} : i32
-        %raised = arith.addi %in2, %slack : i32
-        %padded = arith.andi %raised, %mask : i32
-        %group = arith.sitofp %padded : i32 to f32
-        %is_lower = arith.cmpi slt, %j, %picked : index
-        %lower = arith.select %is_lower, %group, %none : f32
-        %is_own = arith.cmpi eq, %j, %picked : index
-        %own = arith.select %is_own, %in3, %none : f32
-        %chunk = arith.constant {_CHUNK} : index
-        %place = arith.remui %p, %chunk : index
-        %is_earlier = arith.cmpi ult, %j, %place : index
-        %is_same = arith.cmpi eq, %in0, %in1 : {index}
-        %is_ahead = arith.andi %is_earlier, %is_same : i1
-        %ahead = arith.uitofp %is_ahead : i1 to f32
-        %before = arith.addf %lower, %ahead : f32
-        %term = arith.subf %before, %own : f32
-        linalg.yield %term : f32""",
-    )
-    sums = writer.reduce(terms.like("%row_sums", columns=1), "add", terms, "1, all")
-    own = writer.take("%own_counts", counts, picks)
-    rows = writer.generic(
-        Tensor("%row_column", (None, 1), "int32", picks.size),
-        "p, j",
-        [(picks, "p"), (sums, "p, j"), (own, "p")],
-        f"""%sum = arith.fptosi %in1 : f32 to i32
-        %row = arith.addi %sum, %in2 : i32
-        %limit = arith.constant {experts} : {index}
-        %is_valid = arith.cmpi ult, %in0, %limit : {index}
-        %nowhere = arith.constant -1 : i32
-        %checked = arith.select %is_valid, %row, %nowhere : i32
-        linalg.yield %checked : i32""",
-    )
-    return counts, writer.collapse(picks.like("%rows", "int32"), rows, "[[0, 1]]")
+    (p, j), shape = ir.loops(2), (picks.shape[0], max(experts, _CHUNK))
+    peers = builder.take(picks, builder.generic(shape, [], _find_peer, takes_loops=True))
+    expert = j if experts >= _CHUNK else j % experts
+    reads: list[Read] = [(picks, (p,)), (peers, (p, j)), (counts, (expert,))]
+    reads.append((later, (p // _CHUNK, 0, expert)))
+    terms = builder.generic(shape, reads, count_rows, takes_loops=True)
+    sums = builder.reduce("add", terms, (1, None))
+    own = builder.take(counts, picks)
+    rows = builder.generic(sums.shape, [(picks, (p,)), (sums, (p, j)), (own, (p,))], find_row)
+    return counts, builder.collapse(rows, picks.shape, [[0, 1]])

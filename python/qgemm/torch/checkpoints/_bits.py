@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from qgemm.errors import Error
-from qgemm.formats.format import Block, Format
+from qgemm.formats.format import Format
 from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ir.types import Block
 from qgemm.runtime.arrays import name_type
 from qgemm.torch._parts import Tensor
 

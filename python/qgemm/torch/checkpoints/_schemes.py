@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from qgemm.errors import Error
-from qgemm.formats.format import Block, Format, expect_one_of
+from qgemm.formats.format import Format, expect_one_of
 from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ir.types import Block
 from qgemm.runtime.arrays import name_type
 from qgemm.torch._parts import Tensor, read_spec
 from qgemm.torch.checkpoints._bits import describe_fields, from_codes, name_code, split_rows, unpack

@@ -5,8 +5,8 @@ from typing import Any
 
 from qgemm.errors import Error
 from qgemm.formats.format import Format, expect_one_of
-from qgemm.formats.storage import count_blocks
 from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ir.types import count_blocks
 from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import name_type
 from qgemm.torch._parts import Tensor

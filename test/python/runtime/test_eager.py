@@ -1,0 +1,194 @@
+"""A remembered launch is the one that a first call would make."""
+
+import functools
+import itertools
+import json
+import os
+import sys
+import types
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import qgemm
+from qgemm.runtime import calls, eager, pytorch
+
+torch = pytest.importorskip("torch")
+N = K = 16
+
+
+def draw(*shape, dtype=torch.float32, device="cpu"):
+    return torch.randint(-3, 4, shape, device=device).to(dtype)
+
+
+def draw_weight(*shape, device="cpu"):
+    """Its scales are square, so they can be transposed."""
+    codes = draw(*shape, dtype=torch.int8, device=device)
+    scales = 2 ** draw(*shape[:-2], shape[-2] // 8, shape[-1] // 8, device=device)
+    return qgemm.QuantizedTensor("int8_8x8", codes, scales)
+
+
+def decode(w):
+    return w.data * w.scales.repeat_interleave(8, -1).repeat_interleave(8, -2)
+
+
+def list_calls(device):
+    """Each function, a maker of its arguments, and what it must return."""
+    matrix = functools.partial(draw, device=device)
+    weight = functools.partial(draw_weight, device=device)
+
+    def draw_layer():
+        picks = torch.randint(2, (3, 2), device=device)
+        return matrix(3, K), picks, matrix(3, 2), weight(2, 2 * N, K), matrix(2, K, N), matrix(2, K)
+
+    def run_layer(*arguments):
+        return qgemm.moe(*arguments[:-1], lambda t, u: t + u, down_bias=arguments[-1], sort=False)
+
+    def compute_layer(x, picks, weights, gate_up, down, bias):
+        h = (decode(gate_up)[picks] * x[:, None, None]).sum(-1).unflatten(-1, (2, N)).sum(-2)
+        return (((down[picks] * h[:, :, None]).sum(-1) + bias[picks]) * weights[..., None]).sum(1)
+
+    fused = qgemm.Fused(lambda t, u, residual: t - u + residual)
+    return {
+        "linear": (
+            qgemm.linear,
+            lambda: (matrix(2, 1, K), weight(N, K), matrix(N)),
+            lambda x, w, bias: x @ decode(w).T + bias,
+        ),
+        "fused": (
+            lambda x, t, u, residual: fused(x, [t, u], residual),
+            lambda: (matrix(2, K), weight(N, K), matrix(N, K), matrix(2, N)),
+            lambda x, t, u, residual: x @ (decode(t) - u).T + residual,
+        ),
+        "quantize": (
+            lambda x: qgemm.quantize(x, "int8_1x8", {"scale": "0.5"}).data,
+            lambda: (matrix(2, 3, K),),
+            lambda x: (2 * x).to(torch.int8),
+        ),
+        "dequantize": (qgemm.dequantize, lambda: (weight(N, K),), decode),
+        "moe": (run_layer, draw_layer, compute_layer),
+    }
+
+
+def test_on_the_mock_driver(tool, mock_gpu, monkeypatch):
+    monkeypatch.setenv("MOCK_CAPABILITY", "70")
+    tool(sys.executable, "-c", f"import {__name__}; {__name__}.run_on_the_mock()")
+
+
+def pass_for_a_gpu():
+    """The mock's memory is the host's, so tensors on the CPU can pass for a GPU's."""
+    current = types.SimpleNamespace(index=-1)
+    calls.Caller.__call__ = lambda self, values, _: self._call_torch(values, current, None)
+    pytorch.stream_getter = lambda: lambda device: 7
+    torch.Tensor.is_cuda = True
+
+
+def watch(function, *arguments, blocks=[torch.empty(1 << 16) for _ in range(3)]):  # noqa: B006, B008
+    """The launches of a call, and its result's type. Results get the same memory each time."""
+    unused, log = iter(blocks), Path(os.environ["MOCK_LOG"])
+
+    def empty(*shape, dtype, **_):
+        shape = torch.Size(shape if isinstance(shape[0], int) else shape[0])
+        return next(unused).view(dtype)[: shape.numel()].view(shape)
+
+    log.write_text("")
+    with mock.patch("torch.empty", empty), mock.patch("torch.Tensor.new_empty", create=True) as new:
+        new.side_effect = empty
+        result = function(*arguments)
+    launches = [json.loads(line) for line in log.read_text().splitlines() if "LaunchKernel" in line]
+    assert launches
+    return launches, result.dtype, result.shape
+
+
+def expect_a_first_call(function, *arguments):
+    found = watch(function, *arguments)
+    with mock.patch.object(eager.EagerCalls, "run", lambda _, x, o, prepare, k: prepare(x).run()):
+        assert found == watch(function, *arguments)
+    return found
+
+
+def run_on_the_mock():
+    pass_for_a_gpu()
+    # A remembered allocator must see the `empty` of each call.
+    eager._make_allocator = lambda y: lambda: torch.empty(y.shape, dtype=y.dtype)
+    for name, (function, draw_arguments, _) in list_calls("cpu").items():
+        first, second = draw_arguments(), draw_arguments()
+        before = expect_a_first_call(function, *first)
+        with mock.patch.object(eager.Call, "run", side_effect=AssertionError(f"{name} is cold")):
+            moved = watch(function, *second)
+        assert moved == expect_a_first_call(function, *second) != before
+
+    x, w, bias = draw(2, K), draw_weight(N, K), draw(N, dtype=torch.float16)
+    plain = expect_a_first_call(qgemm.linear, x, w, bias)
+    with mock.patch.object(calls.Caller, "__call__", side_effect=LookupError):
+        scales = w.scales
+        for w.scales, own in [
+            (scales, bias.view(torch.bfloat16)),
+            (scales, torch._neg_view(bias)),
+            (scales.T, bias),
+        ]:
+            with pytest.raises(LookupError):
+                qgemm.linear(x, w, own)
+    w.scales = scales
+    for negated in itertools.repeat(torch._neg_view(x), 2):
+        assert watch(qgemm.linear, negated, w, bias) != plain
+
+    # One tensor in two places says nothing of which is which.
+    function, a, b = qgemm.Fused(lambda t, u: t - u), draw(N, K), draw(N, K)
+    for weights in ([a, a], [a, b], [b, b]):
+        expect_a_first_call(function, x, weights)
+
+
+@pytest.fixture
+def cuda():
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no CUDA")
+    return "cuda"
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", ["linear", "fused", "quantize", "dequantize", "moe"])
+def test_later_calls_read_their_own_arguments(name, device, request):
+    function, draw_arguments, compute = list_calls(
+        device if device == "cpu" else request.getfixturevalue(device)
+    )[name]
+    for arguments in [draw_arguments() for _ in range(3)]:
+        torch.testing.assert_close(function(*arguments), compute(*arguments), rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+def test_other_views_of_the_same_memory(cuda):
+    x, w = draw(4, K, device=cuda), draw_weight(N, K, device=cuda)
+    bias = draw(N, dtype=torch.float16, device=cuda)
+
+    def check(x, bias):
+        expected = x.resolve_neg() @ decode(w).T + bias.resolve_neg().float()
+        for _ in range(2):
+            torch.testing.assert_close(qgemm.linear(x, w, bias), expected, rtol=1e-6, atol=0)
+
+    check(x, bias)
+    check(x, bias.view(torch.bfloat16))
+    check(torch._neg_view(x), bias)
+    check(x, torch._neg_view(bias))
+    w.scales = w.scales.T
+    check(x, bias)
+
+
+@pytest.mark.gpu
+def test_a_graph_captures_remembered_launches(cuda):
+    x, w = draw(4, K, device=cuda), draw(N, K, device=cuda)
+    scale = torch.tensor(0.5, device=cuda)
+    fused = qgemm.Fused(lambda y, factor: y * factor, "nvfp4")
+
+    def run():
+        return qgemm.dequantize(fused(x, w, 2.0, global_scale=scale))
+
+    expected, graph = run(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = run()
+    x *= 4
+    scale *= 4
+    graph.replay()
+    assert expected.any()
+    torch.testing.assert_close(y, 4 * expected, rtol=0, atol=0)
