@@ -3,16 +3,22 @@
 from qgemm.torch import ops  # noqa: F401
 from qgemm.torch._products import SlowPathWarning
 from qgemm.torch.checkpoints import Checkpoint, from_subclass
+from qgemm.torch.experts import QuantizedExperts
 from qgemm.torch.loading import from_pretrained, load_checkpoint
+from qgemm.torch.mlp import FusedMLP, GatedMLP
 from qgemm.torch.models import quantize_model
-from qgemm.torch.modules import GatedMLP, QuantizedEmbedding, QuantizedLinear, Weight
-from qgemm.torch.parallel import ColumnParallelLinear, RowParallelLinear
+from qgemm.torch.modules import Activations, QuantizedEmbedding, QuantizedLinear, Weight
+from qgemm.torch.parallel import ColumnParallelLinear, ParallelExperts, RowParallelLinear
 
 __all__ = [
+    "Activations",
     "Checkpoint",
     "ColumnParallelLinear",
+    "FusedMLP",
     "GatedMLP",
+    "ParallelExperts",
     "QuantizedEmbedding",
+    "QuantizedExperts",
     "QuantizedLinear",
     "RowParallelLinear",
     "SlowPathWarning",

@@ -1,5 +1,6 @@
 """Quantized tensors as lists of PyTorch's tensors, which is how ops and modules hold them."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -53,9 +54,27 @@ def describe_parts(format: str, parts: Types) -> TensorSpec:
     whole = find_shape(format, parts[0][1], item_bytes)
     spec = replace(read_format(format), shape=whole, is_wide=item_bytes == 4)
     for (name, part), (_, shape) in zip(spec.parts.items(), parts, strict=True):
-        if shape != part.shape:
-            raise Error(f"expected {name} of shape {part.shape}, but got {tuple(shape)}")
+        if shape not in (part.shape, mark_layout(part.shape, len(whole), spec.scale_layout)):
+            hint = "; scales that are not in rows need the JSON of their spec as the format"
+            raise Error(
+                f"expected {name} of shape {part.shape}, but got {tuple(shape)}"
+                + hint * (len(shape) > len(whole))
+            )
     return spec
+
+
+def mark_layout(shape: Shape, rank: int, layout: str) -> Shape:
+    """Scales that are not in rows leave an op with a higher rank than the tensor's. In their own
+    shape they might pass for rows."""
+    return shape if layout == "row" else (1,) * (rank + 1 - len(shape)) + shape
+
+
+def fit_parts(parts: Sequence[Tensor], specs: Sequence[TensorSpec]) -> Sequence[Tensor]:
+    """Undoes `mark_layout`."""
+    if all(spec.scale_layout == "row" for spec in specs):
+        return parts
+    shapes = [part.shape for spec in specs for part in spec.parts.values()]
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def list_parts(q: QuantizedTensor) -> dict[str, Tensor]:
@@ -80,14 +99,28 @@ def wrap_parts(parts: Sequence[Tensor], format: str) -> QuantizedTensor:
 
 
 def take_rows(parts: list[Tensor], spec: TensorSpec, rows: Tensor) -> list[Tensor]:
-    """The parts of some rows of a matrix whose blocks have one row or all."""
+    """The parts of some rows of a matrix whose blocks have one row or all. Unlike a subscript, an
+    embedding refuses a negative row."""
+    take = torch.nn.functional.embedding
     return [
-        pytorch.bits_of(part)[rows].view(part.dtype) if description.block[0] else part
+        take(rows, pytorch.bits_of(part)).view(part.dtype) if description.block[0] else part
         for part, description in zip(parts, spec.parts.values(), strict=True)
     ]
 
 
+def store_text(text: str) -> Tensor:
+    """A `state_dict` holds only tensors."""
+    return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
+
+
+def read_text(stored: Tensor) -> str:
+    return bytes(stored.flatten().to(torch.uint8).tolist()).decode(errors="replace")
+
+
 def read_spec(stored: Tensor) -> TensorSpec:
-    """Undoes what `state_dict` does to a spec."""
-    text = bytes(stored.flatten().to(torch.uint8).tolist()).decode(errors="replace")
-    return TensorSpec.from_json(text)
+    return TensorSpec.from_json(read_text(stored))
+
+
+def on_device(device: Any) -> Any:
+    """Functions are compiled for the current GPU."""
+    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()

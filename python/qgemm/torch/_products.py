@@ -2,18 +2,25 @@
 
 import functools
 import itertools
+import json
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from qgemm.errors import Error
 from qgemm.formats.encoding import Dense
-from qgemm.formats.format import REAL_TYPES, expect_one_of, get_format
+from qgemm.formats.format import REAL_TYPES, expect_one_of
+from qgemm.formats.recipes import Recipe, read_recipe
 from qgemm.formats.spec import TensorSpec
+from qgemm.formats.tensor import QuantizedTensor
 from qgemm.ir.types import ROWS
 from qgemm.ops.fused import describe_extra
 from qgemm.ops.linear import Linear
-from qgemm.ops.product import Extra, FusedProduct, Product, check_product
+from qgemm.ops.moe.call import Traced, compile_layer, describe_layer
+from qgemm.ops.moe.layer import Layer
+from qgemm.ops.product import Extra, FusedProduct, InputQuantizer, Product, check_product
 from qgemm.runtime.arrays import name_type
 from qgemm.runtime.eager import Call
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
@@ -21,9 +28,26 @@ from qgemm.torch._parts import (
     Tensor,
     Types,
     describe_parts,
+    fit_parts,
     list_types,
     read_format,
+    wrap_parts,
 )
+
+# The options of `qgemm.moe` that the op has, in order, with their types and defaults.
+MOE_OPTIONS: dict[str, tuple[str, Any]] = {
+    "interleave": ("int?", None),
+    **dict.fromkeys(
+        ("gate_up_scales", "gate_up_bias", "down_scales", "down_bias"), ("Tensor?", None)
+    ),
+    **dict.fromkeys(("inputs", "hidden"), ("str?", None)),
+    **dict.fromkeys(("input_scale", "hidden_scale"), ("Tensor?", None)),
+    "recipe": ("str?", None),
+    "scale_layout": ("str", "row"),
+    "weigh_hidden": ("bool", False),
+    "round_weights": ("bool", False),
+}
+_CAST_BY_AUTOCAST = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class SlowPathWarning(UserWarning):
@@ -32,59 +56,54 @@ class SlowPathWarning(UserWarning):
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
 def warn_if_slow(function: Function, weight: object) -> None:
-    for remark in function.remarks if function.backend == "gpu" else ():
-        if "general path" in remark:
-            problem = remark.partition("remark: ")[2]
-            warnings.warn(f"{weight}: {problem}", SlowPathWarning, stacklevel=1)
+    # A slow matmul has a remark. Those are in the disk cache, while schedules take a compilation.
+    if function.backend == "gpu" and function.remarks:
+        for reason in {each["reason"]: None for each in function.schedules if not each["fast"]}:
+            problem = f"{weight}: this matmul takes the slow general path: {reason}"
+            warnings.warn(problem, SlowPathWarning, stacklevel=1)
 
 
-def _compile_product(text: str, weights: Sequence[TensorSpec]) -> Product:
-    function = compile(text)
-    warn_if_slow(function, weights[0])
-    return Product(function, weights)
+def follow_autocast(x: Tensor) -> Tensor:
+    """`x` in the type that autocast gives the input of a `torch.nn.Linear`."""
+    if not torch._C._is_any_autocast_enabled() or x.dtype not in _CAST_BY_AUTOCAST:
+        return x
+    device = x.device.type
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
-def _arrange(
-    product: Product, x: Tensor, parts: Sequence[Tensor], others: Sequence[Tensor]
-) -> Call:
-    if not x.ndim or x.shape[-1] != product.weight_shape[1]:
-        check_product(tuple(x.shape), [product.weight_shape])
-    return product.arrange(x, parts, others)
+def _read_formulas(recipe: str | None) -> Recipe:
+    """An op takes a recipe's name, or its formulas as JSON."""
+    try:
+        return json.loads(recipe) if recipe and recipe.startswith("{") else recipe
+    except ValueError:
+        raise Error(f"expected a recipe's name or JSON, but got {recipe!r:.200}") from None
 
 
-@functools.lru_cache(REMEMBERED_FUNCTIONS)
-def _compile_linear(
-    format: str, parts: Types, x: Any, bias: Any, activations: str | None, batch_invariant: bool
-) -> Product:
-    linear = Linear(
-        describe_parts(format, parts),
-        name_type(x),
-        None if bias is None else name_type(bias),
-        None if activations is None else get_format(activations),
-        batch_invariant=batch_invariant,
-    )
-    return _compile_product(linear.write(), [linear.weight])
-
-
-def prepare_linear(
-    x: Tensor,
-    parts: Sequence[Tensor],
-    format: str,
-    bias: Tensor | None = None,
-    activations: str | None = None,
-    batch_invariant: bool = False,
-) -> Call:
-    types = list_types(parts), x.dtype, None if bias is None else bias.dtype
-    product = _compile_linear(format, *types, activations, batch_invariant)
-    return _arrange(product, x, parts, () if bias is None else (bias,))
+def _describe_input(format: str | None, recipe: str | None, static: int) -> InputQuantizer | None:
+    """`static` counts the given scales."""
+    quantizer = None
+    if format is not None:
+        formulas = read_recipe(_read_formulas(recipe))
+        quantizer = InputQuantizer(read_format(format).format, formulas, static > 0)
+    if static != len(names := quantizer.given if quantizer else []):
+        raise Error(f"expected the static_scales {names}, but got {static} tensors")
+    return quantizer
 
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
-def _compile_fused_linear(
-    formats: tuple[str, ...], parts: Types, x: Any, epilogue: str, extras: tuple[Extra, ...]
-) -> Product:
+def _compile_product(
+    formats: tuple[str, ...],
+    parts: Types,
+    x: Any,
+    epilogue: str | None,
+    extras: tuple[Extra, ...],
+    options: tuple[str | None, bool, bool, str | None, int],
+) -> tuple[Product, list[TensorSpec]]:
+    """Without an epilogue it is a linear, and any extra is its bias."""
     counts = [len(read_format(format).parts) for format in formats]
-    if not formats or sum(counts) != len(parts):
+    if epilogue is None:
+        counts = [len(parts)]
+    elif not formats or sum(counts) != len(parts):
         raise Error(f"expected {sum(counts)} parts for the formats {formats}, but got {len(parts)}")
     ends = itertools.pairwise(itertools.accumulate(counts, initial=0))
     specs = [
@@ -92,9 +111,50 @@ def _compile_fused_linear(
     ]
     check_product(specs[0].shape[-1:], [spec.shape for spec in specs])
     expect_one_of("the type of x", real := name_type(x), REAL_TYPES)
-    weights = tuple(spec.encoding for spec in specs)
-    product = FusedProduct(Dense((ROWS, specs[0].shape[1]), real), weights, extras, epilogue, real)
-    return _compile_product(product.write(), specs)
+    activations, batch_invariant, round_weights, recipe, static = options
+    numerics: dict[str, Any] = {
+        "activations": _describe_input(activations, recipe, static),
+        "round_weights": round_weights,
+        "batch_invariant": batch_invariant,
+    }
+    if epilogue is None:
+        # This is the text of `qgemm.linear`, so that the two share kernels and tuning.
+        text = Linear(specs[0], real, extras[0].dtype if extras else None, **numerics).write()
+    else:
+        rows, weights = Dense((ROWS, specs[0].shape[1]), real), tuple(s.encoding for s in specs)
+        text = FusedProduct(rows, weights, extras, epilogue, real, **numerics).write()
+    function = compile(text)
+    warn_if_slow(function, specs[0])
+    return Product(function, specs), specs
+
+
+def _prepare(
+    x: Tensor,
+    parts: Sequence[Tensor],
+    formats: Sequence[str],
+    epilogue: str | None,
+    extras: Sequence[tuple[Extra, Tensor]],
+    activations: str | None = None,
+    batch_invariant: bool = False,
+    round_weights: bool = False,
+    recipe: str | None = None,
+    static_scales: Sequence[Tensor] | None = None,
+) -> Call:
+    static, kinds = static_scales or (), tuple([kind for kind, _ in extras])
+    options = activations, batch_invariant, round_weights, recipe, len(static)
+    product, specs = _compile_product(
+        tuple(formats), list_types(parts), x.dtype, epilogue, kinds, options
+    )
+    if not x.ndim or x.shape[-1] != product.weight_shape[1]:
+        check_product(tuple(x.shape), [product.weight_shape])
+    return product.arrange(x, fit_parts(parts, specs), [*(each for _, each in extras), *static])
+
+
+def prepare_linear(
+    x: Tensor, parts: Sequence[Tensor], format: str, bias: Tensor | None = None, *options: Any
+) -> Call:
+    extras = [] if bias is None else [(Extra("n", name_type(bias.dtype)), bias)]
+    return _prepare(x, parts, (format,), None, extras, *options)
 
 
 def prepare_fused_linear(
@@ -103,13 +163,47 @@ def prepare_fused_linear(
     formats: Sequence[str],
     epilogue: str,
     extras: Sequence[Tensor],
+    *options: Any,
 ) -> Call:
-    kinds, others = [], []
-    for index, extra in enumerate(extras if parts else ()):
-        shape = (*x.shape[:-1], *parts[0].shape[:1])
-        kind, tensor = describe_extra(f"extra {index}", extra, shape)
-        kinds.append(kind)
-        others.append(tensor)
-    types = list_types(parts), x.dtype
-    product = _compile_fused_linear(tuple(formats), *types, epilogue, tuple(kinds))
-    return _arrange(product, x, parts, others)
+    described = [
+        describe_extra(f"extra {index}", extra, (*x.shape[:-1], *parts[0].shape[:1]))
+        for index, extra in enumerate(extras if parts else ())
+    ]
+    return _prepare(x, parts, formats, epilogue, described, *options)
+
+
+def _wrap_experts(parts: Sequence[Tensor], format: str | None) -> QuantizedTensor | Tensor:
+    if format is not None:
+        return wrap_parts(parts, format)
+    if len(parts) != 1:
+        raise Error(f"expected a format with {len(parts)} parts, but got None")
+    return parts[0]
+
+
+def describe_moe(
+    x: Tensor,
+    experts: Tensor,
+    weights: Tensor,
+    gate_up: Sequence[Tensor],
+    gate_up_format: str | None,
+    down: Sequence[Tensor],
+    down_format: str | None,
+    activation: str | None = None,
+    *options: Any,
+) -> tuple[Layer, list[Any]]:
+    matrices = _wrap_experts(gate_up, gate_up_format), _wrap_experts(down, down_format)
+    named = dict(zip(MOE_OPTIONS, options, strict=False))
+    for name in ("inputs", "hidden"):
+        if (named.get(name) or "").startswith("{"):
+            named[name] = read_format(named[name]).format
+    named["recipe"] = _read_formulas(named.get("recipe"))
+    if activation:
+        named["activation"] = Traced(activation)
+    return describe_layer(x, experts, weights, *matrices, **named)
+
+
+def prepare_moe(x: Tensor, *arguments: Any) -> Call:
+    layer, operands = describe_moe(x, *arguments)
+    function = compile_layer(layer, None, None)
+    warn_if_slow(function, f"experts of shape {layer.gate_up.shape}")
+    return Call(function, operands, [(*x.shape[:-1], layer.down.shape[1])])

@@ -1,9 +1,10 @@
-"""Swaps the linears and gated MLPs of a model for quantized modules."""
+"""Quantizes the layers of a whole model, and says what became of them."""
 
-import contextlib
-import copy
+import collections
 import fnmatch
-from collections.abc import Callable, Sequence
+import re
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,70 +14,176 @@ from qgemm.errors import Error
 from qgemm.formats.format import Format, get_format
 from qgemm.formats.recipes import Recipe
 from qgemm.ops.quantize import quantize
-from qgemm.torch._parts import Tensor
-from qgemm.torch.modules import GatedMLP, QuantizedLinear
+from qgemm.torch import mlp
+from qgemm.torch._classes import Module
+from qgemm.torch._holder import Holder
+from qgemm.torch._numerics import ActivationsOption
+from qgemm.torch._parts import Tensor, on_device, read_format
+from qgemm.torch._stacking import ExpertWeights
+from qgemm.torch.modules import QuantizedLinear
+from qgemm.torch.swapping import (
+    find_obstacle,
+    get_expert_matrices,
+    get_matrix,
+    is_experts,
+    swap,
+    swap_experts,
+)
 
-Module = Any
+__all__ = [
+    "HEAD",
+    "Module",
+    "check_patterns",
+    "choose_modules",
+    "fuse_mlps",
+    "get_matrix",
+    "list_kept_in_f32",
+    "matches",
+    "on_device",
+    "quantize_experts",
+    "quantize_model",
+    "summarize",
+]
 
 HEAD = ("lm_head",)
-_PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
+_SKIPPED = "skipped"
+_EXAMPLES = 2
 
 
-def get_matrix(module: Module) -> Tensor:
-    """The [N, K] weight of a plain linear, or None. A subclass might compute something else."""
-    if type(module) is torch.nn.Linear:
-        return module.weight
-    is_transposed = type(module).__name__ == "Conv1D" and "transformers" in type(module).__module__
-    return module.weight.T if is_transposed else None
+def _list_patterns(patterns: Sequence[str]) -> Sequence[str]:
+    return [patterns] if isinstance(patterns, str) else patterns
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
-    patterns = [patterns] if isinstance(patterns, str) else patterns
-    return any(fnmatch.fnmatchcase(f".{name}", f"*.{pattern}") for pattern in patterns)
+    return any(fnmatch.fnmatchcase(f".{name}", f"*.{each}") for each in _list_patterns(patterns))
 
 
-class _Probe:
-    """Stands for the input or the output of an MLP, and lets nothing be done to it."""
+def _has_weights(module: Module) -> bool:
+    """Whether it is of a kind that gets quantized."""
+    return get_matrix(module) is not None or is_experts(module)
 
 
-def _find_activation(mlp: Module) -> Callable[[Any, Any], Any]:
-    """What the module's own `forward` does between its projections, if it does nothing else."""
+def check_patterns(model: Module, skip: Sequence[str]) -> None:
+    """A pattern that spares nothing is a mistake, but not every model has a head."""
+    names = [
+        name
+        for name, module in model.named_modules(remove_duplicate=False)
+        if _has_weights(module) or isinstance(module, Holder | torch.nn.Embedding)
+    ]
+    for pattern in _list_patterns(skip):
+        if pattern not in HEAD and not any(matches(name, [pattern]) for name in names):
+            example = f", such as {names[len(names) // 2]!r}" if names else ""
+            raise Error(
+                f"expected the pattern {pattern!r} of skip to match the end of a layer's name"
+                f"{example}, but it matches none; its wildcards are a shell's, and 'mlp.*' stands "
+                "for all layers in 'mlp'"
+            )
 
-    def activation(gate: Any, up: Any) -> Any:
-        x, y, hidden = _Probe(), _Probe(), []
 
-        def project(value: Any) -> Callable[[Any], Any]:
-            return lambda given: value if given is x else None
+def list_kept_in_f32(model: Module) -> set[str]:
+    """The layers that a model of `transformers` computes in f32, and those that are in f32 while
+    most of the model is narrower. A quantized layer would take the type of its input."""
+    patterns = [
+        f"{pattern}.*"
+        for module in model.modules()
+        for kind in ("_keep_in_fp32_modules", "_keep_in_fp32_modules_strict")
+        for pattern in getattr(module, kind, None) or ()
+    ]
+    sizes: collections.Counter[Any] = collections.Counter()
+    for parameter in model.parameters():
+        sizes[parameter.dtype] += parameter.numel()
+    is_narrow = sizes[torch.float16] + sizes[torch.bfloat16] > sizes[torch.float32]
+    patterns = sorted(set(patterns))
+    return {
+        name
+        for name, module in model.named_modules()
+        for key, parameter in module.named_parameters(name, recurse=False)
+        if parameter.ndim > 1
+        and (matches(f"{key}.", patterns) or (is_narrow and parameter.dtype == torch.float32))
+    }
 
-        def down(value: Any) -> _Probe:
-            hidden.append(value)
-            return y
 
-        stand_in = copy.copy(mlp)
-        vars(stand_in).update(gate_proj=project(gate), up_proj=project(up), down_proj=down)
-        if stand_in.forward(x) is not y or len(hidden) != 1:
-            raise Error("expected an MLP that ends in down_proj")
-        return hidden[0]
+def choose_modules(model: Module, skip: Sequence[str] = HEAD) -> tuple[list[str], dict[str, str]]:
+    """The names of the layers to quantize, and why each other one is left alone."""
+    check_patterns(model, skip)
+    everywhere = model.named_modules(remove_duplicate=False)
+    skipped = {id(module) for name, module in everywhere if matches(name, skip)}
+    names, reasons, wide = [], {}, list_kept_in_f32(model)
+    for name, module in model.named_modules():
+        if not name or not _has_weights(module):
+            continue
+        if id(module) in skipped:
+            reasons[name] = _SKIPPED
+        elif name in wide:
+            reasons[name] = "the model keeps it in f32"
+        elif obstacle := find_obstacle(module):
+            reasons[name] = obstacle
+        else:
+            names.append(name)
+    return names, reasons
 
-    return activation
+
+def _list_mlps(model: Module) -> list[tuple[str, Module]]:
+    """Modules that might be MLPs of quantized linears."""
+    return [
+        (name, module)
+        for name, module in model.named_modules()
+        if any(isinstance(child, QuantizedLinear) for child in module.children())
+        and len(mlp.list_layers(module)) > 1
+    ]
 
 
 def fuse_mlps(model: Module) -> None:
-    for name, mlp in list(model.named_modules()):
-        projections: list[Any] = [getattr(mlp, part, None) for part in _PROJECTIONS]
-        if not name or isinstance(mlp, GatedMLP) or not isinstance(projections[0], QuantizedLinear):
-            continue
-        # The fused module would lose other state, and hooks.
-        owners = {
-            key.partition(".")[0] for key, _ in (*mlp.named_parameters(), *mlp.named_buffers())
-        }
-        hooked = (m._forward_hooks or m._forward_pre_hooks for m in (mlp, *mlp.children()))
-        if owners != set(_PROJECTIONS) or any(hooked) or "forward" in vars(mlp):
-            continue
-        # A `forward` may fail on the probes in any way. It then stays as it is, and as right.
-        with contextlib.suppress(Exception):
-            fused = GatedMLP(projections[0], projections[1], projections[2], _find_activation(mlp))
-            model.set_submodule(name, fused.train(mlp.training))
+    for _, module in _list_mlps(model):
+        mlp.fuse(module)
+
+
+def _name_format(format: Format) -> str:
+    block = " x ".join(str(extent or "all") for extent in format.block)
+    return f"{format.code} in blocks of {block}"
+
+
+def _list_some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _EXAMPLES} more" if len(names) > _EXAMPLES else ""
+    return ", ".join(names[:_EXAMPLES]) + more
+
+
+def summarize(model: Module, reasons: Mapping[str, str] | None = None) -> str:
+    """How many parameters are in which format, and what was left alone or unfused, and why.
+    `reasons` has those of the caller, by the names of modules."""
+    sizes: collections.Counter[str] = collections.Counter()
+    left = collections.defaultdict(list)
+    for name, module in model.named_modules():
+        if isinstance(module, Holder):
+            inputs = module.get_activations()
+            suffix = (
+                f", with inputs of {_name_format(read_format(inputs).format)}" if inputs else ""
+            )
+            for spec in module._specs.values():
+                sizes[_name_format(spec.format) + suffix] += torch.Size(spec.shape).numel()
+        elif reasons and name in reasons:
+            left[f"Left alone ({reasons[name]})"].append(name)
+        elif "expert" in f"{name} {type(module).__name__}".lower() and any(
+            parameter.ndim == 3 for parameter in module.parameters(recurse=False)
+        ):
+            left["Left alone (experts of an unknown kind)"].append(name)
+    for parameter in model.parameters():
+        sizes[str(parameter.dtype).removeprefix("torch.")] += parameter.numel()
+    for name, module in _list_mlps(model):
+        is_mlp = re.search("(?i)mlp|feed_?forward|ffn", type(module).__name__)
+        if (is_mlp or hasattr(module, "down_proj")) and (problem := mlp.find_problem(module)):
+            left[f"Not fused ({problem})"].append(name or "the model")
+    lines = [f"{number:,} parameters: {format}" for format, number in sizes.most_common()]
+    return "\n".join(lines + [f"{why}: {_list_some(names)}" for why, names in left.items()])
+
+
+def quantize_experts(stacked: Tensor, format: str | Format, recipe: Recipe = None) -> ExpertWeights:
+    """Quantizes [E, N, K] so that no two experts share a scale."""
+    format, stacked = get_format(format), stacked.detach()
+    with on_device(stacked.device):
+        if format.has_global_scale or format.block[0] is None:
+            return [quantize(matrix, format, recipe) for matrix in stacked]
+        return quantize(stacked, format, recipe)
 
 
 def quantize_model(
@@ -85,29 +192,37 @@ def quantize_model(
     recipe: Recipe = None,
     *,
     skip: Sequence[str] = HEAD,
+    activations: ActivationsOption = None,
     progress: bool = True,
 ) -> Module:
-    """Quantizes each linear where it is, fuses the gated MLPs, and returns the model.
+    """Quantizes each linear and all experts where they are, fuses the MLPs, and returns the model.
 
-    `skip` holds patterns for the ends of module names, such as "layers.0.*".
+    `skip` holds patterns for the ends of module names, such as "layers.0.*". `activations` is a
+    format for the layers' inputs. `progress` shows a bar, and a summary at the end.
     """
     format = get_format(format)
-    names = [
-        name
-        for name, module in model.named_modules()
-        if name and get_matrix(module) is not None and not matches(name, skip)
-    ]
+    names, reasons = choose_modules(model, skip)
     if not names:
-        raise Error("expected a model that holds a torch.nn.Linear to quantize, but found none")
+        found = "; ".join(f"{name}: {why}" for name, why in list(reasons.items())[:_EXAMPLES])
+        raise Error(
+            "expected a model that holds a torch.nn.Linear to quantize, but found none"
+            + (f" ({found})" if found else "")
+        )
+    for name in names:
+        if any(each.is_meta for each in model.get_submodule(name).parameters(recurse=False)):
+            raise Error(f"expected the weight of {name} in memory, but it is on the meta device")
     for name in tqdm(names, "Quantizing", unit="layer", disable=not progress):
         module = model.get_submodule(name)
+        if is_experts(module):
+            gate_up, down = (
+                quantize_experts(m, format, recipe) for m in get_expert_matrices(module)
+            )
+            swap_experts(module, gate_up, down, activations=activations)
+            continue
         with on_device(module.weight.device):
             weight = quantize(get_matrix(module).detach(), format, recipe)
-        model.set_submodule(name, QuantizedLinear(weight, module.bias))
+        swap(module, weight, activations=activations)
     fuse_mlps(model)
+    if progress:
+        print(summarize(model, reasons), file=sys.stderr)
     return model
-
-
-def on_device(device: Any) -> Any:
-    """Functions are compiled for the current GPU."""
-    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()

@@ -1,275 +1,241 @@
-"""Modules that hold quantized weights."""
+"""Linears and embeddings that hold quantized weights."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import torch
-from torch.overrides import has_torch_function_unary
 
-from qgemm import epilogue
 from qgemm.errors import Error
-from qgemm.formats.format import get_format
 from qgemm.formats.tensor import QuantizedTensor
 from qgemm.ops.product import check_product
-from qgemm.runtime import pytorch
-from qgemm.runtime.eager import Call, EagerCalls
-from qgemm.torch._parts import Tensor, join_parts, list_parts, read_spec, take_rows
-from qgemm.torch._products import prepare_fused_linear, prepare_linear
+from qgemm.runtime.eager import EagerCalls
+from qgemm.torch._holder import Holder, is_eager
+from qgemm.torch._numerics import (
+    Activations,
+    ActivationsOption,
+    Numerics,
+    choose_order,
+    find_chip,
+    resolve,
+)
+from qgemm.torch._parts import Tensor, take_rows
+from qgemm.torch._products import follow_autocast, prepare_linear
+from qgemm.torch._views import WeightView
 
-_VECTORS = ("bias", "input_order", "input_scales")
+__all__ = ["Activations", "QuantizedEmbedding", "QuantizedLinear", "Weight"]
+
+ARRANGEMENT = ("input_order", "input_scales", "input_rotation")
+STATIC = ("activation_scale", "activation_zero_point")
 
 
 @dataclass(frozen=True)
 class Weight:
     """A quantized weight as a checkpoint has it.
 
-    A layer multiplies `(x * input_scales)[..., input_order]` by it, as far as those are given.
+    A layer multiplies each run of its input by the square `input_rotation`, and then takes
+    `(x * input_scales)[..., input_order]`, as far as those are given. `is_rounded` says that the
+    producer's own layer rounds each decoded weight to the type of the input.
     """
 
     quantized: QuantizedTensor
     input_order: Tensor | None = None
     input_scales: Tensor | None = None
+    activations: Activations | None = None
+    is_rounded: bool = False
+    input_rotation: Tensor | None = None
 
 
-def _is_eager(x: Tensor) -> bool:
-    """Whether `x` is on a GPU, and no tracer or autograd needs to see the op."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(x) is torch.Tensor
-        and x.is_cuda
-        and not x.requires_grad
-        and not has_torch_function_unary(x)
-    )
+def as_weight(weight: QuantizedTensor | Weight, rank: int = 2) -> Weight:
+    weight = weight if isinstance(weight, Weight) else Weight(weight)
+    q = weight.quantized
+    if not isinstance(q, QuantizedTensor) or len(q.shape) != rank:
+        found = q if isinstance(q, QuantizedTensor) else type(q).__name__
+        raise Error(
+            f"expected a QuantizedTensor of shape [{'E, ' * (rank - 2)}N, K], but got {found}"
+        )
+    return weight
 
 
-class _Quantized(torch.nn.Module):
-    """Keeps a matrix's parts as the buffers `weight_data`, `weight_scales` and so on."""
-
-    def __init__(self, weight: QuantizedTensor):
-        super().__init__()
-        if not isinstance(weight, QuantizedTensor) or len(weight.shape) != 2:
-            found = weight if isinstance(weight, QuantizedTensor) else type(weight).__name__
-            raise Error(f"expected a QuantizedTensor of shape [N, K], but got {found}")
-        self._names = tuple(f"weight_{name}" for name in weight.spec.parts)
-        self._hold(weight)
-
-    def _hold(self, weight: QuantizedTensor) -> None:
-        self._spec, self._format = weight.spec, weight.spec.json
-        for name, part in zip(self._names, list_parts(weight).values(), strict=True):
-            self.register_buffer(name, part.detach().contiguous())
-
-    def _parts(self) -> list[Tensor]:
-        return [getattr(self, name) for name in self._names]
-
-    @property
-    def weight(self) -> QuantizedTensor:
-        """The weight over this module's memory, in the order in which the module keeps it."""
-        return join_parts(self._spec, self._parts())
-
-    def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Parts follow the module to a device, but a cast would round them."""
-        parts = dict(zip(self._names, self._parts(), strict=True))
-
-        def spare_parts(tensor: Tensor) -> Tensor:
-            if not any(tensor is part for part in parts.values()):
-                return function(tensor)
-            bits = pytorch.bits_of(tensor)
-            moved = function(bits)
-            if moved.dtype != bits.dtype:
-                moved = bits.to(moved.device)
-            return moved.view(tensor.dtype)
-
-        super()._apply(spare_parts, recurse)
-        return self
-
-    def _save_to_state_dict(self, state: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(state, prefix, keep_vars)
-        plain = self._spec
-        if plain.order != "plain":
-            weight = self.weight.repack("plain")
-            plain = weight.spec
-            state.update({f"{prefix}weight_{name}": p for name, p in list_parts(weight).items()})
-        text = bytearray(plain.json.encode())
-        state[f"{prefix}weight_spec"] = torch.frombuffer(text, dtype=torch.uint8).clone()
-
-    def _load_from_state_dict(
-        self, state: dict[str, Tensor], prefix: str, metadata: Any, strict: bool, *lists: list[str]
-    ) -> None:
-        (missing, _, errors), key = lists, f"{prefix}weight_spec"
-        given = {name: state.get(f"{prefix}weight_{name}") for name in self._spec.parts}
-        if key not in state and all(part is None for part in given.values()):
-            missing.append(key)
-        else:
-            try:
-                parts = self._arrange(state.get(key), given)
-            except Error as error:
-                errors.append(f"{prefix}weight: {error}")
-                return
-            # PyTorch hands each module a dictionary of its own.
-            del state[key]
-            state.update({f"{prefix}weight_{name}": part for name, part in parts.items()})
-        super()._load_from_state_dict(state, prefix, metadata, strict, *lists)
-
-    def _arrange(self, spec: Tensor | None, parts: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Stored parts in this module's order."""
-        plain = replace(self._spec, order="plain")
-        if (found := None if spec is None else read_spec(spec)) != plain:
-            raise Error(f"expected {plain}, but got {found}")
-        weight = QuantizedTensor.from_parts(plain, parts)
-        return list_parts(weight.repack(self._spec.order))
-
-    def extra_repr(self) -> str:
-        format = self._spec.format
-        return f"{self._spec.shape}, {format.code} in blocks of {format.block}"
+def check_tensor(name: str, tensor: Any, *shapes: tuple[int, ...]) -> None:
+    if tensor is not None and not isinstance(tensor, torch.Tensor):
+        raise Error(f"expected {name} to be a torch.Tensor, but got {type(tensor).__name__}")
+    if tensor is not None and tuple(tensor.shape) not in shapes:
+        wanted = " or ".join(map(str, shapes))
+        raise Error(f"expected {name} of shape {wanted}, but got {tuple(tensor.shape)}")
 
 
-class QuantizedLinear(_Quantized):
-    """`torch.nn.Linear` with a quantized weight. `activations` and `batch_invariant` are as for
-    `qgemm.linear`. On a GPU, the codes are kept in the order that kernels read fastest."""
+def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
+    runs = x.float().unflatten(-1, (-1, len(rotation)))
+    with torch.autocast(x.device.type, enabled=False):
+        return (runs @ rotation.float()).flatten(-2).to(x.dtype)
+
+
+def check_arrangement(weight: Weight) -> None:
+    k = weight.quantized.shape[-1]
+    for name in ("input_order", "input_scales"):
+        check_tensor(name, getattr(weight, name), (k,))
+    run = next(iter(getattr(weight.input_rotation, "shape", [])), k)
+    run = run if run and k % run == 0 else k
+    check_tensor("input_rotation", weight.input_rotation, (run, run))
+
+
+def arrange(x: Tensor, rotation: Tensor, scales: Tensor, order: Tensor) -> Tensor:
+    """What a `Weight` asks of an input. Each of the three may be None."""
+    x = x if rotation is None else _rotate(x, rotation)
+    x = x if scales is None else (x * scales).to(x.dtype)
+    return x if order is None else x.index_select(-1, order)
+
+
+class QuantizedLinear(Holder):
+    """`torch.nn.Linear` with a quantized weight, in the order that its kernels read fastest.
+
+    The options are those of `qgemm.linear`. By default, `activations` are quantized as the `Weight`
+    says if the chip has tensor cores for that; True and False force either way.
+    """
+
+    # Its own `forward` is the product alone. A subclass does not inherit that claim.
+    _is_product = True
+    # The parameter that it replaced was [K, N].
+    _was_transposed = False
 
     def __init__(
         self,
         weight: QuantizedTensor | Weight,
         bias: Tensor | None = None,
         *,
-        activations: str | None = None,
+        activations: ActivationsOption = None,
         batch_invariant: bool = False,
+        round_weights: bool | None = None,
     ):
-        stored = weight if isinstance(weight, Weight) else Weight(weight)
-        super().__init__(stored.quantized)
-        self.out_features, self.in_features = n, k = self._spec.shape
-        if activations is not None:
-            get_format(activations)
-        self._options = activations, batch_invariant
-        self.is_fusable = not any(self._options)
+        super().__init__()
+        weight = as_weight(weight)
+        n, k = weight.quantized.shape
+        check_tensor("bias", bias, (n,))
+        check_arrangement(weight)
+        numerics, static = resolve(weight.activations, activations)
+
+        self._start(torch.get_default_dtype() if bias is None else bias.dtype)
+        self._hold("weight", weight.quantized)
+        self.out_features, self.in_features = n, k
+        self._hold_beside("bias", bias)
+        for name in ARRANGEMENT:
+            self._hold_beside(name, getattr(weight, name), name == "input_rotation")
+        for name, value in zip(STATIC, static, strict=True):
+            self._hold_beside(name, value, is_exact=True)
+        self._numerics = replace(
+            numerics,
+            batch_invariant=bool(batch_invariant),
+            round_weights=round_weights,
+            may_round=weight.is_rounded,
+        )
+        self._settle()
+
+    def _settle(self) -> None:
+        spec, chip = self._specs["weight"], find_chip(self._get_device())
+        self._choice = choice = self._numerics.choose(spec.format, chip)
+        self._reorder("weight", choose_order(spec, choice.activations, chip))
+        static = [name for name in STATIC if getattr(self, name) is not None]
+        self._static = tuple(static if choice.activations else ())
+        self._operands = *self._keys["weight"], *self._static
+        self._is_arranged = any(getattr(self, name) is not None for name in ARRANGEMENT)
         self._calls = EagerCalls()
-        vectors = bias, stored.input_order, stored.input_scales
-        for name, vector in zip(_VECTORS, vectors, strict=True):
-            shape = (n if name == "bias" else k,)
-            if vector is None:
-                # Plain attributes are found faster than buffers.
-                setattr(self, name, None)
-            elif not isinstance(vector, torch.Tensor):
-                raise Error(
-                    f"expected {name} to be a torch.Tensor, but got {type(vector).__name__}"
-                )
-            elif tuple(vector.shape) == shape:
-                self.register_buffer(name, vector.detach().to(self.weight_data.device))
-            else:
-                raise Error(f"expected {name} of shape {shape}, but got {tuple(vector.shape)}")
-        self._repack()
+        # Whoever relies on more than the weight's values holds this, and so notices a change.
+        self._revision = object()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Remembered launches and traced epilogues rely on which of these there are.
-        if name in _VECTORS and (getattr(self, name, value) is None) != (value is None):
+        is_vector = name in ("bias", *ARRANGEMENT, *STATIC)
+        if is_vector and (getattr(self, name, value) is None) != (value is None):
             raise Error(f"expected a new QuantizedLinear to add or remove its {name}")
         super().__setattr__(name, value)
+        if is_vector:
+            self._revision = object()
 
-    def _repack(self) -> None:
-        if self.weight_data.is_cuda and self._spec.format.bits <= 8:
-            with torch.cuda.device(self.weight_data.device):
-                self._hold(self.weight.repack())
+    @property
+    def weight(self) -> WeightView:
+        return WeightView(self, self._was_transposed)
 
-    def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        super()._apply(function, recurse)._repack()
-        return self
+    def get_activations(self) -> str | None:
+        return self._choice.activations
+
+    @property
+    def is_fusable(self) -> bool:
+        """Whether another kernel may compute its result in its place."""
+        return "_is_product" in vars(type(self)) and not self._choice.batch_invariant
+
+    def _save_to_state_dict(self, state: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        if self._numerics != Numerics():
+            state[f"{prefix}weight_options"] = self._numerics.store()
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """A state that has options brings them along."""
+        if (stored := state.pop(f"{prefix}weight_options", None)) is not None:
+            self._numerics = Numerics.read(stored)
+            self._take_on(state, prefix, *STATIC)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def _decode(self, name: str) -> Tensor:
+        """The matrix by which a plain linear would multiply the input."""
+        dtype = torch.float32 if self._is_arranged else self._dtype
+        matrix = torch.ops.qgemm.dequantize(self._list_parts(name), self._formats[name], dtype)
+        if self.input_order is not None:
+            matrix = torch.zeros_like(matrix).index_add(1, self.input_order, matrix)
+        if self.input_scales is not None:
+            matrix = matrix * self.input_scales
+        if self.input_rotation is not None:
+            matrix = _rotate(matrix, self.input_rotation.T)
+        return matrix.to(self._dtype)
 
     def arrange_input(self, x: Tensor) -> Tensor:
         """`x` as the weight's columns expect it."""
-        if self.input_scales is not None:
-            x = (x * self.input_scales).to(x.dtype)
-        if self.input_order is not None:
-            check_product(tuple(x.shape), [(self.out_features, self.in_features)])
-            x = x.index_select(-1, self.input_order)
-        return x
+        if not self._is_arranged:
+            return x
+        check_product(tuple(x.shape), [(self.out_features, self.in_features)])
+        return arrange(x, self.input_rotation, self.input_scales, self.input_order)
 
-    def _prepare(self, x: Tensor) -> Call:
-        return prepare_linear(x, self._parts(), self._format, self.bias, *self._options)
+    def _list_arguments(self, bias: Tensor | None) -> tuple[Any, ...]:
+        static = [getattr(self, name) for name in self._static]
+        return self._list_parts(), self._formats["weight"], bias, *self._choice, static or None
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.arrange_input(x)
-        if _is_eager(x):
-            return self._calls.run(x, self._buffers.values(), self._prepare)
-        return torch.ops.qgemm.linear(x, self._parts(), self._format, self.bias, *self._options)
+    def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        if self._is_arranged:
+            x = self.arrange_input(x)
+        if not is_eager(x) or self._parameters or (bias is not None and bias.requires_grad):
+            return torch.ops.qgemm.linear(x, *self._list_arguments(bias))
+        tensors = [*map(self._buffers.__getitem__, self._operands)]
+        if bias is not None:
+            tensors.append(bias)
+        return self._calls.run(
+            follow_autocast(x), tensors, lambda x: prepare_linear(x, *self._list_arguments(bias))
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._multiply(input, self.bias if self._parameters else self._buffers.get("bias"))
 
 
-class QuantizedEmbedding(_Quantized):
+class QuantizedEmbedding(Holder):
     """`torch.nn.Embedding` with a quantized table, of which it decodes only the rows asked for."""
 
     def __init__(self, weight: QuantizedTensor, dtype: Any = torch.float32):
-        super().__init__(weight)
+        super().__init__()
+        as_weight(Weight(weight))
         if weight.scale_layout != "row" or weight.format.block_for(2)[0] not in (1, None):
             raise Error(f"expected scales in rows, for blocks of one row or all, but got {weight}")
+        self._start(dtype)
+        self._hold("weight", weight)
         self.num_embeddings, self.embedding_dim = weight.shape
-        # Follows the module's casts.
-        like = self.weight_data.new_empty(0, dtype=dtype)
-        self.register_buffer("_like_result", like, persistent=False)
 
-    def forward(self, indices: Tensor) -> Tensor:
-        parts = take_rows(self._parts(), self._spec, indices.flatten())
-        rows = torch.ops.qgemm.dequantize(parts, self._format, self._like_result.dtype)
+    @property
+    def weight(self) -> WeightView:
+        return WeightView(self, False)
+
+    def _decode(self, name: str) -> Tensor:
+        return torch.ops.qgemm.dequantize(self._list_parts(name), self._formats[name], self._dtype)
+
+    def _look_up(self, indices: Tensor) -> Tensor:
+        parts = take_rows(self._list_parts(), self._specs["weight"], indices.flatten())
+        rows = torch.ops.qgemm.dequantize(parts, self._formats["weight"], self._dtype)
         return rows.view(*indices.shape, self.embedding_dim)
 
-
-def _swiglu(gate: Any, up: Any) -> Any:
-    return epilogue.silu(gate) * up
-
-
-def _are_same(a: Tensor | None, b: Tensor | None) -> bool:
-    return a is b or (a is not None and b is not None and torch.equal(a, b))
-
-
-class GatedMLP(torch.nn.Module):
-    """`down_proj(activation(gate_proj(x), up_proj(x)))`, with all but `down_proj` in one kernel.
-
-    `activation` is an epilogue. The two fused modules only hold weights, so no hook of theirs runs.
-    """
-
-    def __init__(
-        self,
-        gate_proj: QuantizedLinear,
-        up_proj: QuantizedLinear,
-        down_proj: Any,
-        activation: Callable[..., Any] = _swiglu,
-        *,
-        fast_math: bool = False,
-    ):
-        super().__init__()
-        pair = gate_proj, up_proj
-        if not all(isinstance(m, QuantizedLinear) and m.is_fusable for m in pair):
-            raise Error(
-                "expected two QuantizedLinear modules that need no communication and have no "
-                f"options, but got {pair}"
-            )
-        check_product((gate_proj.in_features,), [module._spec.shape for module in pair])
-        for name in ("input_order", "input_scales"):
-            if not _are_same(getattr(gate_proj, name), getattr(up_proj, name)):
-                raise Error(f"expected the same {name} for gate and up, but got two")
-        self.gate_proj, self.up_proj, self.down_proj = gate_proj, up_proj, down_proj
-
-        def add_biases(gate: Any, up: Any, *biases: Any) -> Any:
-            gate = gate if gate_proj.bias is None else gate + biases[0]
-            return activation(gate, up if up_proj.bias is None else up + biases[-1])
-
-        self._epilogue = epilogue.trace(add_biases, 2 + len(self._biases()), fast_math)
-        self._calls = EagerCalls()
-
-    def _biases(self) -> list[Tensor]:
-        return [m.bias for m in (self.gate_proj, self.up_proj) if m.bias is not None]
-
-    def _operands(self) -> tuple[list[Tensor], list[str], str, list[Tensor]]:
-        gate, up = self.gate_proj, self.up_proj
-        parts = gate._parts() + up._parts()
-        return parts, [gate._format, up._format], self._epilogue, self._biases()
-
-    def _prepare(self, x: Tensor) -> Call:
-        return prepare_fused_linear(x, *self._operands())
-
-    def forward(self, x: Tensor) -> Tensor:
-        gate = self.gate_proj
-        x = gate.arrange_input(x)
-        if _is_eager(x):
-            tensors = *gate._buffers.values(), *self.up_proj._buffers.values()
-            return self.down_proj(self._calls.run(x, tensors, self._prepare))
-        return self.down_proj(torch.ops.qgemm.fused_linear(x, *self._operands()))
+    def forward(self, input: Tensor) -> Tensor:
+        return self._look_up(input)

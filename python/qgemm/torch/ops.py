@@ -5,34 +5,50 @@ of a `TensorSpec`. Strings say all, so traced graphs can be cached and used by o
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 
-from qgemm.errors import Error
 from qgemm.formats.format import get_format
 from qgemm.formats.spec import TensorSpec
 from qgemm.formats.storage import store_shape
-from qgemm.formats.tensor import QuantizedTensor
 from qgemm.ir.types import count_blocks
 from qgemm.ops import quantize as quantization
-from qgemm.ops.moe.call import compile_layer, describe_layer
+from qgemm.torch._gradients import register_gradient
 from qgemm.torch._parts import (
     Tensor,
     find_shape,
     list_parts,
+    mark_layout,
     wrap_parts,
 )
-from qgemm.torch._products import prepare_fused_linear, prepare_linear, warn_if_slow
+from qgemm.torch._products import (
+    MOE_OPTIONS,
+    follow_autocast,
+    prepare_fused_linear,
+    prepare_linear,
+    prepare_moe,
+)
 
 _LIBRARY = torch.library.Library("qgemm", "DEF")
 
 
-def _register(schema: str, real: Callable[..., Any], fake: Callable[..., Any]) -> None:
+def _register(
+    schema: str, real: Callable[..., Any], fake: Callable[..., Any], is_product: bool = True
+) -> None:
     name = _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     _LIBRARY.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"qgemm::{name}", fake, lib=_LIBRARY)
+    register_gradient(name, _LIBRARY)
+
+    # PyTorch's own rule would cast the scales too.
+    def autocast(x: Tensor, *arguments: Any) -> Tensor:
+        x = follow_autocast(x)
+        with torch._C._DisableAutocast():
+            return getattr(torch.ops.qgemm, name)(x, *arguments)
+
+    for key in ("AutocastCPU", "AutocastCUDA") if is_product else ():
+        _LIBRARY.impl(name, autocast, key)
 
 
 def _quantize(
@@ -42,9 +58,13 @@ def _quantize(
     global_scale: Tensor | None = None,
     scale_layout: str = "row",
 ) -> list[Tensor]:
-    # The result of an op must not be its argument.
-    own = None if global_scale is None else global_scale.clone()
-    return list(list_parts(quantization.quantize(x, format, recipe, own, scale_layout)).values())
+    q = quantization.quantize(x, format, recipe, global_scale, scale_layout)
+    return [
+        part.view(mark_layout(tuple(part.shape), x.ndim, scale_layout))
+        if name in q.format.per_block
+        else part
+        for name, part in list_parts(q).items()
+    ]
 
 
 def _quantize_fake(
@@ -59,7 +79,7 @@ def _quantize_fake(
     for name, part in spec.parts.items():
         shape = count_blocks(tuple(x.shape), part.block) if part.shape else ()
         if name in spec.format.per_block:
-            shape = store_shape(shape, scale_layout)
+            shape = mark_layout(store_shape(shape, scale_layout), x.ndim, scale_layout)
         results.append(x.new_empty(shape, dtype=getattr(torch, part.dtype)))
     return results
 
@@ -75,47 +95,6 @@ def _dequantize_fake(parts: Sequence[Tensor], format: str, dtype: Any = torch.fl
 
 def _product_fake(x: Tensor, parts: Sequence[Tensor], *_: Any) -> Tensor:
     return x.new_empty((*x.shape[:-1], parts[0].shape[0]))
-
-
-# The options of `qgemm.moe` that the op has, in order, as a schema spells them.
-_MOE_OPTIONS = {
-    "interleave": "int? {}=None",
-    **dict.fromkeys(
-        ("gate_up_scales", "gate_up_bias", "down_scales", "down_bias"), "Tensor? {}=None"
-    ),
-    **dict.fromkeys(("inputs", "hidden"), "str? {}=None"),
-    **dict.fromkeys(("input_scale", "hidden_scale"), "Tensor? {}=None"),
-    "recipe": "str? {}=None",
-    "scale_layout": "str {}='row'",
-    "weigh_hidden": "bool {}=False",
-}
-
-
-def _wrap_experts(parts: Sequence[Tensor], format: str | None) -> QuantizedTensor | Tensor:
-    if format is not None:
-        return wrap_parts(parts, format)
-    if len(parts) != 1:
-        raise Error(f"expected a format with {len(parts)} parts, but got None")
-    return parts[0]
-
-
-def _moe(
-    x: Tensor,
-    experts: Tensor,
-    weights: Tensor,
-    gate_up: Sequence[Tensor],
-    gate_up_format: str | None,
-    down: Sequence[Tensor],
-    down_format: str | None,
-    activation: str | None = None,
-    *options: Any,
-) -> Tensor:
-    matrices = _wrap_experts(gate_up, gate_up_format), _wrap_experts(down, down_format)
-    named = dict(zip(_MOE_OPTIONS, options, strict=False))
-    layer, arguments = describe_layer(x, experts, weights, *matrices, **named)
-    function = compile_layer(replace(layer, activation=activation or layer.activation), None, None)
-    warn_if_slow(function, f"experts of shape {layer.gate_up.shape}")
-    return function(*arguments).view(*x.shape[:-1], layer.down.shape[1])
 
 
 def _moe_fake(
@@ -135,28 +114,33 @@ _register(
     "str scale_layout='row') -> Tensor[]",
     _quantize,
     _quantize_fake,
+    is_product=False,
 )
 _register(
     "dequantize(Tensor[] parts, str format, ScalarType dtype=float) -> Tensor",
     _dequantize,
     _dequantize_fake,
+    is_product=False,
 )
 _register(
     "linear(Tensor x, Tensor[] parts, str format, Tensor? bias=None, str? activations=None, "
-    "bool batch_invariant=False) -> Tensor",
+    "bool batch_invariant=False, bool round_weights=False, str? recipe=None, "
+    "Tensor[]? static_scales=None) -> Tensor",
     lambda *arguments: prepare_linear(*arguments).run(),
     _product_fake,
 )
 _register(
     "fused_linear(Tensor x, Tensor[] parts, str[] formats, str epilogue, "
-    "Tensor[] extras) -> Tensor",
+    "Tensor[] extras, str? activations=None, bool batch_invariant=False, "
+    "bool round_weights=False, str? recipe=None, Tensor[]? static_scales=None) -> Tensor",
     lambda *arguments: prepare_fused_linear(*arguments).run(),
     _product_fake,
 )
 _register(
     "moe(Tensor x, Tensor experts, Tensor weights, Tensor[] gate_up, str? gate_up_format, "
     "Tensor[] down, str? down_format, str? activation=None, "
-    f"{', '.join(schema.format(name) for name, schema in _MOE_OPTIONS.items())}) -> Tensor",
-    _moe,
+    + ", ".join(f"{type} {name}={default!r}" for name, (type, default) in MOE_OPTIONS.items())
+    + ") -> Tensor",
+    lambda *arguments: prepare_moe(*arguments).run(),
     _moe_fake,
 )

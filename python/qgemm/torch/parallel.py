@@ -1,4 +1,4 @@
-"""Linears whose weight is spread over the processes of a `torch.distributed` group."""
+"""Modules whose weights are spread over the processes of a `torch.distributed` group."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,10 +7,16 @@ import torch
 import torch.distributed as dist
 
 from qgemm.errors import Error
+from qgemm.formats.format import expect_one_of
 from qgemm.formats.sharding import shard
 from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ops.product import check_product
+from qgemm.torch._gradients import refuse_gradient
 from qgemm.torch._parts import Tensor
-from qgemm.torch.modules import QuantizedLinear, Weight
+from qgemm.torch.experts import PROJECTIONS, QuantizedExperts, follow_gate
+from qgemm.torch.modules import QuantizedLinear, Weight, arrange, as_weight, check_arrangement
+
+_GATHERED = ("gathered_rotation", "gathered_scales", "gathered_order")
 
 
 def _take_own(vector: Tensor | None, group: Any) -> Tensor | None:
@@ -19,17 +25,24 @@ def _take_own(vector: Tensor | None, group: Any) -> Tensor | None:
     return vector.tensor_split(dist.get_world_size(group))[dist.get_rank(group)].clone()
 
 
-def _shard_weight(weight: QuantizedTensor | Weight, dim: int, group: Any) -> Weight:
-    weight = weight if isinstance(weight, Weight) else Weight(weight)
+def _shard_weight(weight: Weight, dim: int, group: Any) -> Weight:
     own = shard(weight.quantized, dim, dist.get_rank(group), dist.get_world_size(group))
     return replace(weight, quantized=own)
+
+
+def _gather(share: Tensor, group: Any) -> Tensor:
+    shares = [torch.empty_like(share) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(shares, share, group)
+    return torch.cat(shares, -1)
 
 
 class ColumnParallelLinear(QuantizedLinear):
     """Keeps this process's share of the outputs, out of the whole weight and bias.
 
-    With `gather`, every process returns all outputs.
+    With `gather`, every process returns all outputs. `options` are those of `QuantizedLinear`.
     """
+
+    _is_product = True
 
     def __init__(
         self,
@@ -38,36 +51,121 @@ class ColumnParallelLinear(QuantizedLinear):
         *,
         group: Any = None,
         gather: bool = False,
+        **options: Any,
     ):
-        super().__init__(_shard_weight(weight, 0, group), _take_own(bias, group))
-        self.group, self.gather, self.is_fusable = group, gather, not gather
+        own = _shard_weight(as_weight(weight), 0, group)
+        super().__init__(own, _take_own(bias, group), **options)
+        self.group, self.gather = group, gather
 
-    def forward(self, x: Tensor) -> Tensor:
-        y = super().forward(x)
-        if not self.gather:
-            return y
-        shares = [torch.empty_like(y) for _ in range(dist.get_world_size(self.group))]
-        dist.all_gather(shares, y, self.group)
-        return torch.cat(shares, -1)
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "gather":
+            self._revision = object()
+
+    @property
+    def is_fusable(self) -> bool:
+        return super().is_fusable and not self.gather
+
+    def forward(self, input: Tensor) -> Tensor:
+        # The gradient of this share would lack the others'.
+        y = super().forward(refuse_gradient(input, "a ColumnParallelLinear"))
+        return _gather(y, self.group) if self.gather else y
 
 
 class RowParallelLinear(QuantizedLinear):
     """Keeps this process's share of the inputs, takes that share of `x`, and sums over the group.
 
-    Each process's sum is rounded to the type of `x` before they are added.
+    Each process's sum is rounded to the type of `x` before they are added. An `input_order` or an
+    `input_rotation` mixes the shares, so the processes then gather `x` first.
     """
 
     def __init__(
-        self, weight: QuantizedTensor | Weight, bias: Tensor | None = None, *, group: Any = None
+        self,
+        weight: QuantizedTensor | Weight,
+        bias: Tensor | None = None,
+        *,
+        group: Any = None,
+        **options: Any,
     ):
-        own = _shard_weight(weight, 1, group)
-        if own.input_order is not None:
-            raise Error("expected a weight without input_order, whose groups would span processes")
-        own = replace(own, input_scales=_take_own(own.input_scales, group))
-        super().__init__(own, bias if dist.get_rank(group) == 0 else None)
-        self.group, self.is_fusable = group, False
+        whole = as_weight(weight)
+        own, order, scales = _shard_weight(whole, 1, group), whole.input_order, whole.input_scales
+        check_arrangement(whole)
+        rotation, columns = whole.input_rotation, own.quantized.shape[1]
+        if order is None and rotation is not None and columns % len(rotation):
+            order = torch.arange(whole.quantized.shape[1])
+        if order is None:
+            own = replace(own, input_scales=_take_own(scales, group))
+        else:
+            own = replace(own, input_order=None, input_scales=None, input_rotation=None)
+        super().__init__(own, bias if dist.get_rank(group) == 0 else None, **options)
+        self.group = group
+        gathered = [None] * 3 if order is None else [rotation, scales, _take_own(order, group)]
+        for name, tensor in zip(_GATHERED, gathered, strict=True):
+            self._hold_beside(name, tensor, is_exact=tensor is rotation)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
+        x = refuse_gradient(input, "a RowParallelLinear")
+        if self.gathered_order is not None:
+            check_product(tuple(x.shape), [(self.out_features, self.in_features)])
+            whole = _gather(x.contiguous(), self.group)
+            x = arrange(whole, self.gathered_rotation, self.gathered_scales, self.gathered_order)
         y = super().forward(x)
+        dist.all_reduce(y, group=self.group)
+        return y
+
+
+class ParallelExperts(QuantizedExperts):
+    """Keeps this process's share of a `QuantizedExperts`, and sums over the group.
+
+    Every process passes the same tokens and picks. With `split="experts"` it has some of the
+    experts, and with `split="hidden"` some hidden units of each. Each process's sum is rounded to
+    the type of `x` before they are added.
+    """
+
+    def __init__(self, whole: QuantizedExperts, split: str = "experts", *, group: Any = None):
+        expect_one_of("split", split, ("experts", "hidden"))
+        if not isinstance(whole, QuantizedExperts) or isinstance(whole, ParallelExperts):
+            raise Error(f"expected a whole QuantizedExperts, but got {type(whole).__name__}")
+        if not whole._is_current():
+            whole.follow(follow_gate(whole))
+        rank, count = dist.get_rank(group), dist.get_world_size(group)
+        weights = []
+        options: dict[str, Any] = {}
+        for name, dim in zip(PROJECTIONS, (0, 0) if split == "experts" else (1, 2), strict=True):
+            segments = 2 if dim == 1 and whole._interleave is None else 1
+            weights.append(shard(whole._join(name), dim, rank, count, segments=segments))
+            factors, bias = getattr(whole, f"{name}_factors"), getattr(whole, f"{name}_bias")
+            if dim == 0:
+                factors, bias = _take_own(factors, group), _take_own(bias, group)
+            elif dim == 1 and bias is not None:
+                bias = bias.unflatten(1, (segments, count, -1))[:, :, rank].flatten(1).clone()
+            elif rank:
+                bias = None
+            short = name.removesuffix("_proj")
+            options |= {f"{short}_scales": factors, f"{short}_bias": bias}
+        super().__init__(weights[0], weights[1], interleave=whole._interleave, **options)
+        self._dtype, self._epilogue, self._numerics = (
+            whole._dtype,
+            whole._epilogue,
+            dict(whole._numerics),
+        )
+        self._take_on(whole._buffers, "", *(f"{name}_activation_scale" for name in PROJECTIONS))
+        self._settle()
+        self.group, self.split = group, split
+        self._first, self._total = rank * self.num_experts, whole.num_experts
+
+    def _multiply_own(self, x: Tensor, picks: Tensor, weights: Tensor) -> Tensor:
+        own = picks - self._first
+        # A pick of no process's expert stays out of range, and is reported.
+        is_foreign = (picks >= 0) & (picks < self._total) & ((own < 0) | (own >= self.num_experts))
+        # A foreign pick repeats one of the token's own with the weight 0, since the output of
+        # another expert might be infinite.
+        spare = own.masked_fill(is_foreign, 0).amax(-1, keepdim=True)
+        y = self._multiply_all(x, spare.where(is_foreign, own), weights.masked_fill(is_foreign, 0))
+        return y.masked_fill(is_foreign.all(-1, keepdim=True), 0)
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        multiply = self._multiply_own if self.split == "experts" else self._multiply_all
+        y = multiply(hidden_states, top_k_index, top_k_weights)
         dist.all_reduce(y, group=self.group)
         return y

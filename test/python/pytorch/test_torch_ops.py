@@ -271,7 +271,6 @@ def launch_on_the_mock():
     calls = qgemm.runtime.calls
     calls.Caller.__call__ = lambda self, values, _: self._call_torch(values, current, None)
     torch.Tensor.is_cuda = True
-    qt.QuantizedLinear._repack = lambda self: None
     torch.empty = lambda *shape, **_: y.view(*shape)
     log = Path(os.environ["MOCK_LOG"])
 
@@ -297,5 +296,10 @@ def launch_on_the_mock():
     assert watch(qgemm.linear, x, w, biases[1]) != first
     with pytest.raises(qgemm.Error, match="expected a bias of shape"):
         qgemm.linear(x, w, biases[0][:2])
-    module._prepare = qgemm.ops.linear._prepare = None
+    # A view has the address of the bias that the launch was made for.
+    module.bias = biases[0][:2]
+    with pytest.raises(qgemm.Error, match=r"shape \[3\], but got \[2\]"):
+        module(x)
+    module.bias = biases[0]
+    qt.modules.prepare_linear = qgemm.ops.linear._prepare = None
     assert watch(module, other) == watch(qgemm.linear, other, w, biases[0]) == moved

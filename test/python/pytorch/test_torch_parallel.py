@@ -1,4 +1,4 @@
-"""Column- and row-parallel linears, in two processes on the gloo back end."""
+"""Parallel linears and experts, in two processes on the gloo back end."""
 
 import subprocess
 import sys
@@ -37,11 +37,37 @@ def work(rank, meeting_place):
 
     mlp = qt.GatedMLP(column, qt.ColumnParallelLinear(up), row, lambda gate, up: gate.relu() - up)
     assert torch.equal(mlp(x), (hidden.relu() - x @ w_up.T) @ w_down.T + down_bias)
-    with pytest.raises(qgemm.Error, match="without input_order"):
-        qt.RowParallelLinear(qt.Weight(down, torch.arange(64)))
+    order, scales = torch.randperm(64), 2.0 ** torch.randint(2, (64,))
+    ordered = qt.RowParallelLinear(qt.Weight(down, order, scales))
+    assert torch.equal(ordered(column(x)), (hidden * scales)[..., order] @ w_down.T)
+    with pytest.raises(qgemm.Error, match="no gradient through a ColumnParallelLinear"):
+        column(x.clone().requires_grad_()).sum().backward()
     with pytest.raises(qgemm.Error, match="that need no communication"):
         qt.GatedMLP(row, row, None)
+    share_experts()
     torch.distributed.destroy_process_group()
+
+
+def share_experts():
+    (gate_up, w_gate_up), (down, w_down) = (
+        zip(*(make_weight(n, 32) for _ in range(4)), strict=True) for n in (64, 8)
+    )
+    x, first, second = (torch.randint(-2, 3, n).float() for n in [(3, 32), (4, 64), (4, 8)])
+    picks, weights = torch.tensor([[0, 1], [3, 0], [2, 3]]), 2.0 ** torch.randint(2, (3, 2))
+    sums = torch.einsum("tk,tsnk->tsn", x, torch.stack(w_gate_up)[picks]) + first[picks]
+    for interleave, (gate, up) in [
+        (None, sums.chunk(2, -1)),
+        (1, (sums[..., ::2], sums[..., 1::2])),
+    ]:
+        outputs = torch.einsum("tsh,tsnh->tsn", gate.relu() - up, torch.stack(w_down)[picks])
+        expected = ((outputs + second[picks]) * weights[..., None]).sum(1)
+        options = {"interleave": interleave, "gate_up_bias": first, "down_bias": second}
+        whole = qt.QuantizedExperts(gate_up, down, lambda gate, up: gate.relu() - up, **options)
+        for split in ("experts", "hidden"):
+            share = qt.ParallelExperts(whole, split)
+            assert 2 * share.gate_up_proj.numel() == whole.gate_up_proj.numel()
+            assert torch.equal(share(x, picks, weights), expected)
+            assert torch.equal(share(x[:1], picks[:1], weights[:1]), expected[:1])
 
 
 def test_two_processes(tmp_path, monkeypatch):

@@ -119,6 +119,7 @@ def _grouped(
 
 
 def _read_own(layer: Layer) -> Weight:
+    layer.maybe("weight")
     spec = read_spec(layer.take("weight_spec"))
     parts = {name: layer.take(f"weight_{name}") for name in spec.parts}
     weight = QuantizedTensor.from_parts(spec, parts)
