@@ -53,7 +53,7 @@ def provide_onnx_model():
 
 
 def provide_llama():
-    from tiny_models import make_model
+    from pytorch.tiny_models import make_model
 
     make_model().save_pretrained("my-llama")
 
