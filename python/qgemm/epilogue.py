@@ -65,8 +65,10 @@ _OPS: dict[str, tuple[Callable[..., Scalar], Callable[..., Any]]] = {
     "maximum": (Scalar.maximum, np.maximum),
     "where": (Scalar.select, np.where),
 }
-# How many of an op's first operands are comparisons.
-_CONDITIONS = {"and_": 2, "or_": 2, "xor": 2, "invert": 1, "where": 1}
+# The types of the operands, where they are not all f32.
+_OPERANDS = dict.fromkeys(("and_", "or_", "xor", "invert"), (BOOL, BOOL)) | {
+    "where": (BOOL, F32, F32)
+}
 
 
 class _Trace(Body):
@@ -97,9 +99,8 @@ def _apply(op: str, *operands: Any) -> Any:
     on_scalars, on_arrays = _OPS[op]
     for operand in operands:
         if isinstance(operand, Value):
-            own, conditions = operand._trace, _CONDITIONS.get(op, 0)
-            read = [own.read(x, BOOL if i < conditions else F32) for i, x in enumerate(operands)]
-            scalars, samples = zip(*read, strict=True)
+            own, types = operand._trace, _OPERANDS.get(op, (F32, F32))
+            scalars, samples = zip(*map(own.read, operands, types), strict=True)
             return Value(own, on_scalars(*scalars), on_arrays(*samples))
     tensors = [x for x in operands if isinstance(x, pytorch.tensor_class())]
     if not tensors:
@@ -295,17 +296,17 @@ def _compare(
     function: Callable[..., Any], inputs: list[Array], traced: Any, on_torch: bool
 ) -> None:
     """A trace misses what a function does for arrays alone, as after a test of a type."""
-    wrap = pytorch.from_numpy if on_torch else np.asarray
+    wrap = sys.modules["torch"].from_numpy if on_torch else np.asarray
     try:
         result = function(*(wrap(each.copy()) for each in inputs))
-        if isinstance(result, pytorch.tensor_class()):
-            result = result.detach().double().numpy()
-        real, traced = np.broadcast_arrays(np.asarray(result, float), traced, inputs[0])[:2]
+        real = np.asarray(result.detach().numpy() if hasattr(result, "numpy") else result, float)
+        # Infinities and NaNs compare as false.
+        is_wrong = abs(real - traced) > 1e-6 + 1e-4 * abs(real)
     except Exception:  # It is not written for this kind of array.
         return
-    # Infinities and NaNs compare as false.
-    if (wrong := np.flatnonzero(abs(real - traced) > 1e-6 + 1e-4 * abs(real))).size:
-        at, kind = wrong[0], "PyTorch's tensors" if on_torch else "NumPy's arrays"
+    if is_wrong.any():
+        at, kind = is_wrong.argmax(), "PyTorch's tensors" if on_torch else "NumPy's arrays"
+        real, traced = (np.broadcast_to(each, _SAMPLES) for each in (real, traced))
         raise Error(
             f"expected an epilogue that computes the same on {kind} as on traced values, but for "
             f"{', '.join(f'{each[at]:.6g}' for each in inputs)} it gives {real[at]:.6g} and "

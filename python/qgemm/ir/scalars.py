@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import ml_dtypes
 import numpy as np
@@ -53,6 +53,10 @@ class Body:
     def finish(self, result: "Scalar") -> str:
         """The ops on one line, because `torch.compile` pastes strings into comments of Python."""
         return "; ".join([*self._lines, f"linalg.yield {result.name} : {result.type.mlir}"])
+
+
+def is_traced(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and "linalg.yield" in value
 
 
 def list_ops(text: str) -> list[str]:

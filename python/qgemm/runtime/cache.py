@@ -79,6 +79,12 @@ def store(key: str, files: dict[str, bytes]) -> None:
         warnings.warn(f"cannot keep kernels in {folder}: {error.strerror}", stacklevel=1)
 
 
+def extend(key: str, files: dict[str, bytes]) -> None:
+    """Stores an entry again with more files, if it was worth storing before."""
+    if load(key):
+        store(key, files)
+
+
 def _trim(folder: Path) -> None:
     """Removes the entries that were used least recently. Other processes may do the same."""
     entries = []

@@ -23,9 +23,11 @@ def _type_of(array: Array) -> TensorType:
     return TensorType(to_element(array.dtype.name), array.shape)
 
 
-def make_torch_launcher(entry: Entry, device: int, *tensors: tuple[Any, Any]) -> Launcher:
+def make_torch_launcher(
+    entry: Entry, device: int, *tensors: tuple[Any, Any], sources: Sequence[int] = ()
+) -> Launcher:
     types = [TensorType(pytorch.element_of(dtype), tuple(shape)) for dtype, shape in tensors]
-    return Launcher(entry, types, device)
+    return Launcher(entry, types, device, sources)
 
 
 class Caller:

@@ -63,29 +63,33 @@ def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
         for each in call.arguments
     ):
         return None
-    types = [(tensor.dtype, tensor.shape) for tensor in call.arguments]
-    launcher = make_torch_launcher(call.function.entry, device, *types)
-    sources = [known.index(argument.data_ptr()) for argument in call.arguments]
+    is_single = not isinstance(results, tuple)
+    allocators = [_make_allocator(result) for result in ([results] if is_single else results)]
+    # The results' addresses come last.
+    sources = [known.index(each.data_ptr()) for each in call.arguments] + [
+        *range(-len(allocators), 0)
+    ]
     # Of two tensors at one address, it is unknown which an argument came from.
     twins = [(i, first) for i, address in enumerate(known) if (first := known.index(address)) != i]
-    is_single, size = not isinstance(results, tuple), launcher.workspace_bytes
-    allocators = [_make_allocator(result) for result in ([results] if is_single else results)]
-    allocate, current_stream = allocators[0], pytorch.stream_getter()
-    byte = sys.modules["torch"].uint8
+    types = [(tensor.dtype, tensor.shape) for tensor in call.arguments]
+    launcher = make_torch_launcher(call.function.entry, device, *types, sources=sources)
+    launch, size, allocate = launcher.__call__, launcher.workspace_bytes, allocators[0]
+    current_stream, byte = pytorch.stream_getter(), sys.modules["torch"].uint8
 
     def repeat(x: Any, addresses: list[int]) -> Any:
+        if math.gcd(*addresses) % _ALIGNMENT:
+            return None
         for one, other in twins:
             if addresses[one] != addresses[other]:
                 return None
-        operands = [addresses[source] for source in sources]
         if is_single:
             results = allocate()
-            operands.append(results.data_ptr())
+            addresses.append(results.data_ptr())
         else:
             results = tuple([allocate() for allocate in allocators])
-            operands += [result.data_ptr() for result in results]
+            addresses += [result.data_ptr() for result in results]
         workspace = x.new_empty(size, dtype=byte) if size else None
-        launcher(operands, 0 if workspace is None else workspace.data_ptr(), current_stream(device))
+        launch(addresses, 0 if workspace is None else workspace.data_ptr(), current_stream(device))
         return results
 
     return repeat
@@ -105,19 +109,18 @@ class EagerCalls:
     ) -> Any:
         """`prepare(x).run()`. `others` are all further arrays that `prepare` reads, and `options`
         is all else that it depends on. It may not depend on any array's contents."""
-        if not isinstance(x, pytorch.tensor_class()) or not x.is_cuda:
+        if not getattr(x, "is_cuda", False):
             return prepare(x).run()
         tensors = x, *others
+        key, addresses = [options], []
         try:
-            key, addresses = [options], []
             for t in tensors:
                 key += t.dtype, t.shape, t.get_device(), t.is_contiguous(), t.is_neg()
                 addresses.append(t.data_ptr())
             repeat = self._known.get(tuple(key))
         except (AttributeError, TypeError):  # Another kind of array, or an option without a hash.
             return prepare(x).run()
-        is_aligned = math.gcd(*addresses) % _ALIGNMENT == 0
-        if repeat and is_aligned and (results := repeat(x, addresses)) is not None:
+        if repeat and (results := repeat(x, addresses)) is not None:
             return results
         if not _is_plain(x, x.get_device()):
             return self.run(pytorch.copy(x), tensors[1:], prepare, options)

@@ -141,8 +141,8 @@ def compile(
     source, file_name = read_source(mlir_text)
     kind = Kernels if backend == "gpu" else Program
     program = kind(source, file_name, chip, read_tuning(tuning), sm_count)
-    record_source(source)
     program.text(Text.SIGNATURES if backend == "eval" else Text.PLAN)
+    record_source(source, lambda: Function(program, backend, None).schedules)
     if function is not None:
         # A wrong name is reported now. A missing one matters only to a call.
         Entry(program, backend, function)

@@ -146,7 +146,7 @@ def library_path() -> Path:
     raise Error(f"expected the library at {' or '.join(map(str, candidates))}, but found none")
 
 
-def _raise_error(error: int | None, *_: object) -> None:
+def raise_error(error: int | None, *_: object) -> None:
     if error:
         message = library().qgemmErrorGetMessage(error).decode(errors="replace")
         library().qgemmErrorDestroy(error)
@@ -174,7 +174,7 @@ def library() -> _Library:
         loaded = _Library(library_path())
         for name, parameters in _FALLIBLE.items():
             function = getattr(loaded, name)
-            function.restype, function.argtypes, function.errcheck = _PTR, parameters, _raise_error
+            function.restype, function.argtypes, function.errcheck = _PTR, parameters, raise_error
         for name, signature in _INFALLIBLE.items():
             function = getattr(loaded, name)
             function.restype, function.argtypes = signature

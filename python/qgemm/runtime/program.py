@@ -22,6 +22,7 @@ from qgemm.runtime.library import (
     Text,
     device_info,
     library,
+    raise_error,
 )
 from qgemm.runtime.sources import (
     encode_name,
@@ -83,6 +84,7 @@ class Kernels:
         gpu = device_info(CURRENT_DEVICE)
         key = cache.make_key(*description, gpu.capability, gpu.sm_count)
         self._files = cache.load(key) or self._compile(key)
+        self._key = key
         plan, cubin = self._files["plan.json"], self._files["kernels.cubin"]
         self.chip = self._files["chip"].decode()
         described = json.loads(plan)
@@ -118,7 +120,12 @@ class Kernels:
     def text(self, kind: Text) -> str:
         if name := {Text.PLAN: "plan.json", Text.PTX: "kernels.ptx"}.get(kind):
             return self._files[name].decode()
-        return Program(*self._description).text(kind)
+        if kind != Text.SCHEDULES:
+            return Program(*self._description).text(kind)
+        if "schedules.json" not in self._files:
+            self._files["schedules.json"] = Program(*self._description).text(kind).encode()
+            cache.extend(self._key, self._files)
+        return self._files["schedules.json"].decode()
 
     def remarks(self) -> list[str]:
         return list(json.loads(self._files["remarks.json"]))
@@ -212,8 +219,11 @@ class Entry:
 class Launcher:
     """Launches a function on operands of fixed types, with all else worked out beforehand."""
 
-    def __init__(self, entry: Entry, types: Sequence[TensorType], device: int):
-        """`types` are those of the arguments and, if the caller brings them, of the results."""
+    def __init__(
+        self, entry: Entry, types: Sequence[TensorType], device: int, sources: Sequence[int] = ()
+    ):
+        """`types` are those of the arguments and, if the caller brings them, of the results.
+        `sources` says where each operand is among the addresses, if they are not in order."""
         if not isinstance(entry.program, Kernels):
             raise Error(f"expected host arrays for back end '{entry.backend}', but got GPU memory")
         arguments, given = types[: len(entry.arguments)], types[len(entry.arguments) :]
@@ -225,45 +235,38 @@ class Launcher:
         )
         self.workspace_bytes = size.value
         self._module = entry.program.lasting_module(device)
-        self._function, self._device = entry.handle, device
+        self._device = device
         self._reports = entry.program.reports_indices
-        self._launch = self._launch_checked if self._reports else library().qgemmModuleLaunch
+        # Converting arguments and calling `errcheck` would take as long as the launch.
+        self._launch = library()["qgemmModuleLaunch"]
+        self._launch.restype = ctypes.c_void_p
+        self._workspace, self._stream = ctypes.c_void_p(), ctypes.c_void_p()
+        operands = ctypes.c_void_p(self.operands.address)
+        self._call = (
+            self._module,
+            entry.handle,
+            operands,
+            self._workspace,
+            size,
+            device,
+            self._stream,
+        )
+        self._places = list(zip(self.operands.views, sources or itertools.count(), strict=False))
         self._lock = threading.Lock()
 
     def check_indices(self) -> None:
         if self._reports:
             library().qgemmModuleCheckIndices(self._module, self._device)
 
-    def _launch_checked(self, *arguments: Any) -> None:
-        try:
-            self.check_indices()
-        except Error as error:
-            raise Error(f"in an earlier call: {error}") from None
-        library().qgemmModuleLaunch(*arguments)
-
     def __call__(self, addresses: Sequence[int], workspace: int, stream: int) -> None:
+        if self._reports:
+            try:
+                self.check_indices()
+            except Error as error:
+                raise Error(f"in an earlier call: {error}") from None
         with self._lock:
-            self._launch(
-                self._module,
-                self._function,
-                self.operands.at(addresses),
-                workspace,
-                self.workspace_bytes,
-                self._device,
-                stream,
-            )
-
-    def relaunch(self, index: int, argument: int, result: int, workspace: int, stream: int) -> None:
-        """Keeps the addresses of `operands` but for one argument and the last result."""
-        tensors = self.operands.views
-        with self._lock:
-            tensors[index].data, tensors[-1].data = argument, result
-            self._launch(
-                self._module,
-                self._function,
-                self.operands.address,
-                workspace,
-                self.workspace_bytes,
-                self._device,
-                stream,
-            )
+            for tensor, source in self._places:
+                tensor.data = addresses[source]
+            self._workspace.value, self._stream.value = workspace, stream
+            if failure := self._launch(*self._call):
+                raise_error(failure)

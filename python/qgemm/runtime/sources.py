@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 import warnings
+from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import Any
 
@@ -74,10 +75,13 @@ def read_tuning(path: str | os.PathLike[str] | None) -> tuple[bytes, bytes]:
         return b"", b""
 
 
-def record_source(source: bytes) -> None:
-    """Keeps a program for qgemm-tune, since its caller may never see its text."""
+def record_source(source: bytes, list_matmuls: Callable[[], Sized]) -> None:
+    """Keeps a program with a matmul for qgemm-tune, since its caller may never see its text."""
     folder = os.environ.get("QGEMM_RECORD")
-    if not folder or b"matmul" not in source.replace(b"\0", b""):  # It may be UTF-16.
+    try:
+        if not folder or not list_matmuls():
+            return
+    except Error:  # Only the evaluator runs it, so there is nothing to tune.
         return
     name = f"{hashlib.sha256(source).hexdigest()[:16]}.mlir"
     try:

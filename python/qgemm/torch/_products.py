@@ -18,7 +18,7 @@ from qgemm.formats.tensor import QuantizedTensor
 from qgemm.ir.types import ROWS
 from qgemm.ops.fused import describe_extra
 from qgemm.ops.linear import Linear
-from qgemm.ops.moe.call import Traced, compile_layer, describe_layer
+from qgemm.ops.moe.call import compile_layer, describe_layer
 from qgemm.ops.moe.layer import Layer
 from qgemm.ops.product import Extra, FusedProduct, InputQuantizer, Product, check_product
 from qgemm.runtime.arrays import name_type
@@ -198,7 +198,7 @@ def describe_moe(
             named[name] = read_format(named[name]).format
     named["recipe"] = _read_formulas(named.get("recipe"))
     if activation:
-        named["activation"] = Traced(activation)
+        named["activation"] = activation
     return describe_layer(x, experts, weights, *matrices, **named)
 
 

@@ -101,6 +101,9 @@ def test_moe_sees_a_captured_value_that_has_changed():
     for limit in (1, 2):
         limits.append(limit)
         np.testing.assert_array_equal(run_moe(activation), np.minimum(T, limit) * U)
+    traced = ep.trace(activation, 2)
+    limits.append(0)
+    np.testing.assert_array_equal(run_moe(traced), np.minimum(T, 2) * U)
 
 
 @pytest.mark.parametrize("scale", [0.0, -1.0, np.nan, np.inf, np.zeros(1, np.float32)])

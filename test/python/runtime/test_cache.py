@@ -58,6 +58,12 @@ def test_only_what_changed_is_compiled(start, monkeypatch, tmp_path):
     assert [compiles(start()), compiles(start())] == [1, 0]
 
 
+def test_schedules_are_kept_once_they_are_asked_for(folder, mock_gpu, tool):
+    script = SCRIPT.replace("print(", "assert function.schedules == []\nprint(")
+    counts = [tool(sys.executable, "-c", script, copy("f32")).stdout for _ in range(2)]
+    assert counts == ["2\n", "0\n"]
+
+
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="no ptxas")
 def test_the_cubin_is_kept(start, mock_gpu, monkeypatch):
     assert compiles(start()) == 1

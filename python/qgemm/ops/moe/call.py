@@ -18,6 +18,7 @@ from qgemm.formats.tensor import (
     list_arrays,
     place_beside,
 )
+from qgemm.ir.scalars import is_traced
 from qgemm.ir.types import Shape
 from qgemm.ops.moe.experts import Activations, Projection
 from qgemm.ops.moe.layer import Layer
@@ -51,10 +52,6 @@ class SwiGLU:
         if self.limit is not None:
             up = epilogue.clamp(up, -self.limit, self.limit)
         return active * (up + self.shift if self.shift else up)
-
-
-class Traced(str):
-    """Internal: what `epilogue.trace` made of an activation, to stand in for it."""
 
 
 def _as_tensor_of_shape(name: str, value: Any, types: tuple[str, ...], *shapes: Shape) -> Any:
@@ -141,7 +138,7 @@ _trace_swiglu = functools.lru_cache(REMEMBERED_FUNCTIONS)(epilogue.trace)
 
 def _trace(activation: Any, fast_math: Any) -> str:
     """Any function but our own may read numbers that have changed since the last call."""
-    if isinstance(activation, Traced):
+    if is_traced(activation):
         return activation
     if not callable(activation):
         raise Error(f"expected the activation to be a function, but got {activation!r:.200}")
@@ -160,7 +157,7 @@ def describe_layer(
     weights: Any,
     gate_up: Any,
     down: Any,
-    activation: Callable[..., Any] | Traced = SwiGLU(),
+    activation: Callable[..., Any] | str = SwiGLU(),
     *,
     interleave: int | None = None,
     gate_up_scales: Any = None,
@@ -229,7 +226,7 @@ def moe(
     weights: Any,
     gate_up: Any,
     down: Any,
-    activation: Callable[..., Any] = SwiGLU(),
+    activation: Callable[..., Any] | str = SwiGLU(),
     *,
     backend: str | None = None,
     chip: str | None = None,
@@ -239,7 +236,8 @@ def moe(
 
     `x` is [..., K], and `experts` and `weights` are [..., S]. `gate_up` is [E, 2 * H, K] and `down`
     [E, N, H]; each is an array, a `QuantizedTensor` or a `RebasedTensor`. The result is [..., N],
-    in the type of `x`. docs/guide/moe.md lists the `options`.
+    in the type of `x`. `activation` is traced on every call, unless it is a `SwiGLU` or what
+    `epilogue.trace` returns. docs/guide/moe.md lists the `options`.
     """
     rebased = [isinstance(each, RebasedTensor) for each in (gate_up, down)]
     operands = [experts, weights]
@@ -262,7 +260,7 @@ def moe(
         return Call(compile_layer(layer, chip, backend), arguments, shapes)
 
     try:
-        traced = Traced(_trace(activation, options.get("fast_math")))
+        traced = _trace(activation, options.get("fast_math"))
         results = _CALLS.run(x, others, prepare, (traced, *key))
     except TypeError as error:
         problem = str(error).replace(describe_layer.__name__, "moe")
