@@ -86,7 +86,9 @@ class Holder(torch.nn.Module):
         return self._list_parts(next(iter(self._keys)))[0].device
 
     def _list_parts(self, name: str = "weight") -> list[Tensor]:
-        return [getattr(self, key) for key in self._keys[name]]
+        # Looking up an attribute takes ten times as long.
+        buffers = self._buffers
+        return [buffers[key] if key in buffers else getattr(self, key) for key in self._keys[name]]
 
     def _join(self, name: str = "weight") -> QuantizedTensor:
         return join_parts(self._specs[name], self._list_parts(name))

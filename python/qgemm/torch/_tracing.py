@@ -241,7 +241,13 @@ class Trace(TorchFunctionMode):
                 inspect.isfunction(value) or _is_known(value.__module__)
             ):
                 self.check_function(value, seen)
-            elif not inspect.isclass(value):
+            elif inspect.isclass(value) and (
+                _is_known(value.__module__)
+                or all(callable(getattr(value, each, len)) for each in attributes)
+            ):
+                for each in attributes:
+                    self.check_function(getattr(value, each, None), seen)
+            else:
                 self.refuse(f"it reads the variable {name}, which may change")
 
 

@@ -26,6 +26,7 @@ class _Plan:
 
     reads: list[Reads]
     firsts: list[QuantizedLinear] = field(default_factory=list)
+    skipped: list[Module] = field(default_factory=list)
     last: str = ""
     epilogue: str | None = None
     half: str | None = None
@@ -57,10 +58,7 @@ class _Plan:
         """Whether anyone waits for a call of a module that the kernel stands for."""
         if all_modules._global_forward_hooks or all_modules._global_forward_pre_hooks:
             return True
-        for reads in self.reads:
-            if reads.module is not None and is_altered(reads.module):
-                return True
-        return any([is_altered(linear) for linear in self.firsts])
+        return any(map(is_altered, self.skipped))
 
     def list_operands(self) -> tuple[list[Tensor], list[str], list[Tensor]]:
         parts = [part for linear in self.firsts for part in linear._list_parts()]
@@ -227,6 +225,7 @@ def _make_plan(fill: Callable[[_Plan], None]) -> _Plan:
         fill(plan)
     except Error as error:
         plan.problem = str(error)
+    plan.skipped = [each.module for each in plan.reads if each.module is not None] + plan.firsts
     plan.revisions = [linear._revision for linear in plan.firsts]
     plan.versions = plan.list_versions()
     return plan

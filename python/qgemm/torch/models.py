@@ -68,7 +68,7 @@ def check_patterns(model: Module, skip: Sequence[str]) -> None:
     names = [
         name
         for name, module in model.named_modules(remove_duplicate=False)
-        if _has_weights(module) or isinstance(module, Holder | torch.nn.Embedding)
+        if module._parameters or module._buffers or _has_weights(module)
     ]
     for pattern in _list_patterns(skip):
         if pattern not in HEAD and not any(matches(name, [pattern]) for name in names):

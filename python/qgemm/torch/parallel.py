@@ -1,5 +1,6 @@
 """Modules whose weights are spread over the processes of a `torch.distributed` group."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,14 @@ from qgemm.ops.product import check_product
 from qgemm.torch._gradients import refuse_gradient
 from qgemm.torch._parts import Tensor
 from qgemm.torch.experts import PROJECTIONS, QuantizedExperts, follow_gate
-from qgemm.torch.modules import QuantizedLinear, Weight, arrange, as_weight, check_arrangement
+from qgemm.torch.modules import (
+    QuantizedLinear,
+    Weight,
+    arrange,
+    as_weight,
+    check_arrangement,
+    check_tensor,
+)
 
 _GATHERED = ("gathered_rotation", "gathered_scales", "gathered_order")
 
@@ -25,21 +33,26 @@ def _take_own(vector: Tensor | None, group: Any) -> Tensor | None:
     return vector.tensor_split(dist.get_world_size(group))[dist.get_rank(group)].clone()
 
 
-def _shard_weight(weight: Weight, dim: int, group: Any) -> Weight:
-    own = shard(weight.quantized, dim, dist.get_rank(group), dist.get_world_size(group))
+def _shard_weight(
+    weight: Weight, dim: int, group: Any, segments: int | Sequence[int] = 1
+) -> Weight:
+    rank, count = dist.get_rank(group), dist.get_world_size(group)
+    own = shard(weight.quantized, dim, rank, count, segments=segments)
     return replace(weight, quantized=own)
 
 
-def _gather(share: Tensor, group: Any) -> Tensor:
+def _gather(share: Tensor, group: Any, segments: Sequence[int] | None = None) -> Tensor:
     shares = [torch.empty_like(share) for _ in range(dist.get_world_size(group))]
     dist.all_gather(shares, share, group)
-    return torch.cat(shares, -1)
+    pieces = [each.split(segments or share.shape[-1], -1) for each in shares]
+    return torch.cat([piece for segment in zip(*pieces, strict=True) for piece in segment], -1)
 
 
 class ColumnParallelLinear(QuantizedLinear):
     """Keeps this process's share of the outputs, out of the whole weight and bias.
 
-    With `gather`, every process returns all outputs. `options` are those of `QuantizedLinear`.
+    With `gather`, every process returns all outputs. It keeps a share of each of the `segments`,
+    as `qgemm.shard` does. `options` are those of `QuantizedLinear`.
     """
 
     _is_product = True
@@ -51,11 +64,18 @@ class ColumnParallelLinear(QuantizedLinear):
         *,
         group: Any = None,
         gather: bool = False,
+        segments: int | Sequence[int] = 1,
         **options: Any,
     ):
-        own = _shard_weight(as_weight(weight), 0, group)
-        super().__init__(own, _take_own(bias, group), **options)
+        whole = as_weight(weight)
+        own, rows = _shard_weight(whole, 0, group, segments), whole.quantized.shape[0]
+        sizes = list(segments) if isinstance(segments, Sequence) else [rows // segments] * segments
+        check_tensor("bias", bias, (rows,))
+        if bias is not None:
+            bias = torch.cat([_take_own(segment, group) for segment in bias.split(sizes)])
+        super().__init__(own, bias, **options)
         self.group, self.gather = group, gather
+        self._segments = [size // dist.get_world_size(group) for size in sizes]
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -69,7 +89,7 @@ class ColumnParallelLinear(QuantizedLinear):
     def forward(self, input: Tensor) -> Tensor:
         # The gradient of this share would lack the others'.
         y = super().forward(refuse_gradient(input, "a ColumnParallelLinear"))
-        return _gather(y, self.group) if self.gather else y
+        return _gather(y, self.group, self._segments) if self.gather else y
 
 
 class RowParallelLinear(QuantizedLinear):

@@ -98,6 +98,14 @@ def by_variable(self, gate, up):
     return gate * up * SETTINGS["gain"]
 
 
+class Settings:
+    gain = 1.0
+
+
+def by_class(self, gate, up):
+    return gate * up * Settings.gain
+
+
 def by_grad_mode(self, gate, up):
     return gate * up if torch.is_grad_enabled() else gate
 
@@ -132,6 +140,7 @@ def unseen(self, gate, up):
         (by_rows, "it reads the shape of a tensor"),
         (by_dtype, "it reads the dtype of a tensor"),
         (by_variable, "it reads the variable SETTINGS, which may change"),
+        (by_class, "it reads the variable Settings, which may change"),
         (by_grad_mode, "it asks is_grad_enabled"),
         (sums_truths, "it calls add, which is not an elementwise function of numbers"),
         (takes_notes, "it reads seen, which is not a constant"),
@@ -256,6 +265,18 @@ def test_copies_are_fused_and_apart():
         same.up_proj.bias.add_(1)
         assert not torch.allclose(same(X), ours(X))
     assert_alike(ours, theirs)
+
+
+def test_layers_share_a_compiled_graph():
+    graphs = []
+
+    def keep(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    for ours, theirs in [make_pair(MLP()) for _ in range(3)]:
+        assert_alike(torch.compile(ours, backend=keep, fullgraph=True), theirs)
+    assert len(graphs) == 1 and "fused_linear" in graphs[0].code
 
 
 def test_the_gradient_of_the_input():

@@ -114,7 +114,8 @@ def test_a_pattern_must_match():
         with pytest.raises(qgemm.Error, match="of skip to match the end of a layer's name"):
             quantize(model, skip=["lm_head", pattern])
         assert type(model.out) is nn.Linear
-    assert type(quantize(model, skip="mlp.*").mlp[0]) is nn.Linear
+    model.router = nn.Bilinear(2, 2, 2)
+    assert type(quantize(model, skip=["mlp.*", "router"]).mlp[0]) is nn.Linear
 
 
 def test_what_the_model_keeps_in_f32_stays():

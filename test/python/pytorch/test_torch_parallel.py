@@ -32,6 +32,10 @@ def work(rank, meeting_place):
     assert column.weight.shape == (32, 32)
     assert torch.equal(column(x), hidden.chunk(2, -1)[rank])
     assert torch.equal(qt.ColumnParallelLinear(up, up_bias, gather=True)(x), hidden)
+    halves = qt.ColumnParallelLinear(up, up_bias, segments=2)
+    assert torch.equal(halves(x), torch.cat(hidden.chunk(4, -1)[rank::2], -1))
+    uneven = qt.ColumnParallelLinear(up, up_bias, gather=True, segments=[48, 16])
+    assert torch.equal(uneven(x), hidden)
     row = qt.RowParallelLinear(down, down_bias)
     assert torch.equal(row(column(x)), hidden @ w_down.T + down_bias)
 
