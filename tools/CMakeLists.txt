@@ -9,6 +9,7 @@ function(qgemm_add_tool name entry)
 endfunction()
 
 add_subdirectory(Support)
+add_subdirectory(qgemm-estimate)
 add_subdirectory(qgemm-lsp-server)
 add_subdirectory(qgemm-opt)
 add_subdirectory(qgemm-plugin)

@@ -51,6 +51,12 @@ const char *qgemmProgramGetChip(const QGemmProgram *program);
 /// program took its chip from a GPU. Call it before anything is compiled.
 QGemmError *qgemmProgramSetSmCount(QGemmProgram *program, int64_t smCount);
 
+/// The model of GPU to choose schedules for, by its name in QGemmDeviceInfo or
+/// a part of it such as "H200". Null or an unknown name stands for an H100,
+/// which is the default unless the program took its chip from a GPU. Call it
+/// before anything is compiled.
+QGemmError *qgemmProgramSetCard(QGemmProgram *program, const char *name);
+
 /// Takes tuned schedules from `text`, or from the file if that is null, and not
 /// from the file that QGEMM_TUNING names. With neither, there are none. Call it
 /// before anything is compiled.

@@ -17,6 +17,9 @@ struct LowerToNVVMOptions : PassPipelineOptions<LowerToNVVMOptions> {
       *this, "sm-count",
       llvm::cl::desc("SMs to choose schedules for (default: those of the "
                      "chip's largest card)")};
+  Option<std::string> card{
+      *this, "card",
+      llvm::cl::desc("Model of GPU to choose schedules for (default: H100)")};
   Option<bool> recognize{*this, "recognize",
                          llvm::cl::desc("Raise standard IR to qgemm's ops"),
                          llvm::cl::init(true)};

@@ -84,6 +84,7 @@ LogicalResult QGemmProgram::parse(StringRef bytes, const char *chipName) {
     QGemmDeviceInfo gpu = {};
     qgemmErrorDestroy(qgemmDeviceGetInfo(QGEMM_CURRENT_DEVICE, &gpu));
     smCount = gpu.smCount;
+    card = gpu.name;
   }
   chip = findChip(chipName, UnknownLoc::get(&context));
   if (!chip)
@@ -119,6 +120,7 @@ static void configure(LowerToNVVMOptions &options,
                       const QGemmProgram &program) {
   options.chip = program.chip->name.str();
   options.smCount = program.smCount;
+  options.card = program.card;
   options.claim = Claim::All;
   if (program.tuningFile)
     options.tuning = *program.tuningFile;
@@ -281,6 +283,15 @@ QGemmError *qgemmProgramSetSmCount(QGemmProgram *program, int64_t smCount) {
     if (failed(checkUncompiled(*program, "number of SMs")))
       return failure();
     program->smCount = smCount;
+    return success();
+  });
+}
+
+QGemmError *qgemmProgramSetCard(QGemmProgram *program, const char *name) {
+  return program->attempt([&] {
+    if (failed(checkUncompiled(*program, "card")))
+      return failure();
+    program->card = name ? name : "";
     return success();
   });
 }

@@ -1,6 +1,5 @@
 #include "qgemm/Compiler/Schedules.h"
 
-#include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Target/PlanExport.h"
 
@@ -17,7 +16,8 @@ OwningOpRef<ModuleOp> qgemm::makeVariants(ModuleOp source,
   PassManager manager = PassManager::on<ModuleOp>(source.getContext());
   buildVariantStage(manager, options);
   if (merges)
-    manager.addPass(createMergeRangesPass({options.chip, options.smCount}));
+    manager.addPass(
+        createMergeRangesPass({options.chip, options.smCount, options.card}));
   if (failed(manager.run(*variants)))
     return nullptr;
   return variants;
@@ -47,23 +47,6 @@ json::Object qgemm::describeMatmul(MatmulOp op) {
   return description;
 }
 
-/// Why a matmul takes the general path.
-static std::string explain(MatmulOp op, const MatmulChoice &choice,
-                           const Card &card) {
-  if (!choice.reason.empty())
-    return choice.reason;
-  // Only a function's last range has remarks, so that none is repeated.
-  auto variant = cast<func::FuncOp>(op->getParentOp());
-  OwningOpRef<func::FuncOp> whole = variant.clone();
-  (*whole)->removeAttr(kRangeAttr);
-  size_t index = std::distance(variant.getOps<MatmulOp>().begin(),
-                               llvm::find(variant.getOps<MatmulOp>(), op));
-  auto found = llvm::expectedToOptional(forecast(*whole, {}, card, {}));
-  if (found && !found->matmuls[index].reason.empty())
-    return found->matmuls[index].reason;
-  return "its schedule asks for the general path";
-}
-
 FailureOr<std::string>
 qgemm::exportSchedules(ModuleOp source, const LowerToNVVMOptions &options) {
   OwningOpRef<ModuleOp> variants =
@@ -72,7 +55,7 @@ qgemm::exportSchedules(ModuleOp source, const LowerToNVVMOptions &options) {
     return failure();
   json::Array matmuls;
   for (func::FuncOp variant : getVariants(*variants)) {
-    auto found = forecast(variant, {}, getCard(options), {});
+    auto found = forecast(variant, {}, getCard(options));
     if (!found)
       return emitError(variant.getLoc(), toString(found.takeError()));
     for (auto [op, choice] : llvm::zip(getMatmuls(variant), found->matmuls)) {
@@ -82,8 +65,7 @@ qgemm::exportSchedules(ModuleOp source, const LowerToNVVMOptions &options) {
       json::Object matmul = describeMatmul(op);
       matmul["schedule"] = printSchedule(choice.schedule);
       matmul["fast"] = isFast;
-      matmul["reason"] = isFast ? json::Value(nullptr)
-                                : toUTF8(explain(op, choice, getCard(options)));
+      matmul["reason"] = isFast ? json::Value(nullptr) : toUTF8(choice.reason);
       matmuls.push_back(std::move(matmul));
     }
   }

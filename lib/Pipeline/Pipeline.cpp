@@ -59,9 +59,10 @@ void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
 void qgemm::buildLowerToNVVMPipeline(OpPassManager &manager,
                                      const LowerToNVVMOptions &options) {
   buildVariantStage(manager, options);
-  manager.addPass(createMergeRangesPass({options.chip, options.smCount}));
+  manager.addPass(
+      createMergeRangesPass({options.chip, options.smCount, options.card}));
   manager.addPass(createAddFallbacksPass(
-      {options.chip, options.smCount, options.unproven}));
+      {options.chip, options.smCount, options.card, options.unproven}));
   buildKernelStages(manager, getCard(options));
   manager.addPass(createJoinFallbacksPass());
   buildThreadsToNVVMPipeline(manager, options.chip);

@@ -57,8 +57,7 @@ namespace {
 class ApplyTuning : public qgemm::impl::ApplyTuningPassBase<ApplyTuning> {
 public:
   ApplyTuning(const ApplyTuningOptions &options, TrialBuilder buildTrial)
-      : smCount(options.card.smCount), text(options.text),
-        buildTrial(buildTrial) {
+      : card(options.card), text(options.text), buildTrial(buildTrial) {
     chip = options.card.chip;
     if (options.file)
       file = *options.file;
@@ -66,7 +65,7 @@ public:
 
   void getDependentDialects(DialectRegistry &registry) const override {
     OpPassManager trial(ModuleOp::getOperationName());
-    buildTrial(trial, {chip, smCount});
+    buildTrial(trial, getCard());
     trial.getDependentDialects(registry);
   }
 
@@ -91,6 +90,8 @@ public:
   }
 
 private:
+  Card getCard() const { return {chip, card.smCount, card.name}; }
+
   Location locate(StringRef path, unsigned line) {
     return FileLineColLoc::get(&getContext(), path, line, line ? 1 : 0);
   }
@@ -106,8 +107,8 @@ private:
       auto found = entries.find(getTuningKey(variant, chip));
       if (found == entries.end())
         continue;
-      if (auto schedules = tryTuningEntry(found->second, variant,
-                                          {chip, smCount}, buildTrial))
+      if (auto schedules =
+              tryTuningEntry(found->second, variant, getCard(), buildTrial))
         attachSchedules(variant, *schedules);
       else
         warn(found->second.line, "ignoring the tuned schedules of '" +
@@ -116,7 +117,7 @@ private:
     }
   }
 
-  int64_t smCount;
+  Card card;
   std::optional<std::string> text;
   TrialBuilder buildTrial;
 };

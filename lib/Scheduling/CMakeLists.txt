@@ -1,22 +1,23 @@
 qgemm_add_library(QGemmScheduling
+  Accesses.cpp
   ApplyTuning.cpp
+  Candidates.cpp
+  Cards.cpp
   ChooseAtoms.cpp
-  DecodingChoices.cpp
-  DecodingCost.cpp
-  DecodingFootprint.cpp
+  Cost.cpp
   Dispatch.cpp
   Exactness.cpp
   FactorZeroPoints.cpp
   Forecast.cpp
-  LaunchCost.cpp
   MergeRanges.cpp
+  Misfits.cpp
   OffsetCodes.cpp
-  OpaqueChoices.cpp
   PlaceScales.cpp
   Placement.cpp
-  PlainChoices.cpp
+  Problem.cpp
+  Ranking.cpp
+  Resources.cpp
   SelectSchedule.cpp
-  SharedChoices.cpp
   Stage.cpp
   TuningFile.cpp
   Variant.cpp

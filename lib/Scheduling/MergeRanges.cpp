@@ -2,6 +2,7 @@
 #include "qgemm/Dialect/Atoms.h"
 #include "qgemm/Scheduling/Forecast.h"
 #include "qgemm/Scheduling/Passes.h"
+#include "qgemm/Scheduling/Stage.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_MERGERANGESPASS
@@ -53,7 +54,7 @@ public:
       : variants(variants), card(std::move(card)) {
     for (func::FuncOp variant : variants)
       own.push_back(
-          llvm::expectedToOptional(forecast(variant, {}, this->card, {})));
+          llvm::expectedToOptional(forecast(variant, {}, this->card)));
   }
 
   void run(size_t most) {
@@ -67,6 +68,9 @@ public:
       func::FuncOp variant = variants[number];
       if (llvm::is_contained(kept, number)) {
         upper = variant;
+        // That spares `qgemm-choose-atoms` the same comparison.
+        if (const std::optional<Forecast> &found = own[number])
+          attachSchedules(variant, found->atoms);
         continue;
       }
       extendDownTo(upper,
@@ -114,7 +118,7 @@ private:
       if (schedule)
         op->setAttr(ScheduleAttr::kAttrName, schedule);
     std::optional<Forecast> borrowed =
-        llvm::expectedToOptional(forecast(*trial, {}, card, {}));
+        llvm::expectedToOptional(forecast(*trial, {}, card));
     return borrowed && low->cycles > 0 ? borrowed->cycles / low->cycles
                                        : kNever;
   }
@@ -142,7 +146,7 @@ struct MergeRanges : qgemm::impl::MergeRangesPassBase<MergeRanges> {
 
   void getDependentDialects(DialectRegistry &registry) const override {
     OpPassManager trial(ModuleOp::getOperationName());
-    buildSchedulingStage(trial, {chip, smCount});
+    buildLaunchStage(trial, {chip});
     trial.getDependentDialects(registry);
   }
 
@@ -155,7 +159,7 @@ struct MergeRanges : qgemm::impl::MergeRangesPassBase<MergeRanges> {
       ArrayRef<func::FuncOp> own = rest.take_while(
           [&](func::FuncOp each) { return getOriginalName(each) == name; });
       rest = rest.drop_front(own.size());
-      mergeRanges(own, {chip, smCount});
+      mergeRanges(own, {chip, smCount, card});
     }
   }
 };

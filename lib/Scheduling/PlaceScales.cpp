@@ -416,6 +416,8 @@ void sinkRowSlices(MatmulOp op) {
 /// A schedule that names no atom still says by its fields which ones it means.
 Placement placeScheduled(MatmulOp op, const Chip &chip, ScheduleAttr given) {
   Placement usual = placeBest(op, chip, guessRows(op));
+  if (!given)
+    return usual;
   for (int64_t rows : {given.getRows(), kNominalExtent, int64_t{1}}) {
     bool decodes = given.getDepth() || given.getDepthRun() ||
                    given.getSplit() || given.getTeams() || given.getBlocks();
@@ -432,8 +434,7 @@ LogicalResult rewriteMatmul(MatmulOp op, const Chip &chip) {
   std::optional<Atom> requested = given ? given.getAtom() : std::nullopt;
   Placement placement;
   if (!requested) {
-    placement = given ? placeScheduled(op, chip, given)
-                      : placeBest(op, chip, guessRows(op));
+    placement = placeScheduled(op, chip, given);
     if (!placement.atom && givesRemarks(op->getParentOp()))
       emitRemark(op.getLoc())
           << "this matmul takes the slow general path: " << placement.obstacle;
@@ -475,3 +476,11 @@ struct PlaceScales : qgemm::impl::PlaceScalesPassBase<PlaceScales> {
 };
 
 } // namespace
+
+std::string qgemm::explainGeneralPath(MatmulOp op, const Chip &chip) {
+  sinkRowSlices(op);
+  ScheduleAttr given = findSchedule(op);
+  if (given && given.getAtom())
+    return "its schedule asks for the general path";
+  return placeScheduled(op, chip, given).obstacle;
+}

@@ -67,6 +67,10 @@ Placement place(MatmulOp op, const TensorAtom &atom, const Chip *chip);
 /// reason. `rows` is how many to expect.
 Placement placeBest(MatmulOp op, const Chip &chip, int64_t rows);
 
+/// Why `qgemm-place-scales` gives `op` to the general path. It rewrites `op` as
+/// that pass would, so that must be a copy.
+std::string explainGeneralPath(MatmulOp op, const Chip &chip);
+
 } // namespace mlir::qgemm
 
 #endif // QGEMM_LIB_SCHEDULING_PLACEMENT_H

@@ -5,16 +5,18 @@
 
 using namespace mlir;
 
-void qgemm::buildSchedulingStage(OpPassManager &manager, const Card &card,
-                                 SchedulingOptions options) {
-  if (options.comparesAtoms)
-    manager.addPass(createChooseAtomsPass({card.chip, card.smCount}));
+void qgemm::buildLaunchStage(OpPassManager &manager, const Card &card) {
   manager.addPass(createFactorZeroPointsPass({card.chip}));
   manager.addPass(createPlaceScalesPass({card.chip}));
   manager.addPass(createExpandQuantizationPass());
   manager.addPass(createSplitReductionsPass());
   manager.addPass(createFusePass());
   manager.addPass(createCheckLimitsPass());
-  manager.addPass(createSelectSchedulePass(
-      {card.chip, options.lists, options.estimates, card.smCount}));
+}
+
+void qgemm::buildSchedulingStage(OpPassManager &manager, const Card &card) {
+  manager.addPass(createChooseAtomsPass({card.chip, card.smCount, card.name}));
+  buildLaunchStage(manager, card);
+  manager.addPass(
+      createSelectSchedulePass({card.chip, card.smCount, card.name}));
 }

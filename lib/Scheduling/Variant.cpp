@@ -77,6 +77,21 @@ SmallVector<MatmulOp> qgemm::getMatmuls(func::FuncOp variant) {
   return llvm::to_vector(variant.getOps<MatmulOp>());
 }
 
+size_t qgemm::numberMatmuls(func::FuncOp variant) {
+  Builder builder(variant);
+  int64_t count = 0;
+  for (MatmulOp op : variant.getOps<MatmulOp>())
+    op->setLoc(builder.getFusedLoc(op.getLoc(), builder.getIndexAttr(count++)));
+  return count;
+}
+
+std::optional<size_t> qgemm::findMatmulNumber(Operation *op, size_t count) {
+  auto numbered = op->getLoc()->findInstanceOf<FusedLocWith<IntegerAttr>>();
+  if (!numbered || numbered.getMetadata().getValue().uge(count))
+    return std::nullopt;
+  return numbered.getMetadata().getValue().getZExtValue();
+}
+
 StringRef qgemm::findTuningObstacle(MatmulOp op) {
   if (ScheduleAttr::of(op) || ScheduleAttr::of(op->getParentOp()))
     return "it has a schedule of its own";
@@ -103,13 +118,12 @@ OwningOpRef<ModuleOp> qgemm::isolate(func::FuncOp variant,
 }
 
 DiagnosticTrap::DiagnosticTrap(MLIRContext *context)
-    : handler(context, [this,
-                        thread = llvm::get_threadid()](Diagnostic &diagnostic) {
-        if (llvm::get_threadid() != thread)
-          return failure();
-        if (diagnostic.getSeverity() != DiagnosticSeverity::Error)
-          remarks.emplace_back(diagnostic.getLocation(), diagnostic.str());
-        else if (error.empty())
-          error = diagnostic.str();
-        return success();
-      }) {}
+    : handler(context,
+              [this, thread = llvm::get_threadid()](Diagnostic &diagnostic) {
+                if (llvm::get_threadid() != thread)
+                  return failure();
+                if (diagnostic.getSeverity() == DiagnosticSeverity::Error &&
+                    error.empty())
+                  error = diagnostic.str();
+                return success();
+              }) {}

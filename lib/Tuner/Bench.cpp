@@ -29,6 +29,7 @@ static Error compile(StringRef source, const Card &card,
     return error;
   build.program.reset(program);
   program->smCount = card.smCount;
+  program->card = card.name;
   if (Error error = toError(qgemmProgramSetTuning(program, "", nullptr, 0)))
     return error;
   if (Error error = toError(qgemmProgramFindFunction(program, QGemmBackendGPU,
@@ -63,9 +64,9 @@ mlir::qgemm::compileAll(func::FuncOp variant,
 }
 
 Expected<std::string> mlir::qgemm::findSubstitution(const Build &build) {
-  for (StringRef remark : build.program->remarks)
-    if (size_t start = remark.find(kDoesWithout); start != StringRef::npos)
-      return remark.substr(start).str();
+  if (auto reason =
+          (*build.program->lowered)->getAttrOfType<StringAttr>(kWithheldAttr))
+    return reason.str();
   if (!build.program->plan->probes.empty() &&
       ::qgemm::runtime::isPortableForced())
     return "QGEMM_PORTABLE replaces a schedule that has never run on a GPU";

@@ -129,6 +129,7 @@ Error Tuner::openOutput() {
   if (Error error = toError(qgemmDeviceGetInfo(QGEMM_CURRENT_DEVICE, &gpu)))
     return error;
   card.smCount = card.smCount ? card.smCount : gpu.smCount;
+  card.name = card.name.empty() ? gpu.name : card.name;
   Expected<std::string> text = prepareTuningFile(options.output);
   if (!text)
     return text.takeError();
@@ -202,9 +203,7 @@ void Tuner::addCandidates(Search &search, const MatmulChoice &choice) const {
 }
 
 Expected<std::vector<Search>> Tuner::planSearches(func::FuncOp variant) {
-  SchedulingOptions listing;
-  listing.lists = true;
-  auto defaults = forecast(variant, {}, card, listing);
+  auto defaults = forecast(variant, {}, card, /*lists=*/true);
   if (!defaults)
     return defaults.takeError();
   SmallVector<MatmulOp> matmuls = getMatmuls(variant);
@@ -236,7 +235,7 @@ Expected<std::vector<Search>> Tuner::planSearches(func::FuncOp variant) {
       // An atom that cannot take these operands has no candidates.
       if (auto other = llvm::expectedToOptional(forecast(
               variant, search.assign(Schedules(matmuls.size()), request), card,
-              listing)))
+              /*lists=*/true)))
         addCandidates(search, other->matmuls[leader]);
     }
     searches.push_back(std::move(search));
@@ -462,7 +461,8 @@ QGemmError *qgemmProgramTune(QGemmProgram *program,
                              const QGemmTuneOptions *options,
                              const char **report) {
   return program->attempt([&]() -> LogicalResult {
-    Tuner tuner(*program->source, {program->chip->name.str(), program->smCount},
+    Tuner tuner(*program->source,
+                {program->chip->name.str(), program->smCount, program->card},
                 *options);
     if (Error error = tuner.run()) {
       std::string message = toString(std::move(error));

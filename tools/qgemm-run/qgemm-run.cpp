@@ -189,8 +189,10 @@ Error Runner::compile() {
       backend = options.check ? QGemmBackendSimulator : QGemmBackendEvaluator;
     }
   }
-  if (backend == QGemmBackendGPU)
+  if (backend == QGemmBackendGPU) {
     program->smCount = gpu.smCount;
+    program->card = gpu.name;
+  }
   return toError(qgemmProgramFindFunction(
       created, backend, getOrNull(options.function), &function));
 }

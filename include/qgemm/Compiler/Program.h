@@ -63,6 +63,8 @@ struct QGemmProgram {
   const mlir::qgemm::Chip *chip = nullptr;
   /// Zero for those of the chip's largest card.
   int64_t smCount = 0;
+  /// The name of the GPU that schedules are chosen for, if one is known.
+  std::string card;
   mlir::OwningOpRef<mlir::ModuleOp> source, raised, lowered;
   std::array<std::optional<std::string>, QGemmTextSchedules + 1> texts;
   std::optional<std::string> cubin;

@@ -18,8 +18,8 @@ constexpr StringLiteral kPortableKey = "portable", kOriginalKey = "original";
 /// If that function is a probe, the attributes of its `qgemm.plan.probe`.
 constexpr StringLiteral kScheduleKey = "schedule", kValuesKey = "values";
 
-/// How the warning starts that a function has only its portable version.
-constexpr StringLiteral kDoesWithout = "this function does without ";
+/// On the module: why a function has only its portable version, if one does.
+constexpr StringLiteral kWithheldAttr = "qgemm.withheld";
 
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION

@@ -17,6 +17,7 @@ def AddFallbacksPass : Pass<"qgemm-add-fallbacks", "::mlir::ModuleOp"> {
   let options = [
     Option<"chip", "chip", "std::string", "kDefaultChip.str()", "GPU to compile for">,
     Option<"smCount", "sm-count", "int64_t", "0", "SMs to choose schedules for">,
+    Option<"card", "card", "std::string", "", "The card's name, such as H200">,
     Option<"unproven", "unproven", "std::string", "",
            "For tests: one more atom to treat as unproven">];
 }

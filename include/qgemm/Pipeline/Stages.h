@@ -8,7 +8,7 @@
 namespace mlir::qgemm {
 
 inline Card getCard(const LowerToNVVMOptions &options) {
-  return {options.chip, options.smCount};
+  return {options.chip, options.smCount, options.card};
 }
 
 /// From the source to variants, which have their tuned schedules.

@@ -3,19 +3,13 @@
 #define QGEMM_SCHEDULING_APPLYTUNING_H
 
 #include "qgemm/Dialect/TileAttrs.h"
+#include "qgemm/Scheduling/Card.h"
 #include "qgemm/Scheduling/TuningFile.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/PassManager.h"
 
 namespace mlir::qgemm {
-
-/// What schedules are chosen for.
-struct Card {
-  std::string chip;
-  /// Zero for those of the chip's largest card.
-  int64_t smCount = 0;
-};
 
 /// Adds the passes that must accept a variant with its stored schedules.
 using TrialBuilder = void (*)(OpPassManager &, const Card &card);

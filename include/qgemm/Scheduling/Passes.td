@@ -3,6 +3,15 @@
 
 include "qgemm/Utils/PassBase.td"
 
+def QGemm_CardOptions {
+  list<Option> all = [
+    Option<"chip", "chip", "std::string", "::mlir::qgemm::kDefaultChip.str()",
+           "GPU to compile for">,
+    Option<"smCount", "sm-count", "int64_t", "0",
+           "The card's SMs, if not those of the chip's largest card">,
+    Option<"card", "card", "std::string", "", "The card's name, such as H200">];
+}
+
 def DispatchPass : QGemm_ChipPass<"dispatch"> {
   let summary = "Copy a function for each range of its matmuls' dynamic rows";
   let description = [{
@@ -17,9 +26,7 @@ def MergeRangesPass : Pass<"qgemm-merge-ranges", "::mlir::ModuleOp"> {
     Runs after `qgemm-apply-tuning`, so that tuning files do not depend on the
     cost model. It leaves the ends that a `qgemm.dispatch` lists as they are.
   }];
-  let options = [
-    Option<"chip", "chip", "std::string", "kDefaultChip.str()", "GPU to compile for">,
-    Option<"smCount", "sm-count", "int64_t", "0", "SMs to choose schedules for">];
+  let options = QGemm_CardOptions.all;
 }
 
 def ChooseAtomsPass : Pass<"qgemm-choose-atoms", "::mlir::ModuleOp"> {
@@ -28,9 +35,7 @@ def ChooseAtomsPass : Pass<"qgemm-choose-atoms", "::mlir::ModuleOp"> {
     Acts on a function whose matmuls share one launch and have no schedule. It
     compares the cost model's times for each atom that needs no other launches.
   }];
-  let options = [
-    Option<"chip", "chip", "std::string", "kDefaultChip.str()", "GPU to compile for">,
-    Option<"smCount", "sm-count", "int64_t", "0", "SMs to choose schedules for">];
+  let options = QGemm_CardOptions.all;
 }
 
 def FactorZeroPointsPass : QGemm_ChipPass<"factor-zero-points"> {
@@ -64,15 +69,11 @@ def SelectSchedulePass : QGemm_ChipPass<"select-schedule"> {
     Lists the schedules that agree with the one given by the user, if any, and
     takes the cheapest that fits the chip.
   }];
-  let options = [
-    Option<"chip", "chip", "std::string", "::mlir::qgemm::kDefaultChip.str()",
-           "GPU to compile for">,
+  let options = QGemm_CardOptions.all # [
     Option<"list", "list", "bool", "false",
            "Also attach all that fit as `qgemm.candidates`, cheapest first">,
     Option<"estimate", "estimate", "bool", "false",
-           "Also attach the cost model's `qgemm.cycles`">,
-    Option<"multiprocessors", "sm-count", "int64_t", "0",
-           "The card's SMs, if not those of the chip's largest card">];
+           "Also attach the cost model's `qgemm.cycles`">];
 }
 
 #endif // QGEMM_SCHEDULING_PASSES_TD

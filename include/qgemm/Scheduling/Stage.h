@@ -2,20 +2,17 @@
 #ifndef QGEMM_SCHEDULING_STAGE_H
 #define QGEMM_SCHEDULING_STAGE_H
 
-#include "qgemm/Scheduling/ApplyTuning.h"
+#include "qgemm/Scheduling/Card.h"
+
+#include "mlir/Pass/PassManager.h"
 
 namespace mlir::qgemm {
 
-struct SchedulingOptions {
-  /// Whether fusions get their `qgemm.candidates`, and their `qgemm.cycles`.
-  bool lists = false, estimates = false;
-  /// Whether the cost model may overrule the usual atom.
-  bool comparesAtoms = true;
-};
+/// From variants to fusions.
+void buildLaunchStage(OpPassManager &manager, const Card &card);
 
 /// From variants to fusions with schedules.
-void buildSchedulingStage(OpPassManager &manager, const Card &card,
-                          SchedulingOptions options = {});
+void buildSchedulingStage(OpPassManager &manager, const Card &card);
 
 } // namespace mlir::qgemm
 

@@ -35,6 +35,13 @@ SmallVector<func::FuncOp> getVariants(ModuleOp module);
 
 SmallVector<MatmulOp> getMatmuls(func::FuncOp variant);
 
+/// Adds its number to the location of each matmul, which passes hand on to its
+/// products. Returns how many there are.
+size_t numberMatmuls(func::FuncOp variant);
+
+/// The number of the matmul that `op` was made from, if it is below `count`.
+std::optional<size_t> findMatmulNumber(Operation *op, size_t count);
+
 /// Why the matmul's schedule is not tuning's to choose, or nothing.
 StringRef findTuningObstacle(MatmulOp op);
 
@@ -52,7 +59,6 @@ public:
 
   /// The first error, if there was one.
   std::string error;
-  SmallVector<std::pair<Location, std::string>> remarks;
 
 private:
   ScopedDiagnosticHandler handler;

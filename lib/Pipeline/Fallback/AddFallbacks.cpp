@@ -140,10 +140,9 @@ private:
 
   /// The launches that take an unproven atom, in terms of `function`'s matmuls.
   FailureOr<SmallVector<ProductLaunch>> findLaunches(func::FuncOp function) {
-    // Passes hand a matmul's location on to its products.
+    SmallVector<MatmulOp> matmuls = getMatmuls(function);
     OwnedFunction tagged = function.clone();
-    for (auto [op, copy] : llvm::zip(getMatmuls(function), getMatmuls(*tagged)))
-      copy->setLoc(OpaqueLoc::get(op.getOperation(), op.getLoc()));
+    numberMatmuls(*tagged);
     OwnedFunction scheduled = lower(*tagged, Stage::Scheduled);
     if (!scheduled)
       return failure();
@@ -159,16 +158,14 @@ private:
       FailureOr<Launch> launch = Launch::trace(fusion, *shapes);
       if (failed(launch))
         return failure();
-      SetVector<std::pair<Operation *, AffineMap>> accumulators;
+      SetVector<std::pair<size_t, AffineMap>> accumulators;
       for (auto [product, map] : launch->products)
-        if (auto tag = product.getLoc()->findInstanceOf<OpaqueLoc>())
-          if (auto *op =
-                  OpaqueLoc::getUnderlyingLocationOrNull<Operation *>(tag))
-            accumulators.insert({op, map});
+        if (std::optional<size_t> number =
+                findMatmulNumber(product.getDefiningOp(), matmuls.size()))
+          accumulators.insert({*number, map});
       launches.push_back(
           {llvm::map_to_vector<2>(
-               accumulators,
-               [](auto each) { return cast<MatmulOp>(each.first); }),
+               accumulators, [&](auto each) { return matmuls[each.first]; }),
            schedule,
            getConstant(launch->domain[1]).value_or(ShapedType::kDynamic),
            getMultipliedTypes(fusion)});
@@ -261,11 +258,12 @@ private:
               builder.getStringAttr(getOriginalName(variant)), {});
       return success();
     }
-    emitWarning(variant.getLoc())
-        << kDoesWithout << stringifyAtom(*atom)
-        << ", which has never run on a GPU, because no small case can check "
-           "it: "
-        << problem;
+    StringAttr reason = builder.getStringAttr(
+        "this function does without " + stringifyAtom(*atom) +
+        ", which has never run on a GPU, because no small case can check it: " +
+        problem);
+    emitWarning(variant.getLoc(), reason.getValue());
+    module->setAttr(kWithheldAttr, reason);
     hide(variant).getBody().takeBody(portable->getBody());
     return success();
   }
@@ -287,7 +285,7 @@ struct AddFallbacks : qgemm::impl::AddFallbacksPassBase<AddFallbacks> {
 
   void getDependentDialects(DialectRegistry &registry) const override {
     OpPassManager trial(ModuleOp::getOperationName());
-    buildKernelStages(trial, {chip, smCount});
+    buildKernelStages(trial, {chip, smCount, card});
     trial.getDependentDialects(registry);
   }
 
@@ -309,8 +307,9 @@ struct AddFallbacks : qgemm::impl::AddFallbacksPassBase<AddFallbacks> {
         atoms.push_back(row.atom);
     if (atoms.empty())
       return markAllAnalysesPreserved();
-    if (failed(FallbackAdder(getOperation(), {chip, smCount}, *target, atoms)
-                   .run()))
+    if (failed(
+            FallbackAdder(getOperation(), {chip, smCount, card}, *target, atoms)
+                .run()))
       signalPassFailure();
   }
 };

@@ -1,0 +1,154 @@
+#include "Problem.h"
+
+#include "qgemm/Analysis/Boxes.h"
+#include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/Types.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+static int64_t getElementBytes(Read read) {
+  return getStorageBytes(getElementTypeOrSelf(read.first));
+}
+
+template <typename Map, typename Compute>
+static const auto &remember(Map &map, const typename Map::key_type &key,
+                            Compute compute) {
+  auto found = map.find(key);
+  return (found == map.end() ? map.emplace(key, compute()).first : found)
+      ->second;
+}
+
+Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
+    : fusion(fusion), launch(std::move(traced)), shapes(shapes),
+      rules(launch.getRules(shapes)) {
+  if (launch.products.empty())
+    return;
+  product = launch.products.front().first.getDefiningOp<ProductOp>();
+  atom = findTensorAtom(product.getAtom());
+  if (!atom || !atom->usesRing())
+    return;
+  k = cast<ShapedType>(product.getLhs().getType()).getDimSize(1);
+  operandBytes = getStorageBytes(getElementTypeOrSelf(product.getLhs()));
+  for (unsigned side : {0, 1}) {
+    DenseSet<Read> staged;
+    for (Read read : launch.products)
+      staged.insert(getStaged(read, side));
+    stagedTiles[side] = staged.size();
+  }
+  decodesNothing = llvm::all_of(
+      llvm::concat<const Read>(launch.operandLoads[0], launch.operandLoads[1]),
+      [&](Read read) { return isStoredAsUsed(read); });
+  hasFloatWeights = llvm::all_of(launch.operandLoads[1], [](Read read) {
+    return isa<FloatType>(getElementTypeOrSelf(read.first));
+  });
+  wordRun = findWordRun();
+  fusion->walk([&](Operation *op) {
+    isPiecewise |= isa<math::ErfOp, math::ErfcOp, math::ExpM1Op, math::Log1pOp,
+                       math::PowFOp>(op);
+  });
+}
+
+Read Accesses::getStaged(Read read, unsigned side) const {
+  return rules.getStagedRead(
+      read, side, [&](Value value) { return isInputOf(fusion, value); });
+}
+
+bool Accesses::isStoredAsUsed(Read read) const {
+  return getElementTypeOrSelf(read.first) ==
+             getElementTypeOrSelf(ProductOp(product).getLhs()) &&
+         getConstantRun(rules.getOffset(read), 1, 2) == 1;
+}
+
+int64_t Accesses::findWordRun() const {
+  int64_t natural = 4 / operandBytes, run = natural;
+  for (Read read : launch.operandLoads[1]) {
+    AffineExpr offset = rules.getOffset(read);
+    int64_t shared = getConstantRun(offset, 1, 32);
+    if (getContiguousRun(offset, shared, 2) <= 1 && shared <= 1)
+      return natural;
+    run =
+        std::max(run, std::max<int64_t>(4 / getElementBytes(read), 1) * shared);
+  }
+  return std::min<int64_t>(run, 16);
+}
+
+ArrayRef<StepRead> Accesses::getStepReads(int64_t depth) const {
+  return remember(stepReads, depth, [&] {
+    SmallVector<StepRead> reads;
+    for (unsigned side : {0, 1}) {
+      if (!atom->inRegisters[side])
+        reads.append(stagedTiles[side],
+                     {side, depth * operandBytes, true, false});
+      for (Read read : launch.operandLoads[side])
+        reads.push_back(describe(read, side, depth, false));
+      for (Read read : launch.factorLoads[side])
+        reads.push_back(describe(read, side, depth, true));
+    }
+    return reads;
+  });
+}
+
+StepRead Accesses::describe(Read read, unsigned side, int64_t depth,
+                            bool isFactor) const {
+  AffineExpr offset = rules.getOffset(read);
+  int64_t bytes = getElementBytes(read);
+  if (shapes.getAlignment(read.first) == kVectorBytes)
+    if (std::optional<StepWindow> window =
+            describeSteps(offset, launch.domain[side], k, depth, bytes))
+      return {side, window->columns * bytes, true, isFactor};
+  // Rows that share an element cost next to nothing.
+  if (getConstantRun(offset, 0, kWarpSize) == kWarpSize)
+    return {side, 0, false, isFactor};
+  return {side, depth / getConstantRun(offset, 1, depth) * bytes, false,
+          isFactor};
+}
+
+bool Accesses::canStageWith(int64_t run) const {
+  return remember(stageableRuns, run, [&] {
+    return llvm::all_of(launch.products, [&](Read read) {
+      Read staged = getStaged(read, 1);
+      return describeRows(rules.getOffset(staged), launch.domain[1],
+                          getElementBytes(staged), run)
+          .has_value();
+    });
+  });
+}
+
+int64_t Accesses::countScaleBytes(const Choice &choice) const {
+  return remember(scaleBytes, {choice.rows, choice.columns, choice.parts}, [&] {
+    int64_t bytes = 0;
+    for (Read read : launch.loopLoads) {
+      AffineExpr offset = rules.getOffset(read);
+      bytes += getElementBytes(read) *
+               (offset.isFunctionOfDim(1)
+                    ? choice.columns /
+                          getConstantRun(offset, 1, choice.getPartColumns())
+                    : choice.rows / getConstantRun(offset, 0, choice.rows));
+    }
+    return bytes;
+  });
+}
+
+int64_t Accesses::countLoadRegisters(const Choice &choice, bool inLoop) const {
+  Extents shape = {choice.rows,
+                   inLoop ? choice.getPartColumns() : choice.getStripColumns()};
+  auto count = [&] {
+    LayoutAttr layout = atom->getLayout(fusion->getContext(),
+                                        {shape, choice.warps, choice.run});
+    int64_t bytes = 0;
+    for (Read read : inLoop ? launch.loopLoads : launch.loads) {
+      AffineExpr offset = rules.getOffset(read);
+      LayoutAttr own = layout.coarsen({getConstantRun(offset, 0, shape[0]),
+                                       getConstantRun(offset, 1, shape[1])});
+      bytes += int64_t(own.getRegisterOffsets().size()) * getElementBytes(read);
+    }
+    return llvm::divideCeilSigned(bytes, 4);
+  };
+  return remember(loadRegisters,
+                  {shape[0], shape[1], choice.warps, choice.run, inLoop},
+                  count);
+}

@@ -1,0 +1,464 @@
+// Enumerates schedules field by field. A field's options depend on the fields
+// before it, and on where the atom keeps its operands and sums.
+#include "Candidates.h"
+#include "Resources.h"
+
+#include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/Types.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+using llvm::divideCeilSigned;
+
+namespace {
+
+using Options = SmallVector<int64_t, 12>;
+
+/// What the hardware keeps of the shared memory for each block.
+constexpr int64_t kSystemSharedBytes = 1024;
+constexpr int64_t kPlainWarps = 8;
+
+int64_t roundUpToPowerOfTwo(int64_t value) {
+  return static_cast<int64_t>(llvm::bit_ceil<uint64_t>(value));
+}
+
+class Enumerator : Resources {
+public:
+  using Resources::Resources;
+
+  SmallVector<Choice, 0> list() && {
+    decide({}, getDecisions());
+    // Large operands may only leave room for the smallest tiles, or for no
+    // ring.
+    if (!loadsWeights || anyFits())
+      return std::move(choices);
+    size_t larger = choices.size();
+    given.rows = orElse(given.rows, getLeastRows());
+    given.depth = orElse(given.depth, getLeastDepth());
+    decide({}, getDecisions());
+    if (!given.stages && !anyFits()) {
+      for (Choice choice : llvm::to_vector(llvm::drop_begin(choices, larger))) {
+        choice.stages = 1;
+        choices.push_back(choice);
+      }
+    }
+    return std::move(choices);
+  }
+
+private:
+  struct Decision {
+    int64_t Choice::*field;
+    Options (Enumerator::*list)(const Choice &) const;
+  };
+
+  static ArrayRef<Decision> getDecisions() {
+    static constexpr Decision kDecisions[] = {
+        // The tile. Its width follows from the blocks that share it.
+        {&Choice::rows, &Enumerator::listRows},
+        {&Choice::depth, &Enumerator::listDepths},
+        {&Choice::split, &Enumerator::listSplits},
+        {&Choice::columns, &Enumerator::listColumns},
+        // The MMAs.
+        {&Choice::teams, &Enumerator::listTeams},
+        {&Choice::warps, &Enumerator::listWarps},
+        {&Choice::parts, &Enumerator::listParts},
+        {&Choice::depthRun, &Enumerator::listDepthRuns},
+        // The distribution.
+        {&Choice::cluster, &Enumerator::listClusters},
+        {&Choice::band, &Enumerator::listBands},
+        {&Choice::blocks, &Enumerator::listBlocks},
+        // The pipeline.
+        {&Choice::stages, &Enumerator::listStages},
+        // The epilogue.
+        {&Choice::strips, &Enumerator::listStrips},
+        {&Choice::run, &Enumerator::listRuns}};
+    return kDecisions;
+  }
+
+  void decide(Choice choice, ArrayRef<Decision> open) {
+    if (open.empty())
+      return choices.push_back(choice);
+    auto [field, list] = open.front();
+    for (int64_t value :
+         given.*field ? Options{given.*field} : (this->*list)(choice)) {
+      choice.*field = value;
+      decide(choice, open.drop_front());
+    }
+  }
+
+  bool fits(const Choice &choice) const {
+    return findMisfit(*this, choice).empty();
+  }
+
+  bool anyFits() const {
+    return llvm::any_of(choices,
+                        [&](const Choice &choice) { return fits(choice); });
+  }
+
+  // The tile.
+
+  /// Without tensor cores, each thread takes a vector of the widest tensor, or
+  /// a whole small block so that its scale is computed once.
+  int64_t choosePlainRun() const {
+    constexpr int64_t kMaxBlockRun = 16, kFewRows = 8;
+    if (given.run)
+      return given.run;
+    int64_t widest = 1;
+    auto consider = [&](Value value) {
+      if (accesses.shapes.getMatrixShape(value) == launch.domain)
+        widest = std::max(widest, getStorageBytes(getElementTypeOrSelf(value)));
+    };
+    llvm::for_each(launch.inputs, consider);
+    for (const Output &output : launch.outputs)
+      consider(output.read.first);
+    // With few rows, there is more to gain from threads than from reuse.
+    if (atom && extents[0] <= kFewRows)
+      return 1;
+    int64_t run = accesses.product
+                      ? 4
+                      : std::max(kVectorBytes / widest,
+                                 std::min(launch.minTile[1], kMaxBlockRun));
+    return getPowerOfTwoDivisor(launch.domain[1], run);
+  }
+
+  Extents choosePlainTile() const {
+    constexpr int64_t kMinColumns = 64;
+    int64_t run = choosePlainRun();
+    int64_t perThread = accesses.product || run == 1 ? 16 : 32;
+    int64_t area = orElse(given.warps, kPlainWarps) * kWarpSize * perThread;
+    Extents all = {roundUpToPowerOfTwo(extents[0]),
+                   roundUpToPowerOfTwo(extents[1])};
+
+    // A warp takes a row, unless that pads the rows by more than an eighth.
+    int64_t columns = accesses.product ? kMinColumns : kWarpSize * run;
+    while (columns > kMinColumns &&
+           llvm::alignTo(extents[1], columns) * 8 > uint64_t(extents[1]) * 9)
+      columns /= 2;
+    if (!accesses.product)
+      columns = std::max(columns, area / all[0]);
+    columns = std::min({columns, all[1], area / launch.minTile[0]});
+    columns = orElse(given.columns, std::max(columns, launch.minTile[1]));
+    return {std::max(std::min(area / columns, all[0]), launch.minTile[0]),
+            columns};
+  }
+
+  Options listRows(const Choice &) const {
+    if (!usesRing)
+      return hasOpaqueSums ? Options{128, 64, 32, 16}
+                           : Options{choosePlainTile()[0]};
+    if (hasTensorMemory)
+      return {atom->unit[0]};
+    if (sharesWeights)
+      return {2 * atom->unit[0], atom->unit[0]};
+    int64_t least = getLeastRows();
+    int64_t most =
+        std::clamp(roundUpToPowerOfTwo(extents[0]), least,
+                   std::max({least, atom->largest[0], int64_t{128}}));
+    Options all;
+    for (int64_t rows = most;
+         rows >= std::max(least, std::min<int64_t>(most, 16)); rows /= 2)
+      all.push_back(rows);
+    return all;
+  }
+
+  Options listDepths(const Choice &) const {
+    if (!loadsWeights)
+      return {usesRing ? 0 : productDepth};
+    // The depth decides which elements of K meet in one instruction.
+    if (isInvariant && !isAsync)
+      return {128};
+    if (isAsync || (extents[0] > kMemoryBoundRows && !takesScales))
+      return {128, 64};
+    // Warps that copy 8-bit weights for two products have no registers for
+    // more.
+    if (filler != Filler::Engine && countProducts() > 1 &&
+        countRowBytes(1, 128) >= 256)
+      return {128};
+    return {256, 128};
+  }
+
+  Options listSplits(const Choice &choice) const {
+    if (!loadsWeights)
+      return {0};
+    Options splits = {1};
+    if (!isInvariant && given.cluster <= 1 && chip.has(Feature::Clusters))
+      for (int64_t split : {2, 4, 8})
+        if (split <= countSteps(choice.depth))
+          splits.push_back(split);
+    return splits;
+  }
+
+  /// Powers of two, and the widths that give every SM up to three blocks.
+  Options listColumns(const Choice &choice) const {
+    if (!usesRing)
+      return hasOpaqueSums ? Options{128, 64, 32, 16}
+                           : Options{choosePlainTile()[1]};
+    Options all = {128, 256, 64, 32};
+    if (isAsync)
+      return all;
+    int64_t others =
+        groups * divideCeilSigned(extents[0], choice.rows) * choice.split;
+    for (int64_t blocks : {1, 2, 3}) {
+      int64_t tiles = blocks * countUsableSms(choice.split) / others;
+      if (tiles == 0 || extents[1] > 256 * tiles)
+        continue;
+      for (int64_t unit : {16, 32})
+        if (auto columns =
+                int64_t(llvm::alignTo(divideCeilSigned(extents[1], tiles),
+                                      std::max(unit, launch.minTile[1])));
+            !llvm::is_contained(all, columns))
+          all.push_back(columns);
+    }
+    return all;
+  }
+
+  // The MMAs.
+
+  Options listTeams(const Choice &) const {
+    if (!loadsWeights)
+      return {0};
+    return isInvariant || isAsync ? Options{1} : Options{1, 2, 4, 8};
+  }
+
+  Options listWarps(const Choice &choice) const {
+    int64_t area = choice.rows * choice.columns;
+    int64_t parts = loadsWeights ? 0 : chooseParts(choice);
+    if (!usesRing) {
+      int64_t each = hasOpaqueSums ? parts * atom->unit[0] * atom->unit[1]
+                                   : kWarpSize * choosePlainRun();
+      return {std::clamp<int64_t>(area / each, 1, kPlainWarps)};
+    }
+    if (sharesWeights) {
+      bool hasTwoSets = hasTensorMemory ? choice.columns / parts > atom->unit[1]
+                                        : choice.rows > atom->unit[0];
+      return {(hasTwoSets ? 2 : 1) * atom->warps};
+    }
+    // Each warp takes 16 or 32 columns, or up to 64 if there are many rows.
+    if (isAsync || choice.rows > kMemoryBoundRows)
+      return {4, 8};
+    Options all = {std::max<int64_t>(choice.columns / 16, 1) * choice.teams};
+    if (choice.columns % 32 == 0)
+      all.push_back(choice.columns / 32 * choice.teams);
+    return all;
+  }
+
+  /// Partial sums and decoded weights take registers, which parts share.
+  int64_t chooseParts(const Choice &choice) const {
+    if (given.parts || !isAsync)
+      return orElse(given.parts, 1);
+    if (sharesWeights)
+      return promotes && choice.columns > 128 ? 2 : 1;
+    int64_t least =
+        atom->unit[1] * std::max<int64_t>(choice.warps / atom->warps, 1);
+    return (promotes || choice.depth > 64) &&
+                   choice.columns >= 2 * std::max(least, launch.minTile[1])
+               ? 2
+               : 1;
+  }
+
+  Options listParts(const Choice &choice) const {
+    return {chooseParts(choice)};
+  }
+
+  Options listDepthRuns(const Choice &choice) const {
+    if (!loadsWeights)
+      return {0};
+    // Some instructions need K in its plain order.
+    int64_t run =
+        isAsync || takesScales ? 4 / accesses.operandBytes : accesses.wordRun;
+    return {std::min(run, getGroup(choice) / 4)};
+  }
+
+  // The distribution.
+
+  /// Two blocks may gain from sharing their weights.
+  Options listClusters(const Choice &choice) const {
+    bool mayPair = isAsync && chip.has(Feature::Clusters) &&
+                   choice.split <= 1 && extents[0] > choice.rows &&
+                   (sharesWeights || choice.rows < choice.columns) &&
+                   given.band != 1;
+    return mayPair ? Options{2, 1} : Options{1};
+  }
+
+  Options listBands(const Choice &choice) const {
+    if (!usesTensorCores(*this))
+      return {1};
+    if (!sharesWeights)
+      return {extents[0] > choice.rows ? 8 : loadsWeights ? choice.cluster : 1};
+    // A wave of tiles reads least when its rows and columns weigh the same.
+    int64_t band = choice.cluster;
+    while (2 * band * band * accesses.stagedTiles[0] * choice.rows <=
+           multiprocessors * accesses.stagedTiles[1] * choice.columns)
+      band *= 2;
+    return {std::min<int64_t>(band, 64)};
+  }
+
+  /// The fewest blocks on an SM with which all run at once, as far as they fit.
+  Options listBlocks(const Choice &unstaged) const {
+    constexpr int64_t kMaxBlocks = 4;
+    // Two blocks on an SM would wait for each other's tensor memory.
+    if (!loadsWeights || isAsync)
+      return {loadsWeights || hasTensorMemory};
+    Choice choice = unstaged;
+    bool needsFewStages =
+        filler == Filler::Registers ||
+        (filler == Filler::Async && choice.rows > kMemoryBoundRows);
+    choice.stages =
+        orElse(given.stages, std::max<int64_t>(getLeastStages(choice),
+                                               needsFewStages ? 2 : 3));
+    int64_t warps = choice.warps + countCopyWarps();
+    int64_t registers = countLoopRegisters(choice) * warps * kWarpSize;
+    // Each quarter of an SM has its own registers, and many rows need them all.
+    // Decoding takes some that are hard to count.
+    if (choice.rows > kFewRowsOfTile)
+      registers = std::max<int64_t>(
+          registers / warps * int64_t(llvm::alignTo(warps, 2)) *
+              (accesses.decodesNothing && !promotes ? 8 : 9) / 8,
+          kRegistersPerSm / 2);
+    int64_t fitting =
+        std::min({kRegistersPerSm / registers, kMaxBlocks,
+                  (chip.sharedBytes + kSystemSharedBytes) /
+                      (countSharedBytes(choice) + kSystemSharedBytes)});
+    return {std::max<int64_t>(std::min(countBlocksOnSm(choice), fitting), 1)};
+  }
+
+  // The pipeline.
+
+  Options listStages(const Choice &unstaged) const {
+    constexpr int64_t kMaxStages = 12;
+    if (!usesRing)
+      return {1};
+    Choice choice = unstaged;
+    if (sharesWeights)
+      return {std::clamp<int64_t>(
+          (chip.sharedBytes - countBytesBesideRing(choice)) /
+              getStageBytes(choice),
+          2, kMaxStages)};
+    choice.stages = chooseDecodingStages(choice);
+    Options all = {choice.stages};
+    if (countBlocksOnSm(choice) > choice.blocks || !isCrowded(choice))
+      return all;
+    // Also a ring that leaves half of an SM to the next kernel, if that still
+    // has a slot to spare.
+    int64_t least = std::max<int64_t>(3, 2 * choice.teams);
+    while (choice.stages >= least && isCrowded(choice))
+      choice.stages = (choice.stages - 1) / choice.teams * choice.teams;
+    if (choice.stages >= least)
+      all.push_back(choice.stages);
+    return all;
+  }
+
+  int64_t chooseDecodingStages(Choice choice) const {
+    constexpr int64_t kMaxStages = 8;
+    if (filler == Filler::Registers)
+      return getLeastStages(choice);
+    // A persistent block runs ahead into its next tile.
+    int64_t useful =
+        isAsync && choice.split == 1
+            ? kMaxStages
+            : std::min(divideCeilSigned(countSteps(choice.depth), choice.split),
+                       2 * kMaxStages);
+    int64_t room = (chip.sharedBytes + kSystemSharedBytes) / choice.blocks -
+                   kSystemSharedBytes;
+    int64_t weightBytes =
+        choice.blocks * choice.columns * countRowBytes(1, choice.depth);
+    int64_t enough = std::max(kRingBytes / weightBytes / choice.teams,
+                              int64_t{choice.teams > 1 ? 2 : 3}) *
+                     choice.teams;
+    bool isOneWave =
+        countTiles(choice) * choice.split <= choice.blocks * multiprocessors;
+    choice.stages = isAsync || !isOneWave ? useful : std::min(useful, enough);
+    if (!isAsync)
+      choice.stages = std::max<int64_t>(choice.stages, 2);
+    if (filler != Filler::Engine)
+      choice.stages = std::clamp<int64_t>(
+          llvm::alignTo(choice.stages, choice.teams) + choice.teams,
+          getLeastStages(choice), 4 * kMaxStages);
+    while (choice.stages > std::max<int64_t>(getLeastStages(choice), 2) &&
+           countSharedBytes(choice) > room)
+      choice.stages = (choice.stages - 1) / choice.teams * choice.teams;
+    return choice.stages;
+  }
+
+  // The epilogue.
+
+  /// Each strip waits for its loads, so there are as few as the registers
+  /// allow.
+  Options listStrips(const Choice &whole) const {
+    constexpr int64_t kEpilogueRegisters = 196, kMaxStrips = 4;
+    if (!sharesWeights)
+      return {1};
+    auto withStrips = [&](int64_t strips) {
+      Choice choice = whole;
+      choice.strips = strips;
+      choice.run = orElse(given.run, listRuns(choice).front());
+      return choice;
+    };
+    Choice choice = withStrips(1);
+    while (choice.strips < kMaxStrips && fits(choice) &&
+           countEpilogueRegisters(choice) > kEpilogueRegisters) {
+      Choice finer = withStrips(2 * choice.strips);
+      if (!fits(finer))
+        break;
+      choice = finer;
+    }
+    return {choice.strips};
+  }
+
+  /// The columns that fill one vector store of the narrowest result. Scales are
+  /// too few to matter.
+  int64_t getStoreRun() const {
+    constexpr int64_t kMaxElementsPerWord = 8, kMaxRun = 32;
+    int64_t run = SharedType::kPlainRun;
+    for (const Output &output : launch.outputs) {
+      int64_t bytes = getStorageBytes(getElementTypeOrSelf(output.read.first));
+      if (output.step[1] <= kMaxElementsPerWord)
+        run = std::max(run, kVectorBytes / bytes * output.step[1]);
+    }
+    return std::min(run, kMaxRun);
+  }
+
+  Options listRuns(const Choice &choice) const {
+    if (!usesRing)
+      return {hasOpaqueSums ? 4 : choosePlainRun()};
+    if (loadsWeights)
+      return {choice.rows > kFewRowsOfTile && filler == Filler::Engine ? 2 : 1};
+    // The longest useful run that fits a strip and a tensor map.
+    int64_t run = hasTensorMemory ? SharedType::kPlainRun : getStoreRun();
+    while (run > SharedType::kPlainRun &&
+           (4 * run * choice.parts * choice.strips > choice.columns ||
+            !accesses.canStageWith(run)))
+      run /= 2;
+    return {run};
+  }
+
+  SmallVector<Choice, 0> choices;
+};
+
+} // namespace
+
+SmallVector<Choice, 0> qgemm::listChoices(const Problem &problem) {
+  return Enumerator(problem).list();
+}
+
+SmallVector<Choice> qgemm::listOverlaps(const Problem &problem, Choice choice) {
+  // Where there is a choice, the schedule must say which it is.
+  choice.horizon = 2;
+  Options horizons =
+      findOverlapMisfit(problem, choice).empty() ? Options{2, 1} : Options{0};
+  if (problem.given.horizon)
+    horizons = {problem.given.horizon};
+  SmallVector<Choice> choices;
+  for (int64_t turns :
+       problem.given.turns ? Options{problem.given.turns} : Options{0, 2}) {
+    for (int64_t horizon : horizons) {
+      choice.horizon = horizon;
+      choice.turns = turns;
+      if (findOverlapMisfit(problem, choice).empty())
+        choices.push_back(choice);
+    }
+  }
+  return choices;
+}

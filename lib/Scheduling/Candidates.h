@@ -1,0 +1,36 @@
+// Lists a launch's schedules, says which of them fit, and ranks them.
+#ifndef QGEMM_LIB_SCHEDULING_CANDIDATES_H
+#define QGEMM_LIB_SCHEDULING_CANDIDATES_H
+
+#include "Problem.h"
+
+namespace mlir::qgemm {
+
+/// Candidates.cpp: the sensible choices that agree with what is given. Some may
+/// not fit, and `horizon` and `turns` are left to `listOverlaps`.
+SmallVector<Choice, 0> listChoices(const Problem &problem);
+/// `choice`, which fits, with each way for its warps to overlap their work.
+SmallVector<Choice> listOverlaps(const Problem &problem, Choice choice);
+
+/// Misfits.cpp: why `choice` does not fit; empty if it does.
+std::string findMisfit(const Problem &problem, const Choice &choice);
+/// The same for its `horizon` and `turns`.
+std::string findOverlapMisfit(const Problem &problem, const Choice &choice);
+
+/// Cost.cpp: in cycles if the atom uses a ring, and otherwise only comparable
+/// with the same atom's.
+double estimate(const Problem &problem, const Choice &choice);
+
+struct Ranking {
+  /// Cheapest first.
+  SmallVector<ScheduleAttr> schedules;
+  double cycles = 0;
+};
+
+/// Ranking.cpp: the cheapest schedule that fits, or `all` of them. Reports an
+/// error if there is none.
+FailureOr<Ranking> rankSchedules(Problem problem, bool all);
+
+} // namespace mlir::qgemm
+
+#endif // QGEMM_LIB_SCHEDULING_CANDIDATES_H

@@ -1,0 +1,41 @@
+// The cards that the cost model knows.
+#include "qgemm/Scheduling/Card.h"
+#include "qgemm/Scheduling/Costs.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+#define COST(name, value) costs.name = value;
+
+static constexpr Costs kH100 = [] {
+  Costs costs = {};
+#include "Costs/H100.def"
+  return costs;
+}();
+
+#undef COST
+
+/// The first whose name is part of the GPU's counts. The last is the default.
+static constexpr CardModel kCards[] = {
+    {"H100 PCIe", 114, 2000, &kH100},
+    {"H100 NVL", 132, 3900, &kH100},
+    {"H100", 132, 3350, &kH100},
+};
+
+const CardModel &qgemm::findCardModel(StringRef name) {
+  for (const CardModel &model : kCards)
+    if (name.contains(model.name))
+      return model;
+  return ArrayRef(kCards).back();
+}
+
+ArrayRef<NamedCost> qgemm::getCostNames() {
+  static constexpr NamedCost kNames[] = {
+#define COST(name, value) {#name, &Costs::name},
+#include "Costs/H100.def"
+#undef COST
+  };
+  static_assert(std::size(kNames) * sizeof(double) == sizeof(Costs),
+                "a table must have every constant");
+  return kNames;
+}

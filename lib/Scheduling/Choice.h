@@ -1,0 +1,44 @@
+// A schedule as plain numbers.
+#ifndef QGEMM_LIB_SCHEDULING_CHOICE_H
+#define QGEMM_LIB_SCHEDULING_CHOICE_H
+
+#include "qgemm/Dialect/TileAttrs.h"
+
+namespace mlir::qgemm {
+
+/// The fields of a `#qgemm.schedule`. Zero stands for one that is left out.
+struct Choice {
+  /// All zeros for null.
+  static Choice of(ScheduleAttr schedule) {
+    if (!schedule)
+      return {};
+    return {schedule.getRows(),   schedule.getColumns(),  schedule.getParts(),
+            schedule.getStrips(), schedule.getWarps(),    schedule.getRun(),
+            schedule.getStages(), schedule.getCluster(),  schedule.getBand(),
+            schedule.getDepth(),  schedule.getDepthRun(), schedule.getSplit(),
+            schedule.getTeams(),  schedule.getBlocks(),   schedule.getHorizon(),
+            schedule.getTurns()};
+  }
+
+  ScheduleAttr toAttr(MLIRContext *context, Atom atom) const {
+    return ScheduleAttr::get(context, atom, rows, columns, parts, strips, warps,
+                             run, stages, cluster, band, depth, depthRun, split,
+                             teams, blocks, horizon, turns);
+  }
+
+  int64_t countSplits() const { return std::max<int64_t>(split, 1); }
+  int64_t countTeams() const { return std::max<int64_t>(teams, 1); }
+  int64_t getPartColumns() const { return columns / parts; }
+  int64_t getStripColumns() const { return columns / (parts * strips); }
+
+  int64_t rows, columns, parts, strips, warps, run, stages, cluster, band;
+  int64_t depth, depthRun, split, teams, blocks, horizon, turns;
+};
+
+inline int64_t orElse(int64_t given, int64_t fallback) {
+  return given ? given : fallback;
+}
+
+} // namespace mlir::qgemm
+
+#endif // QGEMM_LIB_SCHEDULING_CHOICE_H

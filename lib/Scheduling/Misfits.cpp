@@ -1,0 +1,282 @@
+// Says why a schedule does not fit its launch, one part of it after another.
+#include "Candidates.h"
+#include "Resources.h"
+
+#include "qgemm/Dialect/Types.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+using llvm::formatv;
+
+namespace {
+
+class Checker : Resources {
+public:
+  Checker(const Problem &problem, const Choice &choice)
+      : Resources(problem), choice(choice) {}
+
+  std::string check() const {
+    for (auto part :
+         {&Checker::checkFields, &Checker::checkWarps, &Checker::checkTile,
+          &Checker::checkDepth, &Checker::checkSplit, &Checker::checkTeams,
+          &Checker::checkRegisters, &Checker::checkSharedMemory,
+          &Checker::checkWithoutRing})
+      if (std::string misfit = (this->*part)(); !misfit.empty())
+        return misfit;
+    return "";
+  }
+
+  std::string checkOverlap() const {
+    if (std::max(choice.horizon, choice.turns) <= 1)
+      return "";
+    if (!isAsync || hasTensorMemory)
+      return formatv(
+          "expected a horizon and turns of 1 for {0}, but got {1} and {2}",
+          getAtomName(), orElse(choice.horizon, 1), orElse(choice.turns, 1));
+    if (choice.horizon > 1 && !promotes)
+      return "expected a horizon only where partial sums are added in f32";
+    if (choice.horizon > choice.stages)
+      return formatv(
+          "expected at least {0} stages for the horizon, but got {1}",
+          choice.horizon, choice.stages);
+    if (choice.turns <= 1)
+      return "";
+    if (choice.warps != choice.turns * atom->warps || choice.split > 1)
+      return formatv("expected {0} warps and a split of 1 for {1} turns, but "
+                     "got {2} and {3}",
+                     choice.turns * atom->warps, choice.turns, choice.warps,
+                     choice.countSplits());
+    // Warps hold rows of the instruction's first operand.
+    if (launch.minTile[loadsWeights ? 1 : 0] > 1)
+      return formatv("expected one turn where warps share blocks of the "
+                     "result, but got {0} and blocks of {1}x{2}",
+                     choice.turns, launch.minTile[0], launch.minTile[1]);
+    return "";
+  }
+
+private:
+  std::string checkFields() const {
+    int64_t width = choice.getStripColumns();
+    if (choice.rows < launch.minTile[0] || width % launch.minTile[1] != 0)
+      return formatv("expected at least {0}x{1} at a time, to hold whole "
+                     "blocks, but got {2}x{3}",
+                     launch.minTile[0], launch.minTile[1], choice.rows, width);
+    if (choice.band < choice.cluster)
+      return formatv(
+          "expected a band of at least the cluster's {0}, but got {1}",
+          choice.cluster, choice.band);
+    if ((!atom || sharesWeights) &&
+        (given.depth || given.depthRun || given.split > 1 || given.teams > 1 ||
+         given.blocks > 1))
+      return "expected depth, depth_run, split, teams and blocks only with an "
+             "atom that takes the weights in registers";
+    if (loadsWeights && choice.strips > 1)
+      return formatv("expected strips of 1 for {0}, but got {1}", getAtomName(),
+                     choice.strips);
+    return "";
+  }
+
+  std::string checkWarps() const {
+    if (!usesRing)
+      return "";
+    if (sharesWeights && choice.warps != atom->warps &&
+        choice.warps != 2 * atom->warps)
+      return formatv("expected {0} or {1} warps, but got {2}", atom->warps,
+                     2 * atom->warps, choice.warps);
+    if (isAsync && (choice.warps > 2 * atom->warps || choice.blocks > 1))
+      return formatv(
+          "expected one block of at most {0} warps, but got {1} of {2}",
+          2 * atom->warps, choice.blocks, choice.warps);
+    if (!isAsync && (choice.warps > 16 || choice.cluster > 1))
+      return formatv("expected at most 16 warps and a cluster of 1, but got "
+                     "{0} and {1}",
+                     choice.warps, choice.cluster);
+    return "";
+  }
+
+  std::string checkTile() const {
+    if (sharesWeights)
+      return checkSharedTile();
+    if (!usesTensorCores(*this))
+      return "";
+    Extents part = {choice.rows, choice.getPartColumns()};
+    Arrangement plan = {part,
+                        choice.warps,
+                        choice.run,
+                        choice.depthRun,
+                        accesses.operandBytes,
+                        choice.countTeams()};
+    if (std::max(part[0], part[1]) <= 256 &&
+        atom->getLayout(accesses.fusion->getContext(), plan))
+      return "";
+    if (hasOpaqueSums)
+      return formatv("expected parts of up to 256x256 with whole fragments of "
+                     "{0}x{1} for each of {2} warps, but got {3}x{4}",
+                     atom->unit[0], atom->unit[1], choice.warps, part[0],
+                     part[1]);
+    return formatv("expected parts of up to 256x256 that {0} warps divide "
+                   "with a run of {1} and a depth_run of {2}, but got {3}x{4}",
+                   choice.warps, choice.run, choice.depthRun, part[0], part[1]);
+  }
+
+  /// Where the instruction reads both operands from shared memory.
+  std::string checkSharedTile() const {
+    int64_t sets = choice.warps / atom->warps;
+    int64_t leastRows = atom->unit[0] * (hasTensorMemory ? 1 : sets);
+    int64_t mostRows = hasTensorMemory ? leastRows : 256;
+    if (choice.rows < leastRows || choice.rows > mostRows)
+      return formatv("expected {0} to {1} rows for {2} warps, but got {3}",
+                     leastRows, mostRows, choice.warps, choice.rows);
+    if (hasTensorMemory && choice.run != SharedType::kPlainRun)
+      return formatv("expected a run of 2 for {0}, but got {1}", getAtomName(),
+                     choice.run);
+    if (choice.run < SharedType::kPlainRun ||
+        !accesses.canStageWith(choice.run))
+      return formatv(
+          "expected a run from 2 up, such that four runs divide the "
+          "columns and the copy engine can arrange them, but got {0}",
+          choice.run);
+    int64_t leastColumns =
+        (hasTensorMemory ? sets * atom->unit[1] : 4 * choice.run) *
+        choice.strips;
+    if (int64_t columns = choice.getPartColumns();
+        columns < leastColumns || columns > atom->largest[1])
+      return formatv("expected parts of {0} to {1} columns, but got {2}",
+                     leastColumns, atom->largest[1], columns);
+    return "";
+  }
+
+  std::string checkDepth() const {
+    if (!loadsWeights)
+      return "";
+    int64_t group = getGroup(choice);
+    int64_t least = std::max<int64_t>(group, takesScales ? 128 : 64);
+    if (choice.depth < least || group < 4 * choice.depthRun)
+      return formatv("expected a depth of at least {0} and a depth_run of at "
+                     "most {1}, but got {2} and {3}",
+                     least, group / 4, choice.depth, choice.depthRun);
+    return "";
+  }
+
+  std::string checkSplit() const {
+    if (!usesRing)
+      return "";
+    int64_t most = isInvariant || !chip.has(Feature::Clusters)
+                       ? 1
+                       : countSteps(getDepth(choice));
+    if (choice.split > most)
+      return formatv("expected a split of at most {0}, but got {1}", most,
+                     choice.split);
+    return "";
+  }
+
+  std::string checkTeams() const {
+    if (!loadsWeights)
+      return "";
+    int64_t most =
+        std::min(isInvariant ? 1 : countSteps(choice.depth) / choice.split,
+                 choice.stages);
+    if (choice.teams > most)
+      return formatv("expected at most {0} teams, but got {1}", most,
+                     choice.teams);
+    int64_t least = getLeastStages(choice);
+    if (filler != Filler::Engine && hasRing(choice) &&
+        (choice.stages % choice.teams != 0 || choice.stages < least ||
+         (filler == Filler::Registers && choice.stages > least)))
+      return formatv("expected two stages{0} for each of {1} teams on {2}, but "
+                     "got {3} in all",
+                     filler == Filler::Async ? " or more" : "", choice.teams,
+                     chip.name, choice.stages);
+    if (choice.teams > 1 &&
+        (launch.minTile[1] >
+             choice.getPartColumns() * choice.teams / choice.warps ||
+         launch.minTile[0] > 64))
+      return formatv("expected one team where blocks of the result span warps, "
+                     "but got {0}",
+                     choice.teams);
+    return "";
+  }
+
+  bool isSmallest() const {
+    return loadsWeights && choice.rows == getLeastRows() &&
+           choice.depth == getLeastDepth() &&
+           choice.columns * choice.teams <=
+               std::max(16 * choice.warps, launch.minTile[1]);
+  }
+
+  std::string checkRegisters() const {
+    constexpr int64_t kMaxPlainElements = 256;
+    if (!usesTensorCores(*this) &&
+        countAccumulators(choice) > kMaxPlainElements)
+      return formatv("expected at most {0} elements per thread, but got {1}",
+                     kMaxPlainElements, countAccumulators(choice));
+    if (maySpill)
+      return "";
+    if (hasOpaqueSums && countSums(choice) > kMaxOpaqueSums)
+      return formatv("expected at most {0} sums per thread, but got {1}",
+                     kMaxOpaqueSums, countSums(choice));
+    if (usesRing && !isSmallest() &&
+        countLoopRegisters(choice) > getLoopRegisterRoom(choice))
+      return formatv("expected tiles that take at most {0} registers of a "
+                     "thread, but got {1}",
+                     getLoopRegisterRoom(choice), countLoopRegisters(choice));
+    return "";
+  }
+
+  std::string checkSharedMemory() const {
+    // Opaque sums pass through it, a part at a time.
+    if (int64_t bytes =
+            choice.rows * (4 * choice.getPartColumns() + kOpaquePaddingBytes);
+        hasOpaqueSums && bytes > getSharedRoom())
+      return formatv("expected at most the {0} bytes of shared memory of {1}, "
+                     "but a part takes {2}",
+                     getSharedRoom(), chip.name, bytes);
+    if (!usesRing || countSharedBytes(choice) <= chip.sharedBytes)
+      return "";
+    if (sharesWeights)
+      return formatv("expected stages that take at most the {0} bytes of "
+                     "shared memory that {1} has for them, but {2} take {3}",
+                     chip.sharedBytes - countBytesBesideRing(choice), chip.name,
+                     choice.stages, choice.stages * getStageBytes(choice));
+    return formatv("expected at most the {0} bytes of shared memory of {1}, "
+                   "but {2} stages take {3}",
+                   chip.sharedBytes, chip.name, choice.stages,
+                   countSharedBytes(choice));
+  }
+
+  /// Refuses the fields that only make sense with a ring.
+  std::string checkWithoutRing() const {
+    if (usesRing)
+      return "";
+    if (Atom wanted = givenAtom.value_or(Atom::Fma);
+        !atom && wanted != Atom::Fma)
+      return formatv("expected a matmul for the atom {0}, but there is none",
+                     stringifyAtom(wanted));
+    if (choice.stages > 1 || choice.cluster > 1 || choice.strips > 1)
+      return formatv("expected stages, cluster and strips of 1 for {0}, but "
+                     "got {1}, {2} and {3}",
+                     getAtomName(), choice.stages, choice.cluster,
+                     choice.strips);
+    if (choice.depth != productDepth || choice.depthRun || choice.split > 1 ||
+        choice.teams > 1 || choice.blocks > 1)
+      return formatv("expected a depth of {0} and no depth_run, split, teams "
+                     "or blocks for {1}",
+                     productDepth, getAtomName());
+    return "";
+  }
+
+  const Choice &choice;
+};
+
+} // namespace
+
+std::string qgemm::findMisfit(const Problem &problem, const Choice &choice) {
+  return Checker(problem, choice).check();
+}
+
+std::string qgemm::findOverlapMisfit(const Problem &problem,
+                                     const Choice &choice) {
+  return Checker(problem, choice).checkOverlap();
+}

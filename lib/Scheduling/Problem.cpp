@@ -1,0 +1,119 @@
+#include "Problem.h"
+
+#include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Analysis/Ranges.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+using llvm::divideCeilSigned;
+
+Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
+                 ScheduleAttr schedule, Workload workload)
+    : accesses(accesses), launch(accesses.launch), atom(accesses.atom),
+      chip(chip), model(&findCardModel(card.name)),
+      multiprocessors(card.smCount > 0 ? card.smCount : chip.multiprocessors),
+      filler(getFiller(chip)),
+      givenAtom(schedule ? schedule.getAtom() : std::nullopt),
+      given(Choice::of(schedule)), extents(workload.extents),
+      groups(workload.groups) {
+  ProductOp product = accesses.product;
+  if (!atom)
+    return;
+  productDepth = int64_t(product.getDepth());
+  promotes = product.promotesEachStep();
+  isInvariant = isBatchInvariant(product);
+  usesRing = atom->usesRing();
+  loadsWeights = usesRing && atom->decodes();
+  sharesWeights = usesRing && !atom->decodes();
+  isAsync = atom->isAsync();
+  takesScales = atom->takesScales();
+  hasTensorMemory = atom->has(AtomTraits::TensorMemory);
+  hasOpaqueSums = atom->has(AtomTraits::Opaque);
+}
+
+StringRef Problem::getAtomName() const {
+  return stringifyAtom(atom ? atom->atom : Atom::Fma);
+}
+
+int64_t Problem::countTiles(const Choice &choice) const {
+  return groups * choice.cluster *
+         divideCeilSigned(extents[0], choice.rows * choice.cluster) *
+         divideCeilSigned(extents[1], choice.columns);
+}
+
+/// Clusters of more than two leave some SMs of each processing cluster over.
+int64_t Problem::countUsableSms(int64_t split) const {
+  return split <= 2 ? multiprocessors
+                    : std::max<int64_t>(multiprocessors * 7 / 8, 1);
+}
+
+int64_t Problem::countBlocksOnSm(const Choice &choice) const {
+  return divideCeilSigned(countTiles(choice) * choice.countSplits(),
+                          countUsableSms(choice.split));
+}
+
+int64_t Problem::countTogether(const Choice &choice) const {
+  return choice.blocks > 1 ? std::min(countBlocksOnSm(choice), choice.blocks)
+                           : 1;
+}
+
+static std::optional<int64_t> findLargest(func::FuncOp function,
+                                          AffineExpr extent) {
+  auto range = function->getAttrOfType<DenseI64ArrayAttr>(kRangeAttr);
+  if (std::optional<int64_t> end = getRangeEnd(function))
+    extent = extent.replace(getAffineSymbolExpr(range[0], extent.getContext()),
+                            extent * 0 + *end);
+  return getConstant(extent);
+}
+
+static Workload guessWorkload(func::FuncOp function, const Launch &launch) {
+  const Groups &groups = launch.groups;
+  std::optional<int64_t> total = findLargest(function, launch.domain[0]);
+  int64_t rows = guessGroupRows(groups.grouping, groups.count, total);
+  int64_t columns =
+      findLargest(function, launch.domain[1]).value_or(kNominalExtent);
+  int64_t used = groups ? total.value_or(groups.count) : 1;
+  if (groups && groups.grouping.getKind() != GroupKind::Indices)
+    used = std::min(used, groups.count);
+  return {{std::max<int64_t>(rows, 1), std::max<int64_t>(columns, 1)},
+          std::max<int64_t>(used, 1)};
+}
+
+/// The schedule that the user gave for `fusion`, if any.
+static ScheduleAttr findGivenSchedule(FusionOp fusion,
+                                      bool functionHasProduct) {
+  SmallVector<Operation *> holders = {fusion};
+  for (ProductOp product : fusion.getOps<ProductOp>())
+    holders.push_back(product);
+  if (holders.size() > 1 || !functionHasProduct)
+    holders.push_back(fusion->getParentOp());
+  for (Operation *holder : holders)
+    if (ScheduleAttr schedule = ScheduleAttr::of(holder))
+      return schedule;
+  return {};
+}
+
+std::unique_ptr<FunctionLaunches> FunctionLaunches::trace(func::FuncOp function,
+                                                          const Chip &chip,
+                                                          const Card &card) {
+  FailureOr<Shapes> shapes = Shapes::infer(function);
+  if (failed(shapes))
+    return nullptr;
+  std::unique_ptr<FunctionLaunches> all(
+      new FunctionLaunches(function, std::move(*shapes), chip, card));
+  for (FusionOp fusion : function.getOps<FusionOp>()) {
+    FailureOr<Launch> launch = Launch::trace(fusion, all->shapes);
+    if (failed(launch))
+      return nullptr;
+    all->hasProduct |= !launch->products.empty();
+    all->launches.push_back(
+        std::make_unique<Accesses>(fusion, std::move(*launch), all->shapes));
+  }
+  return all;
+}
+
+Problem FunctionLaunches::getProblem(size_t number) const {
+  const Accesses &accesses = *launches[number];
+  return {accesses, chip, card, findGivenSchedule(accesses.fusion, hasProduct),
+          guessWorkload(function, accesses.launch)};
+}

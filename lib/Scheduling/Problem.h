@@ -1,0 +1,175 @@
+// What scheduling knows of one launch: its operands, its atom and its GPU.
+#ifndef QGEMM_LIB_SCHEDULING_PROBLEM_H
+#define QGEMM_LIB_SCHEDULING_PROBLEM_H
+
+#include "Choice.h"
+
+#include "qgemm/Analysis/Launch.h"
+#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Scheduling/Card.h"
+
+#include <map>
+
+namespace mlir::qgemm {
+
+/// One read from memory, for each row of its side and step along K.
+struct StepRead {
+  unsigned side;
+  int64_t bytes;
+  bool isStaged, isFactor;
+};
+
+/// Answers what depends on a launch's index functions. Those are slow to
+/// analyse and every candidate asks, so the answers are kept.
+class Accesses {
+public:
+  Accesses(FusionOp fusion, Launch traced, const Shapes &shapes);
+
+  /// The reads of a step of `depth`, where the weights go through registers.
+  ArrayRef<StepRead> getStepReads(int64_t depth) const;
+  /// Whether a tensor map can arrange the weights for `run`.
+  bool canStageWith(int64_t run) const;
+  /// The bytes of the scales that one step loads for a tile.
+  int64_t countScaleBytes(const Choice &choice) const;
+  /// The registers of a thread that loads take: those of the K loop for one
+  /// part, or those of the epilogue for one strip.
+  int64_t countLoadRegisters(const Choice &choice, bool inLoop) const;
+
+  FusionOp fusion;
+  Launch launch;
+  const Shapes &shapes;
+  ReadRules rules;
+  /// The first of the launch's products and its atom; either may be null.
+  ProductOp product;
+  const TensorAtom *atom = nullptr;
+  /// The extent of K, and the bytes of an element as the atom takes it.
+  int64_t k = 0, operandBytes = 0;
+  /// How many different tiles the products stage for each side.
+  Extents stagedTiles = {0, 0};
+  /// Whether each load brings just what one instruction takes.
+  bool decodesNothing = false;
+  /// Whether all weights and what is multiplied into them are floats.
+  bool hasFloatWeights = false;
+  /// The neighbouring codes that fill a word of memory, or share a scale.
+  int64_t wordRun = 0;
+  /// Whether the epilogue computes both pieces of a piecewise function.
+  bool isPiecewise = false;
+
+private:
+  Read getStaged(Read read, unsigned side) const;
+  StepRead describe(Read read, unsigned side, int64_t depth,
+                    bool isFactor) const;
+  bool isStoredAsUsed(Read read) const;
+  int64_t findWordRun() const;
+
+  mutable std::map<int64_t, SmallVector<StepRead>> stepReads;
+  mutable std::map<int64_t, bool> stageableRuns;
+  mutable std::map<std::array<int64_t, 3>, int64_t> scaleBytes;
+  mutable std::map<std::array<int64_t, 5>, int64_t> loadRegisters;
+};
+
+/// The rows and columns of a launch or of one group, with a guess for those
+/// that are dynamic, and how many groups have any.
+struct Workload {
+  Extents extents;
+  int64_t groups;
+};
+
+/// Cheap to copy.
+struct Problem {
+  Problem(const Accesses &accesses, const Chip &chip, const Card &card,
+          ScheduleAttr schedule, Workload workload);
+
+  StringRef getAtomName() const;
+  int64_t countProducts() const { return int64_t(launch.products.size()); }
+  /// The elements of K in one stage, and the stages of a tile.
+  int64_t getDepth(const Choice &choice) const {
+    return orElse(choice.depth, productDepth);
+  }
+  int64_t countSteps(int64_t depth) const {
+    return llvm::divideCeilSigned(accesses.k, depth);
+  }
+  /// The elements of K between two waits for the sums.
+  int64_t getGroup(const Choice &choice) const {
+    return promotes ? productDepth : getDepth(choice);
+  }
+  bool hasRing(const Choice &choice) const {
+    return isAsync || choice.stages > 1;
+  }
+  int64_t countCopyWarps() const {
+    return filler == Filler::Engine ? atom->warps : 0;
+  }
+
+  // How tiles share the GPU.
+  int64_t countTiles(const Choice &choice) const;
+  int64_t countUsableSms(int64_t split) const;
+  int64_t countBlocksOnSm(const Choice &choice) const;
+  /// The blocks that an SM runs at a time.
+  int64_t countTogether(const Choice &choice) const;
+
+  const Accesses &accesses;
+  const Launch &launch;
+  const TensorAtom *atom;
+  const Chip &chip;
+  const CardModel *model;
+  int64_t multiprocessors;
+  Filler filler;
+  /// What the user fixed.
+  std::optional<Atom> givenAtom;
+  Choice given;
+  Extents extents;
+  int64_t groups;
+  int64_t productDepth = 0;
+  /// Whether each step's sum is formed on its own and then added in f32.
+  bool promotes = false;
+  bool isInvariant = false;
+  /// Whether a tile may take more registers than a thread has.
+  bool maySpill = false;
+
+  // Where the atom keeps its operands and sums. Without tensor cores, all of
+  // these are false.
+  /// Operands pass through a ring in shared memory.
+  bool usesRing = false;
+  /// From there, the warps take the weights into registers; or the instruction
+  /// reads them itself.
+  bool loadsWeights = false, sharesWeights = false;
+  /// The instruction runs while the warps go on.
+  bool isAsync = false;
+  bool takesScales = false;
+  bool hasTensorMemory = false, hasOpaqueSums = false;
+};
+
+/// Whether the launch multiplies on tensor cores.
+inline bool usesTensorCores(const Problem &problem) {
+  return problem.usesRing || problem.hasOpaqueSums;
+}
+
+/// The launches of a function whose ops are in fusions.
+class FunctionLaunches {
+public:
+  /// Null after an error.
+  static std::unique_ptr<FunctionLaunches>
+  trace(func::FuncOp function, const Chip &chip, const Card &card);
+
+  size_t size() const { return launches.size(); }
+  FusionOp getFusion(size_t number) const { return launches[number]->fusion; }
+  /// For the end of the function's range, if it has one.
+  Problem getProblem(size_t number) const;
+
+private:
+  FunctionLaunches(func::FuncOp function, Shapes shapes, const Chip &chip,
+                   Card card)
+      : function(function), shapes(std::move(shapes)), chip(chip),
+        card(std::move(card)) {}
+
+  func::FuncOp function;
+  Shapes shapes;
+  const Chip &chip;
+  Card card;
+  SmallVector<std::unique_ptr<Accesses>> launches;
+  bool hasProduct = false;
+};
+
+} // namespace mlir::qgemm
+
+#endif // QGEMM_LIB_SCHEDULING_PROBLEM_H

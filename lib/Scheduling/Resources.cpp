@@ -1,0 +1,225 @@
+#include "Resources.h"
+
+#include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/AsyncOps.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+using llvm::divideCeilSigned;
+
+static constexpr int64_t kTileAlignment = 1024;
+/// Shared memory kept for barriers, padding and reductions across warps.
+static constexpr int64_t kReservedSharedBytes = 9 << 10;
+
+int64_t Resources::getLeastDepth() const {
+  return (isInvariant && !isAsync) || takesScales
+             ? 128
+             : std::max<int64_t>(promotes ? productDepth : 0, 64);
+}
+
+int64_t Resources::countRowBytes(unsigned side, int64_t depth) const {
+  if (sharesWeights)
+    return accesses.stagedTiles[side] * depth * accesses.operandBytes;
+  int64_t bytes = 0;
+  for (const StepRead &read : accesses.getStepReads(depth))
+    bytes += read.side == side ? read.bytes : 0;
+  return std::max<int64_t>(bytes, 1);
+}
+
+int64_t Resources::getStageBytes(const Choice &choice) const {
+  if (sharesWeights) {
+    // Scales for the atom take a vector of each row, in tiles that are aligned.
+    constexpr int64_t kLeastRows = 64;
+    int64_t scaleRows =
+        int64_t(launch.factorLoads[0].size()) * choice.rows +
+        int64_t(launch.factorLoads[1].size()) *
+            std::max(choice.columns, kLeastRows * orElse(given.parts, 1));
+    return choice.rows * countRowBytes(0, productDepth) +
+           choice.columns * countRowBytes(1, productDepth) +
+           scaleRows * kVectorBytes;
+  }
+  int64_t bytes = 0;
+  for (const StepRead &read : accesses.getStepReads(choice.depth)) {
+    int64_t tiles = read.side == 0 ? 1 : choice.parts;
+    int64_t rows = read.side == 0 ? choice.rows : choice.getPartColumns();
+    if (read.isStaged && hasRing(choice))
+      bytes +=
+          tiles * int64_t(llvm::alignTo(rows * read.bytes, kTileAlignment));
+  }
+  return bytes;
+}
+
+int64_t Resources::getSharedRoom() const {
+  return chip.sharedBytes - launch.groups.count * kGroupTableBytes;
+}
+
+/// Whether the rows' scales pass through a ring of their own.
+bool Resources::batchesScales(const Choice &choice) const {
+  return isAsync && promotes && choice.split <= 1 &&
+         getGroup(choice) == choice.depth;
+}
+
+int64_t Resources::countPartialBytes(const Choice &choice) const {
+  return choice.countSplits() * choice.countTeams() > 1
+             ? 4 * countAccumulators(choice) * choice.warps * kWarpSize
+             : 0;
+}
+
+int64_t Resources::countBytesBesideRing(const Choice &choice) const {
+  int64_t bytes = chip.sharedBytes - getSharedRoom();
+  if (sharesWeights)
+    return bytes + kReservedSharedBytes +
+           kScaleSlots * kScaleSteps * accesses.countScaleBytes(choice);
+  if (batchesScales(choice))
+    bytes += 4 * kScaleSlots * kScaleSteps *
+             int64_t(launch.factorLoads[0].size()) * choice.rows;
+  bool mergesWarps = launch.minTile != Extents{1, 1};
+  return bytes + countPartialBytes(choice) +
+         (mergesWarps ? kReservedSharedBytes : 0) +
+         kTileAlignment * divideCeilSigned(choice.teams, 4);
+}
+
+int64_t Resources::countSharedBytes(const Choice &choice) const {
+  return choice.stages * getStageBytes(choice) + countBytesBesideRing(choice);
+}
+
+bool Resources::isCrowded(const Choice &choice) const {
+  return chip.has(Feature::DependentLaunch) &&
+         2 * countTiles(choice) * choice.countSplits() > multiprocessors &&
+         2 * countTogether(choice) * countSharedBytes(choice) >
+             chip.sharedBytes;
+}
+
+int64_t Resources::countAccumulators(const Choice &choice) const {
+  return choice.rows * choice.columns * std::max<int64_t>(countProducts(), 1) *
+         choice.countTeams() / (kWarpSize * choice.warps);
+}
+
+static int64_t countTeamThreads(const Choice &choice) {
+  return std::max<int64_t>(choice.warps / choice.countTeams(), 1) * kWarpSize;
+}
+
+int64_t Resources::countSums(const Choice &choice) const {
+  return countAccumulators(choice) +
+         (promotes
+              ? choice.rows * choice.getPartColumns() / countTeamThreads(choice)
+              : 0);
+}
+
+int64_t Resources::getLoopRegisterRoom(const Choice &choice) const {
+  // Addresses, counters and temporaries need the rest.
+  constexpr int64_t kAsyncRegisters = 212;
+  if (isAsync)
+    return kAsyncRegisters;
+  // Registers are handed out to four warps at a time.
+  int64_t threads =
+      int64_t(llvm::alignTo(choice.warps + countCopyWarps(), 4)) * kWarpSize;
+  return std::min<int64_t>(llvm::alignDown(kRegistersPerSm / threads, 8), 248);
+}
+
+int64_t Resources::countLoopRegisters(const Choice &choice) const {
+  // Scales are held for two steps.
+  if (sharesWeights)
+    return countSums(choice) +
+           2 * choice.parts * accesses.countLoadRegisters(choice, true);
+  return countSums(choice) + countOperandRegisters(choice) +
+         countCopyRegisters(choice) + countSpareRegisters(choice);
+}
+
+int64_t Resources::countEpilogueRegisters(const Choice &choice) const {
+  int64_t strip =
+      choice.rows * choice.getStripColumns() / (kWarpSize * choice.warps);
+  return countAccumulators(choice) +
+         accesses.countLoadRegisters(choice, false) +
+         (accesses.isPiecewise ? 2 * strip : 0);
+}
+
+/// For the operands of MMAs, and the codes and factors that they come from.
+int64_t Resources::countOperandRegisters(const Choice &choice) const {
+  int64_t threads = countTeamThreads(choice);
+  int64_t registers = choice.getPartColumns() * getGroup(choice) *
+                      accesses.operandBytes / (4 * threads);
+  // Besides addresses, ptxas keeps a few MMAs' operands ready.
+  if (!isAsync)
+    registers = 36 + (32 * choice.columns * countProducts() / threads +
+                      std::min<int64_t>(choice.rows, 64)) /
+                         (choice.rows >= 64 && accesses.decodesNothing ? 2 : 1);
+  // Four lanes share a row: they divide its codes, and each has its factors.
+  // What is not staged is loaded a step ahead, in registers of its own.
+  Extents ownRows = {std::min<int64_t>(choice.rows, 128) / 4,
+                     4 * choice.columns / threads};
+  for (const StepRead &read : accesses.getStepReads(choice.depth)) {
+    int64_t words = divideCeilSigned(read.bytes, read.isFactor ? 4 : 16);
+    bool isStaged = read.isStaged && hasRing(choice);
+    if (read.isFactor && takesScales)
+      registers += (isStaged ? 1 : 2) * words * ownRows[read.side] /
+                   (read.side == 0 ? 2 : 1);
+    else if (read.side == 0 && read.isFactor && batchesScales(choice))
+      registers += words * ownRows[0];
+    else if (!isStaged)
+      registers += 2 * words * ownRows[read.side];
+    else if (!isAsync && read.isFactor && read.side == 0)
+      registers += words * ownRows[0];
+    else if (isAsync && (read.side == 1 || read.isFactor))
+      registers += words * ownRows[read.side] /
+                   (read.side == 1 ? choice.parts * countProducts() : 1);
+  }
+  return registers;
+}
+
+/// What a thread needs for its share of the copies: addresses for rows that
+/// may be past the end, and perhaps the data.
+int64_t Resources::countCopyRegisters(const Choice &choice) const {
+  if (filler == Filler::Engine || !hasRing(choice))
+    return 0;
+  int64_t bytes = countTeamThreads(choice) * kVectorBytes, registers = 0;
+  for (const StepRead &read : accesses.getStepReads(choice.depth)) {
+    int64_t rows = read.side == 0 ? choice.rows : choice.columns;
+    int64_t copies = divideCeilSigned(rows * read.bytes, bytes);
+    bool isClamped = !getConstant(launch.domain[read.side]) || launch.groups ||
+                     extents[read.side] % rows != 0;
+    if (read.isStaged)
+      registers += 2 + 2 * (isClamped ? copies : 1) +
+                   (filler == Filler::Registers ? 4 * copies : 0);
+  }
+  return registers;
+}
+
+/// A step's factors are all widened at its start, and the epilogue's inputs
+/// come while the sums are there. That only tells where registers are short.
+int64_t Resources::countSpareRegisters(const Choice &choice) const {
+  if (isAsync) {
+    // Lanes that share a word of codes all load it, for all products at once.
+    bool sharesWords = countProducts() > 1 && !promotes &&
+                       accesses.wordRun > 4 / accesses.operandBytes;
+    // The sums of other blocks arrive beside a block's own.
+    return std::max(sharesWords ? choice.depth / 2 : 0,
+                    choice.split > 1 && countProducts() > 1
+                        ? countAccumulators(choice) / 2
+                        : 0);
+  }
+  // Rows that are decoded with their scales take some, however few they are.
+  if (choice.rows <= kFewRowsOfTile && filler == Filler::Engine)
+    return launch.operandLoads[0].size() > 1 ? 24 : 0;
+  int64_t columns = choice.columns * countProducts() * kWarpSize /
+                    (8 * countTeamThreads(choice)) *
+                    std::max<int64_t>(choice.rows / 64, 1);
+  int64_t factors = 0;
+  for (unsigned side : {0, 1})
+    if (promotes && !launch.factorLoads[side].empty())
+      factors +=
+          (side == 0 ? std::min<int64_t>(choice.rows, 64) / 4 : columns) *
+          choice.depth / getGroup(choice);
+  // Where K ends inside a step, each byte of scales is a load of its own.
+  for (const StepRead &read : accesses.getStepReads(choice.depth))
+    if (read.isFactor && !read.isStaged && accesses.k % choice.depth != 0)
+      factors += read.bytes * columns / countProducts();
+  int64_t decoding = promotes && choice.rows > kFewRowsOfTile ? 36
+                     : accesses.decodesNothing && !promotes   ? 0
+                                                              : 12;
+  int64_t inputs = std::min<int64_t>(int64_t(launch.loads.size()), 4);
+  // ptxas starts the next product before it has added the last one's sums.
+  if (promotes && countProducts() > 1 && choice.rows > kMemoryBoundRows)
+    factors += countAccumulators(choice) / 2;
+  return std::max(factors, inputs * countAccumulators(choice) / 16) + decoding;
+}
