@@ -41,7 +41,7 @@ DECODE_LEAST_BYTES, DECODE_MOST_ROWS = 30_000_000, 16
 
 
 @functools.cache
-def _read_bytes(size: int) -> Rival:
+def read_bytes(size: int) -> Rival:
     def prepare() -> Checked:
         # Importing Triton takes a while, and only this rival needs it.
         from rivals import bare_read
@@ -52,7 +52,7 @@ def _read_bytes(size: int) -> Rival:
 
 
 def _read(work: Work) -> list[Rival | None]:
-    return [_read_bytes(work.weight_bytes)]
+    return [read_bytes(work.weight_bytes)]
 
 
 def _read_and_peers(work: Work) -> list[Rival | None]:
@@ -63,7 +63,7 @@ def _cublas_and_peers(work: Work) -> list[Rival | None]:
     return [pytorch.cublas_bf16(work), marlin.linear(work), humming.linear(work)]
 
 
-def _fp8_gemms(work: Work) -> list[Rival | None]:
+def list_fp8_gemms(work: Work) -> list[Rival | None]:
     def make_inputs() -> tuple[list[list[Tensor]], Tensor]:
         sets = make_sets(work)
         return [[*each[2:], *each[:2]] for each in sets], compute_reference(work, sets[0])
@@ -113,8 +113,8 @@ TABLES = {
     "int8": Table(
         lambda work: [pytorch.int_mm(work)], 1 / 1.4, [INT8_PRODUCT], [(4096, 7168)], [4096]
     ),
-    "fp8": Table(_fp8_gemms, 0.75, [FP8_PRODUCT], [(4096, 7168)], [16, 128], _aim_at_deepgemm),
-    "fp8_prefill": Table(_fp8_gemms, None, [FP8_PRODUCT], _FP8_PREFILL, [4096], _aim_at_deepgemm),
+    "fp8": Table(list_fp8_gemms, 0.75, [FP8_PRODUCT], [(4096, 7168)], [16, 128], _aim_at_deepgemm),
+    "fp8_prefill": Table(list_fp8_gemms, None, [FP8_PRODUCT], _FP8_PREFILL, [4096], _aim_at_deepgemm),
     "bf16": Table(_cublas_and_peers, None, [BF16_PRODUCT], [(4096, 7168)], [4096]),
     "shifted": Table(_read, None, _SHIFTED, _WIDE, [1]),
     "w4a8": Table(_read, None, [_INT4[0], "executorch_int4"], _WIDE, [1, 4], int8_activations=True),

@@ -32,6 +32,7 @@ KERNELS: list[tuple[Work, float | None]] = [
 ]
 # DeepSeek-V3's experts, picks, hidden and model widths.
 LAYER = (256, 8, 2048, 7168)
+TOKENS = 1, 64, 4096
 
 
 def make_kernels(options: Options) -> Section:
@@ -58,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dynamic", action="store_true", help="compile for any number of rows, as qgemm.moe does")
     add("--interleave", type=int, metavar="RUN", help="of gate and up; the default is two halves")
     add("--layer", nargs=4, type=int, default=LAYER, metavar=("E", "S", "H", "K"))
-    add("--tokens", nargs="+", type=int, default=[1, 64, 4096])
+    add("--tokens", nargs="+", type=int, default=TOKENS)
     racing.add_arguments(parser)
 
 

@@ -68,6 +68,11 @@ def make_weights(experts: int, n: int, k: int) -> tuple[qgemm.QuantizedTensor, T
     return qgemm.QuantizedTensor(FORMAT, *parts), decoded
 
 
+def make_tokens(count: int, experts: int, picks: int, width: int) -> list[Tensor]:
+    weights, chosen = torch.rand(count, experts).topk(picks)
+    return [torch.randn(count, width, dtype=torch.bfloat16), chosen, weights / picks]
+
+
 def _race(report: Report, calls: list[timing.Call], rest_seconds: float) -> None:
     """One line of the table. `calls` are those of `NAMES`."""
     expected: Tensor = calls[1]()
@@ -97,11 +102,7 @@ def _run(options: Options, report: Report) -> None:
     gate_up, gate_up_bf16 = make_weights(experts, 2 * hidden, width)
     down, down_bf16 = make_weights(experts, width, hidden)
 
-    def make_tokens(count: int) -> list[Tensor]:
-        weights, chosen = torch.rand(count, experts).topk(picks)
-        return [torch.randn(count, width, dtype=torch.bfloat16), chosen, weights / picks]
-
-    inputs = [make_tokens(count) for count in options.tokens]
+    inputs = [make_tokens(count, experts, picks, width) for count in options.tokens]
     rest: list[Any] = [gate_up, down, qgemm.SwiGLU(LIMIT)]
     layers = {describe_layer(*tokens, *rest, **CHOICES)[0] for tokens in inputs}
     with ThreadPoolExecutor() as pool:

@@ -6,7 +6,9 @@ Exits with status 1 if a check fails or a target is missed.
 import argparse
 import functools
 import sys
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from support import quantization_reference as reference
 REQUIRED_TERABYTES_PER_SECOND = 2.7
 CHECKING_THREADS = 12
 GLOBAL_SCALE = 0.003
+SHAPE = 16384, 7168
 
 
 class Case(NamedTuple):
@@ -74,14 +77,18 @@ def count_bytes(q: qgemm.QuantizedTensor) -> int:
     return sum(int(t.nbytes) for t in (q.data, q.scales, q.zero_points) if t is not None)
 
 
-def enter(case: Case, inputs: list[Any]) -> tuple[qgemm.QuantizedTensor, timing.Replay]:
-    """The result for the first input, and the calls on all."""
-    quantize = functools.partial(
-        qgemm.quantize,
+def bind(case: Case, package: ModuleType = qgemm) -> Callable[[Any], qgemm.QuantizedTensor]:
+    return functools.partial(
+        package.quantize,
         format=case.format,
         global_scale=case.global_scale and torch.tensor(case.global_scale),
         scale_layout=case.layout,
     )
+
+
+def enter(case: Case, inputs: list[Any]) -> tuple[qgemm.QuantizedTensor, timing.Replay]:
+    """The result for the first input, and the calls on all."""
+    quantize = bind(case)
     return quantize(inputs[0]), timing.Replay([functools.partial(quantize, x) for x in inputs])
 
 
@@ -135,8 +142,8 @@ def run(options: Options, report: Report) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rows", type=int, default=16384)
-    parser.add_argument("--columns", type=int, default=7168)
+    parser.add_argument("--rows", type=int, default=SHAPE[0])
+    parser.add_argument("--columns", type=int, default=SHAPE[1])
     parser.add_argument("--required", action="store_true", help="only formats with a target")
 
 

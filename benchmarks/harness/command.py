@@ -15,6 +15,7 @@ import qgemm
 import timing
 from harness import isolation
 from harness.compiling import Program, compile_all
+from harness.contenders import Race
 from harness.report import Record, Report, say
 
 Options = argparse.Namespace
@@ -28,6 +29,7 @@ class Section:
     programs: Sequence[Program] = ()
     warm_ups: Sequence[Callable[[], object]] = ()
     needs_gpu: bool = True
+    races: Sequence[Race] = ()
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,24 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import qgemm
+from harness import builds
 
 _HEADING = re.compile(r"^(func\.func .*?)(?: attributes \{(.*)\})? \{$", re.MULTILINE)
 
 
 class Program(NamedTuple):
-    """One function, whose heading is one line. `chip` may be older than the GPU's own."""
+    """One function, whose heading is one line. `chip` may be older than the GPU's own.
+
+    `build` is the tree of another qgemm that is to compile it.
+    """
 
     text: str
     chip: str | None = None
+    build: Path | None = None
 
     def with_schedule(self, schedule: str) -> "Program":
         """`schedule` is the attribute, or its fields. The function then has one range of rows."""
@@ -58,7 +64,8 @@ _started: dict[Program, Future[Compiled]] = {}
 
 
 def _compile(program: Program) -> Compiled:
-    function = qgemm.compile(program.text, program.chip)
+    package = builds.load(program.build) if program.build else qgemm
+    function = package.compile(program.text, program.chip)
     return Compiled(function, function.schedules)
 
 

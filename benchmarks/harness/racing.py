@@ -4,6 +4,8 @@ import argparse
 import functools
 import importlib
 import importlib.util
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +16,7 @@ from harness.command import Options, Section
 from harness.contenders import Checked, Kernel, Line, Race, Rival
 from harness.report import CheckError, Record, Report, markdown_row, markdown_table, say
 
-PEERS = "DeepGEMM", "Marlin", "Humming"
+PEERS = "DeepGEMM", "Marlin", "Humming", "Machete"
 DEFAULT_SCHEDULE = ""
 
 
@@ -177,9 +179,12 @@ class _Table:
 
 
 def make_section(
-    races: Sequence[Race], options: Options, rest_seconds: float = timing.REST_SECONDS
+    races: Sequence[Race],
+    options: Options,
+    rest_seconds: float = timing.REST_SECONDS,
+    deadline: float = math.inf,
 ) -> Section:
-    """One table of all the races' lines."""
+    """One table of all the races' lines. None starts once `time.monotonic` is past `deadline`."""
     lines = [line for race in races for line in race]
     rivals = [each for line in lines for each in line.rivals if each.name not in options.without]
     schedules = list(dict.fromkeys([DEFAULT_SCHEDULE, *options.schedule]))
@@ -189,7 +194,9 @@ def make_section(
         by_name = {rival.name: rival for rival in rivals}
         present = [name for name, rival in by_name.items() if _can_import(report, rival)]
         table = _Table(report, lines, present, schedules)
-        for race in races:
+        for number, race in enumerate(races):
+            if time.monotonic() > deadline:
+                return say(f"\nThe time is up, after {number} of {len(races)} races")
             if not report.find("time", section=report.section, line=dict(race[0].labels)):
                 report.attempt(str(race[0]), functools.partial(table.race, race, rest))
 
@@ -199,4 +206,5 @@ def make_section(
         run,
         [program.with_schedule(schedule) for program in programs for schedule in schedules],
         [rival.prepare for rival in installed if rival.compiles],
+        races=races,
     )

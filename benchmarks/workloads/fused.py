@@ -18,6 +18,8 @@ from workloads.reference import E2M1_MAGNITUDES, decode
 
 OUTPUTS = {"NVFP4": NVFP4, "FP8": FP8_1X128}
 MAX_DIFFERING_SHARE = 0.005
+# A sum that tips one scale over changes its whole block, however few outputs there are.
+FEW_DIFFERING_OUTPUTS = 32
 
 
 def swiglu(h: int, k: int, output: Format) -> Gemm:
@@ -51,7 +53,7 @@ def check_nvfp4(packed: Tensor, scales: Tensor, g: Tensor, exact: Tensor) -> flo
     midpoints = (magnitudes[:-1] + magnitudes[1:]) / 2
     nearest = magnitudes[torch.bucketize(exact.abs() / (scale * g).clamp(min=1e-30), midpoints)]
     share = float((found != nearest * exact.sign() * scale).float().mean())
-    if not share < MAX_DIFFERING_SHARE:
+    if not share < max(MAX_DIFFERING_SHARE, FEW_DIFFERING_OUTPUTS / exact.numel()):
         raise CheckError(f"{share:.2%} of NVFP4 outputs differ from those of an f32 GEMM")
     return share
 
