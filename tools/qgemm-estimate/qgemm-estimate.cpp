@@ -33,9 +33,12 @@ public:
   }
 
   Expected<json::Value> answer(StringRef line) {
-    Expected<json::Object> request = json::parse<json::Object>(line);
+    Expected<json::Value> parsed = json::parse(line);
+    if (!parsed)
+      return parsed.takeError();
+    const json::Object *request = parsed->getAsObject();
     if (!request)
-      return request.takeError();
+      return createStringError("expected an object on each line");
     if (std::optional<StringRef> name = request->getString("card"))
       return selectCard(*name);
     if (const json::Object *costs = request->getObject("costs"))
