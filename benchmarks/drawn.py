@@ -128,7 +128,10 @@ def summarize(report: Report) -> None:
     for row in SUMMARY:
         if not (ratios := list_ratios(report, row)):
             continue
-        mean, worst = statistics.geometric_mean(ratios.values()), max(ratios, key=ratios.__getitem__)
+        mean, worst = (
+            statistics.geometric_mean(ratios.values()),
+            max(ratios, key=ratios.__getitem__),
+        )
         report.add("drawn", name=row.title, shapes=len(ratios), mean=mean, worst=ratios[worst])
         for kind, value, limit in ("mean", mean, row.mean), ("worst", ratios[worst], row.worst):
             if limit:

@@ -114,7 +114,9 @@ TABLES = {
         lambda work: [pytorch.int_mm(work)], 1 / 1.4, [INT8_PRODUCT], [(4096, 7168)], [4096]
     ),
     "fp8": Table(list_fp8_gemms, 0.75, [FP8_PRODUCT], [(4096, 7168)], [16, 128], _aim_at_deepgemm),
-    "fp8_prefill": Table(list_fp8_gemms, None, [FP8_PRODUCT], _FP8_PREFILL, [4096], _aim_at_deepgemm),
+    "fp8_prefill": Table(
+        list_fp8_gemms, None, [FP8_PRODUCT], _FP8_PREFILL, [4096], _aim_at_deepgemm
+    ),
     "bf16": Table(_cublas_and_peers, None, [BF16_PRODUCT], [(4096, 7168)], [4096]),
     "shifted": Table(_read, None, _SHIFTED, _WIDE, [1]),
     "w4a8": Table(_read, None, [_INT4[0], "executorch_int4"], _WIDE, [1, 4], int8_activations=True),

@@ -19,7 +19,9 @@ class Model:
 
     def __init__(self, card: str, shapes: Sequence[Record]) -> None:
         tool = qgemm.library_path().parents[1] / "bin" / "qgemm-estimate"
-        self._tool = subprocess.Popen(tool, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self._tool = subprocess.Popen(
+            tool, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
         self.costs: dict[str, float] = self._ask(card=card)
         self.defaults: list[str] = [
             self._ask(
@@ -57,4 +59,4 @@ class Model:
     def find_regrets(self, costs: Mapping[str, float]) -> Floats:
         """For each shape: the time of the schedule with the least estimate, over the best time."""
         order = np.lexsort((self.estimate(costs), self.owners))
-        return self.losses[order[self.starts]]
+        return np.take(self.losses, order[self.starts])

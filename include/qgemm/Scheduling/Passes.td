@@ -30,7 +30,7 @@ def MergeRangesPass : Pass<"qgemm-merge-ranges", "::mlir::ModuleOp"> {
 }
 
 def ChooseAtomsPass : Pass<"qgemm-choose-atoms", "::mlir::ModuleOp"> {
-  let summary = "Give a launch another atom than its usual one, if that is faster";
+  let summary = "Give a launch the atom that the cost model finds fastest";
   let description = [{
     Acts on a function whose matmuls share one launch and have no schedule. It
     compares the cost model's times for each atom that needs no other launches.

@@ -117,6 +117,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "qgemmProgramGetText": [_PTR, c_int, POINTER(c_char_p)],
     "qgemmProgramRun": [_PTR, c_int, _PTR, _PTR],
     "qgemmProgramSetSmCount": [_PTR, c_int64],
+    "qgemmProgramSetCard": [_PTR, c_char_p],
     "qgemmProgramSetTuning": [_PTR, c_char_p, c_char_p, c_size_t],
     "qgemmProgramTune": [_PTR, POINTER(TuneOptions), POINTER(c_char_p)],
 }

@@ -39,6 +39,7 @@ class Program:
         chip: str | None,
         tuning: tuple[bytes, bytes] = (b"", b""),
         sm_count: int | None = None,
+        card: bytes | None = None,
     ):
         self.handle = ctypes.c_void_p()
         library().qgemmProgramCreate(
@@ -48,6 +49,8 @@ class Program:
         weakref.finalize(self, library().qgemmProgramDestroy, self.handle).atexit = False
         if sm_count is not None:
             library().qgemmProgramSetSmCount(self.handle, sm_count)
+        if card is not None:
+            library().qgemmProgramSetCard(self.handle, card)
         library().qgemmProgramSetTuning(self.handle, *tuning, len(tuning[1]))
         self.chip: str = library().qgemmProgramGetChip(self.handle).decode()
 
@@ -79,10 +82,10 @@ class Kernels:
     """Stands in for a program on the GPU. It compiles only what the disk cache lacks."""
 
     def __init__(self, *description: Any):
-        """`description` is the arguments of a `Program`."""
-        self._description = description
+        """`description` is the arguments of a `Program`, up to the card."""
         gpu = device_info(CURRENT_DEVICE)
-        key = cache.make_key(*description, gpu.capability, gpu.sm_count)
+        self._description = *description, gpu.name
+        key = cache.make_key(*self._description, gpu.capability, gpu.sm_count)
         self._files = cache.load(key) or self._compile(key)
         self._key = key
         plan, cubin = self._files["plan.json"], self._files["kernels.cubin"]

@@ -17,7 +17,7 @@ func.func @invariant(%x: tensor<64x16384xf16>, %w: tensor<256x16384xf16>) -> ten
 }
 
 // CHECK-LABEL: @square(
-// CHECK-NOT: atom =
+// CHECK: qgemm.matmul {{.*}}atom = wgmma>
 func.func @square(%x: tensor<2048x2048xf16>, %w: tensor<2048x2048xf16>) -> tensor<2048x2048xf32> {
   %y = qgemm.matmul %x, %w : tensor<2048x2048xf16>, tensor<2048x2048xf16> -> tensor<2048x2048xf32>
   return %y : tensor<2048x2048xf32>
