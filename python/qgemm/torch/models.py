@@ -20,6 +20,7 @@ from qgemm.torch._holder import Holder
 from qgemm.torch._numerics import ActivationsOption
 from qgemm.torch._parts import Tensor, on_device, read_format
 from qgemm.torch._stacking import ExpertWeights
+from qgemm.torch.loading.marking import mark_quantized
 from qgemm.torch.modules import QuantizedLinear
 from qgemm.torch.swapping import (
     find_obstacle,
@@ -223,6 +224,7 @@ def quantize_model(
             weight = quantize(get_matrix(module).detach(), format, recipe)
         swap(module, weight, activations=activations)
     fuse_mlps(model)
+    mark_quantized(model)
     if progress:
         print(summarize(model, reasons), file=sys.stderr)
     return model

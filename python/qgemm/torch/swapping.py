@@ -235,17 +235,22 @@ def _restore_experts(module: Module, state: Mapping[str, Tensor], option: Any = 
     _become(module, new, combine(QuantizedExperts, type(module), False))
 
 
-def restore(module: Module, state: Mapping[str, Tensor], **options: Any) -> None:
-    """Swaps a module for the one whose `state_dict` this is. Options that are not None prevail."""
-    if "gate_up_proj_spec" in state:
-        return _restore_experts(module, state, options.get("activations"))
+def read_saved_weight(state: Mapping[str, Tensor]) -> Weight:
     numerics = Numerics.read(state.get("weight_options"))
-    weight = Weight(
+    return Weight(
         read_stored(state, "weight"),
         activations=_read_activations(numerics, *(state.get(name) for name in STATIC)),
         is_rounded=numerics.may_round,
         **{name: state.get(name) for name in ARRANGEMENT},
     )
+
+
+def restore(module: Module, state: Mapping[str, Tensor], **options: Any) -> None:
+    """Swaps a module for the one whose `state_dict` this is. Options that are not None prevail."""
+    if "gate_up_proj_spec" in state:
+        return _restore_experts(module, state, options.get("activations"))
+    numerics = Numerics.read(state.get("weight_options"))
+    weight = read_saved_weight(state)
     stored = {
         "activations": numerics.quantizes,
         "batch_invariant": numerics.batch_invariant,

@@ -53,7 +53,7 @@ def test_mistakes_with_pytorch(q):
         qt.QuantizedLinear(q, np.ones(8, np.float32))
 
 
-def test_a_model_is_not_fetched_by_its_name():
+def test_a_model_that_is_not_there():
     pytest.importorskip("transformers")
     with pytest.raises(qgemm.Error, match="owner/model: error: expected a local checkpoint"):
-        pytest.importorskip("qgemm.torch").from_pretrained("owner/model")
+        pytest.importorskip("qgemm.torch").from_pretrained("./owner/model")

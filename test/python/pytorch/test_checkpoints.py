@@ -206,15 +206,17 @@ def write_gguf(path, tensors, **options):
 def test_gguf_in_shards(tmp_path):
     """Random bytes reach every field. The package cannot encode the K types."""
     gguf, tensors = pytest.importorskip("gguf"), {}
-    for name in ("Q4_0", "Q8_0", "Q4_K", "Q5_K", "Q6_K", "MXFP4", "F16", "BF16"):
+    # Each type, and the high bytes of its scales.
+    kinds = dict.fromkeys(("Q4_0", "Q5_0", "Q8_0", "IQ4_NL", "F16", "BF16"), (1,))
+    kinds |= dict.fromkeys(("Q4_1", "Q5_1", "Q4_K", "Q5_K"), (1, 3))
+    kinds |= {"Q2_K": (-3, -1), "Q3_K": (-1,), "Q6_K": (-1,), "MXFP4": (0,)}
+    for name, high_bytes in kinds.items():
         elements, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]]
         data = torch.randint(256, (2, 3, 512 // elements, size), dtype=torch.uint8).numpy()
         # Keeps the scales finite.
-        data[..., {"Q6_K": [-1], "MXFP4": [0], "Q4_K": [1, 3], "Q5_K": [1, 3]}.get(name, [1])] &= (
-            0xBF
-        )
+        data[..., high_bytes] &= 0xBF
         tensors[name] = data.reshape(2, 3, -1), name
-    write_gguf(tmp_path / "w.gguf", tensors, split_max_tensors=5)
+    write_gguf(tmp_path / "w.gguf", tensors, split_max_tensors=8)
     checkpoint = qt.Checkpoint(tmp_path / "w-00001-of-00002.gguf")
     assert list(checkpoint) == list(tensors)
     for name, value in checkpoint.items():
@@ -229,9 +231,9 @@ def refusal(path, name=None):
 
 
 def test_damaged_gguf(tmp_path):
-    path, block = tmp_path / "w.gguf", np.zeros((4, 20), np.uint8)
-    write_gguf(path, {"first": (block, "Q4_1"), "second": (block, "Q4_1")})
-    assert re.fullmatch(f"{path}: error: tensor 'first': .* but got 'Q4_1'", refusal(path, "first"))
+    path, block = tmp_path / "w.gguf", np.zeros((2, 40), np.uint8)
+    write_gguf(path, {"first": (block, "Q8_1"), "second": (block, "Q8_1")})
+    assert re.fullmatch(f"{path}: error: tensor 'first': .* but got 'Q8_1'", refusal(path, "first"))
     intact = path.read_bytes()
     path.write_bytes(intact[:-40])
     assert f"{path}: error: tensor 'second': expected a file of at least" in refusal(path)
@@ -271,9 +273,9 @@ def test_errors_name_the_file_and_the_tensor(save, tmp_path):
         (scaled, "hqq", {}, "but got 'hqq'"),
         (scaled, "fp8", {"weight_block_size": [2, 2]}, "expected scales of shape (2, 4)"),
         (scaled | {"weight_mask": torch.ones(1)}, "fp8", {}, "but got ['weight_mask']"),
-        (scaled, "modelopt", {"quant_algo": "W4A16_AWQ"}, "but got 'W4A16_AWQ'"),
+        (scaled, "modelopt", {"quant_algo": "NVFP4_SVD"}, "but got 'NVFP4_SVD'"),
         (scaled, "modelopt", {"quant_algo": "NVFP4"}, "expected its 'weight_scale_2'"),
-        (scaled, "compressed-tensors", {"transform_config": {"a": 1}}, "no transform_config"),
+        (scaled, "compressed-tensors", {"transform_config": {"a": 1}}, "but got 'a'"),
         (scaled, "compressed-tensors", {"config_groups": 3}, "cannot make sense of it"),
         (gptq, "gptq", {"bits": 4}, "expected 'group_size' in the quantization config"),
         (gptq, "gptq", {"bits": 8, "group_size": -1}, "rows of 2 integers for 8 fields of 8 bits"),
@@ -287,3 +289,121 @@ def test_errors_name_the_file_and_the_tensor(save, tmp_path):
     (tmp_path / "config.json").write_text("{")
     assert f"{tmp_path}/config.json: error: expected a JSON object" in refusal(tmp_path)
     assert "found no such file" in refusal(tmp_path / "absent")
+
+
+GPTQ = {"qweight": words((1, 8), 0), "qzeros": words((1, 1), 0), "scales": torch.ones(1, 8)}
+FP8 = {"weight": torch.ones(4, 8).to(E4M3), "weight_scale": torch.ones(())}
+FLOATS = {"type": "float", "num_bits": 8, "strategy": "tensor"}
+
+
+def groups(**group):
+    return {"config_groups": {"a": {"targets": ["Linear"], "weights": FLOATS, **group}}}
+
+
+@pytest.mark.parametrize(
+    ("arrays", "method", "config", "message"),
+    [
+        (GPTQ, "gptq", {"rotation": "hadamard"}, "expected no rotation"),
+        (GPTQ, "gptq", {"adapter": {"name": "lora"}}, "expected no adapter"),
+        (GPTQ, "gptq", {"is_marlin_format": True}, "is_marlin_format to be False"),
+        (GPTQ, "gptq", {"format": "gptq_p"}, "but got 'gptq_p'"),
+        (GPTQ, "gptq", {"desc_act": True}, "expected its 'g_idx'"),
+        (GPTQ, "gptq", {"dynamic": {"-:fc": {}}}, "expected it unquantized"),
+        (GPTQ, "gptq", {"dynamic": {"fc": {"shift": 2}}}, "got 'shift', which might change"),
+        (GPTQ, "awq", {"backend": "llm-awq"}, "'llm-awq'"),
+        (FP8, "fp8", {"novel": False}, "got 'novel', which might change"),
+        (FP8, "fp8", {"activation_scheme": "static"}, "expected its 'activation_scale'"),
+        (FP8, "fp8", {"weight_scale_semantics": "direct"}, "but got 'direct'"),
+        (FP8, "modelopt", {"quant_algo": "FP8", "has_zero_point": True}, "has_zero_point to be"),
+        (FP8, "modelopt", {"quant_algo": "FP8", "lora_rank": 8}, "got 'lora_rank'"),
+        (FP8, "compressed-tensors", groups(output_activations=FLOATS), "no output_activations"),
+        (FP8, "compressed-tensors", groups(weights=FLOATS | {"type": "codebook"}), "'codebook'"),
+        (FP8, "compressed-tensors", groups() | {"format": "marlin-24"}, "'marlin-24'"),
+        (FP8, "compressed-tensors", {"sparsity_config": {"format": "sparse-bitmask"}}, "bitmask"),
+    ],
+)
+def test_keys_that_may_change_the_math_are_refused(save, tmp_path, arrays, method, config, message):
+    sizes = {"bits": 4, "group_size": 8} if arrays is GPTQ else {}
+    save(arrays, quant_method=method, **sizes | config)
+    assert message in refusal(tmp_path, "fc.weight")
+
+
+@pytest.mark.parametrize(
+    ("method", "shape", "spread"),
+    [("tensor", (), (8, 16)), ("row", (8,), (1, 16)), ("block", (2, 2), (4, 8))],
+)
+def test_gptqmodel_divides_by_its_fp8_scales(save, method, shape, spread):
+    codes, divisors = torch.randn(8, 16).to(E4M3), 2.0 ** torch.randint(1, 12, shape)
+    config = {"weight_scale_method": method, "weight_scale_semantics": "inverse", "bits": 8}
+    config |= {"weight_block_size": [4, 8]} if method == "block" else {}
+    checkpoint = save({"weight": codes, "weight_scale_inv": divisors}, quant_method="fp8", **config)
+    each = divisors.reshape(8 // spread[0], -1).kron(torch.ones(spread))
+    assert_equal(decode(checkpoint["fc.weight"]), codes.float() / each)
+
+
+def test_fp8_with_static_activations_and_the_default_block(save):
+    codes, scales = torch.randn(256, 128).to(E4M3), torch.rand(2, 1)
+    arrays = {"weight": codes, "weight_scale_inv": scales, "activation_scale": torch.tensor(0.25)}
+    weight = save(arrays, quant_method="fp8", activation_scheme="static")["fc.weight"]
+    assert_equal(decode(weight), w := codes.float() * scales.kron(torch.ones(128, 128)))
+    x = torch.randn(3, 128)
+    expected = (x / 0.25).to(E4M3).float() * 0.25 @ w.T
+    torch.testing.assert_close(qt.QuantizedLinear(weight)(x), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "winner"),
+    [("re:fc", "re:f.*", 1), ("re:.*", "re:fc", 0), ("Linear", "Linear", 1), ("fc", "re:.*", 0)],
+)
+def test_targets_that_overlap_resolve_as_in_compressed_tensors(save, first, second, winner):
+    """The groups differ in their activations alone, so no shape tells them apart."""
+    cq = pytest.importorskip("compressed_tensors.quantization")
+    tokens = FLOATS | {"strategy": "token", "dynamic": True}
+    config = {
+        "a": {"targets": [first], "weights": FLOATS},
+        "b": {"targets": [second], "weights": FLOATS, "input_activations": tokens},
+    }
+    model = torch.nn.ModuleDict({"fc": torch.nn.Linear(8, 4)})
+    cq.apply_quantization_config(model, cq.QuantizationConfig(config_groups=config))
+    assert (model.fc.quantization_scheme.input_activations is not None) == winner
+    weight = save(FP8, quant_method="compressed-tensors", config_groups=config)["fc.weight"]
+    assert (weight.activations is not None) == winner
+
+
+def test_a_transposed_tensor_of_torchao_is_refused():
+    mx = pytest.importorskip("torchao.prototype.mx_formats.mx_tensor")
+    tensor = mx.MXTensor.to_mx(torch.randn(128, 128), E4M3, 32, is_swizzled_scales=True)
+    with pytest.raises(qgemm.Error, match="but got a transposed tensor"):
+        qt.from_subclass(tensor.t())
+    assert_equal(decode(qt.from_subclass(tensor.t().t())), tensor.dequantize(torch.float32))
+
+
+@pytest.mark.parametrize("kind", ["nf4", "fp4"])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_bitsandbytes(save, kind, is_nested):
+    bnb = pytest.importorskip("bitsandbytes.functional")
+    data, state = bnb.quantize_4bit(
+        torch.randn(96, 224), quant_type=kind, compress_statistics=is_nested
+    )
+    arrays = {f"weight.{name}": array for name, array in state.as_dict(packed=True).items()}
+    checkpoint = save(arrays | {"weight": data}, quant_method="bitsandbytes", load_in_4bit=True)
+    assert_equal(checkpoint["fc.weight"], bnb.dequantize_4bit(data, state))
+
+
+def test_stray_files_and_pointers(save, tmp_path):
+    save(FP8, quant_method="fp8")
+    (tmp_path / "._model.safetensors").write_bytes(b"\0\5\26\7\0\2\0\0Mac OS X")
+    (tmp_path / "quantize_config.json").write_text("{}")
+    (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4"}}')
+    assert_equal(decode(qt.Checkpoint(tmp_path)["fc.weight"]), torch.ones(4, 8))
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    (tmp_path / "model.safetensors").write_text(pointer)
+    assert "model.safetensors: error: expected weights, but got a Git LFS" in refusal(tmp_path)
+    pytest.importorskip("gguf")
+    (tmp_path / "model.gguf").write_text(pointer)
+    assert "Git LFS pointer" in refusal(tmp_path / "model.gguf")
+
+
+def test_plain_tensors_keep_names_that_schemes_use(save):
+    arrays = dict.fromkeys(("weight", "weight_g", "scales", "input_scale"))
+    assert set(save({role: torch.ones(2) for role in arrays})) == {f"fc.{role}" for role in arrays}

@@ -249,7 +249,8 @@ def test_modelopts_export(tmp_path, scheme):
     simulated = copy.deepcopy(theirs)
     mtq.disable_quantizer(simulated, "*input_quantizer")
     export.export_hf_checkpoint(theirs, export_dir=tmp_path)
-    model = qt.from_pretrained(tmp_path, dtype=torch.float32, device="cpu", **QUIET)
+    options = {"dtype": torch.float32, "device": "cpu", "activations": False, **QUIET}
+    model = qt.from_pretrained(tmp_path, **options)
     actual, expected = model(TOKENS).logits, simulated(TOKENS).logits
     assert (actual - expected).abs().max() < 1e-4 * expected.abs().max()
 

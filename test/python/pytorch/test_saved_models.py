@@ -24,7 +24,9 @@ def make_unquantized(name):
     return transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
 
 
-@pytest.mark.parametrize(("name", "linears"), [("llama", 7), ("gpt2", 4), ("mixed", 8)])
+@pytest.mark.parametrize(
+    ("name", "linears"), [("llama", 7), ("gpt2", 4), ("gpt_neox", 4), ("mixed", 8)]
+)
 def test_a_folder_opens(name, linears):
     """`mixed` is in shards, and has an embedding, an input order and input scales."""
     for model in (
@@ -33,6 +35,13 @@ def test_a_folder_opens(name, linears):
     ):
         assert sum(isinstance(m, qt.QuantizedLinear) for m in model.modules()) == linears
         assert_logits(model, name)
+
+
+def test_transformers_opens_a_folder_with_our_config():
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        SAVED / "mixed", quantization_config=qt.QGemmConfig(progress=False)
+    )
+    assert_logits(model, "mixed")
 
 
 def test_a_state_dict_opens():

@@ -1,8 +1,10 @@
-"""Reads quantized checkpoints as their producers store them. Bits move, but nothing is rounded."""
+"""Reads quantized checkpoints as their producers store them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+
+import torch
 
 from qgemm.errors import Error
 from qgemm.torch._parts import Tensor
@@ -21,12 +23,13 @@ class Checkpoint(Mapping[str, Tensor | Weight]):
     an unquantized model. Each look-up reads from the disk, and nothing is kept.
     """
 
-    def __init__(self, path: str | os.PathLike[str]):
+    def __init__(self, path: str | os.PathLike[str], _shards: Sequence[Path] = ()):
         self.path = Path(path)
         if not self.path.exists():
             raise Error(f"{self.path}: error: expected a checkpoint, but found no such file")
+        self.folder = self.path if self.path.is_dir() else self.path.parent
         is_gguf = self.path.suffix == ".gguf"
-        self.files = GgufFiles(self.path) if is_gguf else SafetensorsFiles(self.path)
+        self.files = GgufFiles(self.path) if is_gguf else SafetensorsFiles(self.path, _shards)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.files.places)
@@ -41,7 +44,8 @@ class Checkpoint(Mapping[str, Tensor | Weight]):
         if name not in self:
             raise KeyError(name)
         try:
-            return self.files.read(name)
+            with torch.device("cpu"):
+                return self.files.read(name)
         except Error as error:
             raise self.locate(name, error) from None
 

@@ -1,29 +1,32 @@
-"""Finds the tensors of `.safetensors` files, and groups those that make up one weight."""
+"""Reads the tensors of `.safetensors` files, and the config that describes them."""
 
 import contextlib
 import json
-from collections.abc import Iterator
+import math
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import safetensors
 
 from qgemm.errors import Error
-from qgemm.runtime import pytorch
-from qgemm.torch._parts import Tensor, map_parts
-from qgemm.torch.checkpoints._schemes import Layer, read_weight, split_name
+from qgemm.torch._parts import Tensor
+from qgemm.torch.checkpoints._files import describe_pointer
+from qgemm.torch.checkpoints._layer import Layer
+from qgemm.torch.checkpoints._schemes import check_plain, group_arrays, read_weight
 from qgemm.torch.modules import Weight
 
 _INDEX = "model.safetensors.index.json"
-# Files that may describe the scheme, the key under which they do, and the method that they imply.
+# Further files that describe a scheme, the key under which they do, and their methods.
 _CONFIGS = [
-    ("config.json", "quantization_config", None),
-    ("hf_quant_config.json", "quantization", "modelopt"),
-    ("quantize_config.json", None, "gptq"),
+    ("hf_quant_config.json", "quantization", ("modelopt",)),
+    ("quantize_config.json", None, ("gptq", "awq", "fp8")),
+    ("quant_config.json", None, ("awq",)),
 ]
 
 
-def _read_json(path: Path, key: str | None) -> dict[str, Any]:
+def read_json(path: Path, key: str | None = None) -> dict[str, Any]:
     """The object in a file, or that under one of its keys."""
     try:
         found = json.loads(path.read_bytes())
@@ -33,10 +36,20 @@ def _read_json(path: Path, key: str | None) -> dict[str, Any]:
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
+    """A further file only fills gaps, and only if it is of the same method."""
     config: dict[str, Any] = {}
-    for name, key, method in _CONFIGS:
-        if (folder / name).exists() and (found := _read_json(folder / name, key)):
-            config = {"quant_method": method, **found} | {k: v for k, v in config.items() if v}
+    if (path := folder / "config.json").exists():
+        config = (
+            read_json(path, "quantization_config")
+            or read_json(path, "compression_config")
+            or read_json(path, "text_config").get("quantization_config")
+            or {}
+        )
+    for name, key, methods in _CONFIGS:
+        method = config.get("quant_method")
+        if (folder / name).exists() and method in (None, *methods):
+            given = {key: value for key, value in config.items() if value is not None}
+            config = {"quant_method": methods[0], **read_json(folder / name, key), **given}
     return config
 
 
@@ -54,27 +67,29 @@ def _describe_truncation(path: Path) -> str | None:
     return None
 
 
-@contextlib.contextmanager
-def _open(path: Path) -> Iterator[Any]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            yield file
-    except (OSError, safetensors.SafetensorError) as error:
-        raise Error(_describe_truncation(path) or f"cannot read the file: {error}") from None
+def _explain(path: Path, error: Exception) -> str:
+    return describe_pointer(path) or _describe_truncation(path) or f"cannot read the file: {error}"
+
+
+def _list_files(folder: Path) -> list[Path]:
+    """Hidden files are what macOS leaves beside each file. Mistral adds a second copy."""
+    found = sorted(folder.glob("[!.]*.safetensors"))
+    return [path for path in found if not path.name.startswith("consolidated")] or found
 
 
 class SafetensorsFiles:
-    def __init__(self, path: Path):
+    def __init__(self, path: Path, shards: Sequence[Path]):
         folder = path if path.is_dir() else path.parent
-        self._config = _read_config(folder)
+        self.config = _read_config(folder)
         self._files: dict[str, Path] = {}
+        self._open: dict[Path, Any] = {}
         self._metadata: dict[str, str] = {}
         index = folder / _INDEX if path.is_dir() else path
         listed = (
-            _read_json(index, "weight_map") if index.suffix == ".json" and index.exists() else {}
+            read_json(index, "weight_map") if index.suffix == ".json" and index.exists() else {}
         )
-        paths = sorted({folder / str(name) for name in listed.values()})
-        paths = paths or (sorted(path.glob("*.safetensors")) if path.is_dir() else [path])
+        paths = shards or sorted({folder / str(name) for name in listed.values()})
+        paths = paths or (_list_files(path) if path.is_dir() else [path])
         if not paths:
             raise Error(f"{path}: error: expected .safetensors files, but found none")
         for each in paths:
@@ -85,40 +100,64 @@ class SafetensorsFiles:
                 f"{index.name} says, but found none"
             )
 
-        # For each entry, the stored names of its arrays by role.
-        self._entries: dict[str, dict[str, str]] = {}
-        self.places: dict[str, Path] = {}
-        for name, file in self._files.items():
-            entry, role = split_name(name)
-            self._entries.setdefault(entry, {})[role] = name
-            self.places.setdefault(entry, file)
+        self._weights = group_arrays({n: self._describe(n).get_dtype() for n in self._files})
+        entries = {name: entry for entry, roles in self._weights.items() for name in roles.values()}
+        self.places = {entries.get(name, name): file for name, file in self._files.items()}
+        # The names of the tensors of each module that qgemm saved.
+        self.saved_modules: dict[str, list[str]] = {
+            name.rpartition(".")[0]: []
+            for name in self._files
+            if name.rpartition(".")[2] in ("weight_spec", "gate_up_proj_spec")
+        }
+        for name in self._files:
+            self.saved_modules.get(name.rpartition(".")[0], []).append(name)
 
     def _add(self, path: Path) -> None:
         try:
-            with _open(path) as file:
-                names = list(file.keys())
-                self._metadata |= file.metadata() or {}
-        except Error as error:
-            raise Error(f"{path}: error: {error}") from None
-        for name in names:
+            # The pages of a mapped file would stay in memory, and change with the file.
+            file: Any = safetensors.safe_open(path, "pt", backend="pread")
+        except (OSError, safetensors.SafetensorError) as error:
+            raise Error(f"{path}: error: {_explain(path, error)}") from None
+        self._open[path] = file
+        self._metadata |= file.metadata() or {}
+        for name in list(file.keys()):
             if (other := self._files.setdefault(name, path)) != path:
                 raise Error(f"{path}: error: tensor '{name}': expected it once, but {other} has it")
 
-    def _map(self, name: str) -> Tensor:
-        with _open(self._files[name]) as file:
-            return file.get_tensor(name)
+    def _describe(self, name: str) -> Any:
+        return self._open[self._files[name]].get_slice(name)
+
+    def list_roles(self, name: str) -> Collection[str]:
+        """Those of the arrays of a quantized weight. A plain tensor has none."""
+        return self._weights.get(name, {}).keys()
+
+    def count_bytes(self, name: str) -> int:
+        slices = map(self._describe, self._weights.get(name, {name: name}).values())
+        widths = ((s, re.search(r"\d+", s.get_dtype())) for s in slices)
+        return (
+            sum(math.prod(s.get_shape()) * int(bits[0] if bits else 8) for s, bits in widths) // 8
+        )
+
+    def read_array(self, name: str) -> Tensor:
+        try:
+            # PyTorch aligns a copy, and the last bits of its products depend on that.
+            return self._open[self._files[name]].get_tensor(name).clone()
+        except (OSError, safetensors.SafetensorError) as error:
+            raise Error(_explain(self._files[name], error)) from None
+
+    def _read_shared(self, end: str, length: int) -> Tensor:
+        """Only one of the layers that share an array stores it."""
+        for name in self._files:
+            if name.endswith(f".{end}") and self._describe(name).get_shape()[:1] == [length]:
+                return self.read_array(name)
+        raise Error(f"expected a tensor '{end}' of length {length}, but found none")
 
     def read(self, name: str) -> Tensor | Weight:
-        arrays = {role: self._map(stored) for role, stored in self._entries[name].items()}
-        mapped = {array.untyped_storage().data_ptr() for array in arrays.values()}
-
-        def own(tensor: Tensor) -> Tensor:
-            """A copy frees the file's pages, and outlives changes to the file."""
-            is_mapped = tensor is not None and tensor.untyped_storage().data_ptr() in mapped
-            return pytorch.copy(tensor) if is_mapped else tensor
-
-        value = read_weight(Layer(name, dict(arrays), self._config, self._metadata.get(name)))
-        if not isinstance(value, Weight):
-            return own(value)
-        quantized = map_parts(own, value.quantized)
-        return Weight(quantized, own(value.input_order), own(value.input_scales))
+        if name not in self._weights:
+            tensor = self.read_array(name)
+            if tensor.ndim == 2 and name.endswith(".weight"):
+                check_plain(name, self.config)
+            return tensor
+        arrays = {role: self.read_array(stored) for role, stored in self._weights[name].items()}
+        metadata = self._metadata.get(name)
+        return read_weight(Layer(name, arrays, self.config, metadata, self._read_shared))
