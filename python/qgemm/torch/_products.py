@@ -56,7 +56,7 @@ class SlowPathWarning(UserWarning):
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
 def warn_if_slow(function: Function, weight: object) -> None:
-    # A slow matmul has a remark. Those are in the disk cache, while schedules take a compilation.
+    # A slow matmul has a remark, and remarks cost nothing, while schedules take a compilation.
     if function.backend == "gpu" and function.remarks:
         for reason in {each["reason"]: None for each in function.schedules if not each["fast"]}:
             problem = f"{weight}: this matmul takes the slow general path: {reason}"

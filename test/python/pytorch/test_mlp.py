@@ -9,6 +9,7 @@ import qgemm
 
 torch = pytest.importorskip("torch")
 qt = pytest.importorskip("qgemm.torch")
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 nn, F = torch.nn, torch.nn.functional
 
 K = 32
@@ -47,7 +48,7 @@ def assert_alike(ours, theirs, x=X):
 
 def is_one_kernel(mlp):
     """Whether the first projections run as the fused op."""
-    graph = torch.fx.experimental.proxy_tensor.make_fx(mlp)(X).graph
+    graph = make_fx(mlp)(X).graph
     return any(node.target == torch.ops.qgemm.fused_linear.default for node in graph.nodes)
 
 

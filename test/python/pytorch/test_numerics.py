@@ -6,6 +6,7 @@ import qgemm
 
 torch = pytest.importorskip("torch")
 qt = pytest.importorskip("qgemm.torch")
+make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 ops, FP8 = torch.ops.qgemm, torch.float8_e4m3fn
 
 N, K = 32, 128
@@ -222,9 +223,10 @@ def test_a_launch_follows_views_and_tracers():
     values[:128, 128:] *= 50
     q, x = qgemm.quantize(values, "fp8_128x128"), torch.randn(4, 256, device="cuda").bfloat16()
     linear = qt.QuantizedLinear(q)
-    y = linear(x)
-    assert torch.equal(linear(torch._neg_view(x)), -y)
-    assert torch.equal(torch.fx.experimental.proxy_tensor.make_fx(linear)(x)(-x), -y)
+    negated = linear(-x)
+    assert not torch.equal(linear(x), negated)
+    assert torch.equal(linear(torch._neg_view(x)), negated)
+    assert torch.equal(make_fx(linear)(x)(-x), negated)
     linear.weight_scales = linear.weight_scales.T
     swapped = qgemm.QuantizedTensor("fp8_128x128", q.data, q.scales.T.contiguous())
     assert_near(linear(x), x.double() @ qgemm.dequantize(swapped).double().T, 2**-8)

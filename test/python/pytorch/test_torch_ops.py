@@ -263,6 +263,37 @@ def test_launches_on_the_mock_driver(tool, mock_gpu, monkeypatch):
     tool(sys.executable, "-c", f"import {__name__}; {__name__}.launch_on_the_mock()")
 
 
+class Joined(torch.nn.Module):
+    def forward(self, x):
+        gate, up = self.gate_up_proj(x).chunk(2, -1)
+        return self.down_proj(gate * up)
+
+
+def repeat_fused_modules():
+    """Their later calls prepare nothing, and launch the same kernels."""
+
+    def make_weight(*shape):
+        codes = torch.ones(shape, dtype=torch.int8)
+        return qgemm.QuantizedTensor("int8_row", codes, torch.ones(*shape[:-1], 1))
+
+    def list_launches(module, *arguments):
+        log.write_text("")
+        assert module(torch.ones(1, 16), *arguments).shape == (1, 16)
+        calls = map(json.loads, log.read_text().splitlines())
+        return [call["kernel"] for call in calls if "kernel" in call and "stream" in call]
+
+    log, mlp = Path(os.environ["MOCK_LOG"]), Joined()
+    mlp.gate_up_proj, mlp.down_proj = (qt.QuantizedLinear(make_weight(n, 16)) for n in (32, 16))
+    qt.models.fuse_mlps(mlp)
+    experts = qt.QuantizedExperts(make_weight(2, 32, 16), make_weight(2, 16, 16))
+    routing = torch.tensor([[0, 1]]), torch.ones(1, 2)
+    with warnings.catch_warnings(action="ignore"):
+        first = list_launches(mlp), list_launches(experts, *routing)
+    qt.mlp.prepare_fused_linear = qt.experts.prepare_moe = None
+    assert len(first[0]) == 2 and first[1]
+    assert (list_launches(mlp), list_launches(experts, *map(torch.clone, routing))) == first
+
+
 def launch_on_the_mock():
     """A remembered launch is the one that a first call would make."""
     y = torch.empty(2, 3)
@@ -271,6 +302,8 @@ def launch_on_the_mock():
     calls = qgemm.runtime.calls
     calls.Caller.__call__ = lambda self, values, _: self._call_torch(values, current, None)
     torch.Tensor.is_cuda = True
+    torch.empty = lambda *shape, dtype, **_: torch.zeros(*shape, dtype=dtype)
+    repeat_fused_modules()
     torch.empty = lambda *shape, **_: y.view(*shape)
     log = Path(os.environ["MOCK_LOG"])
 
