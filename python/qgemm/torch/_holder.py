@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any, Self
 
 import torch
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.compiler import is_compiling
 from torch.overrides import has_torch_function_unary
 
 from qgemm.errors import Error
@@ -25,13 +27,13 @@ def wants_gradient(x: Tensor) -> bool:
 def is_eager(x: Tensor) -> bool:
     """Whether `x` is on a GPU, and neither a tracer nor autograd needs to see the op."""
     return (
-        not torch.compiler.is_compiling()
+        not is_compiling()
         and type(x) is torch.Tensor
         and x.is_cuda
         and not (x.requires_grad and torch.is_grad_enabled())
         and not has_torch_function_unary(x)
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._is_tracing()
+        and not _len_torch_dispatch_stack()
+        and not _is_tracing()
     )
 
 

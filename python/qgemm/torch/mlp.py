@@ -62,7 +62,7 @@ class _Plan:
 
     def list_operands(self) -> tuple[list[Tensor], list[str], list[Tensor]]:
         parts = [part for linear in self.firsts for part in linear._list_parts()]
-        biases = [linear.bias for linear in self.firsts if linear.bias is not None]
+        biases = [bias for linear in self.firsts if (bias := linear.bias) is not None]
         if self.half is None:
             return parts, [linear._formats["weight"] for linear in self.firsts], biases
         # A scale of all rows has the extent 1 there.

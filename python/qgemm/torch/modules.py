@@ -1,5 +1,6 @@
 """Linears and embeddings that hold quantized weights."""
 
+import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -136,7 +137,7 @@ class QuantizedLinear(Holder):
         self._reorder("weight", choose_order(spec, choice.activations, chip))
         static = [name for name in STATIC if getattr(self, name) is not None]
         self._static = tuple(static if choice.activations else ())
-        self._operands = *self._keys["weight"], *self._static
+        self._pick_operands = operator.itemgetter(*self._keys["weight"], *self._static)
         self._is_arranged = any(getattr(self, name) is not None for name in ARRANGEMENT)
         self._calls = EagerCalls()
         # Whoever relies on more than the weight's values holds this, and so notices a change.
@@ -202,11 +203,11 @@ class QuantizedLinear(Holder):
             x = self.arrange_input(x)
         if not is_eager(x) or self._parameters or (bias is not None and bias.requires_grad):
             return torch.ops.qgemm.linear(x, *self._list_arguments(bias))
-        tensors = [*map(self._buffers.__getitem__, self._operands)]
-        if bias is not None:
-            tensors.append(bias)
+        tensors = self._pick_operands(self._buffers)
         return self._calls.run(
-            follow_autocast(x), tensors, lambda x: prepare_linear(x, *self._list_arguments(bias))
+            follow_autocast(x),
+            tensors if bias is None else (*tensors, bias),
+            lambda x: prepare_linear(x, *self._list_arguments(bias)),
         )
 
     def forward(self, input: Tensor) -> Tensor:
