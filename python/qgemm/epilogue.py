@@ -268,13 +268,13 @@ _FUNCTIONS = {name: function for names, function in _ALIASES.items() for name in
 _FUNCTIONS |= {f.__name__: f for f in (exp, log, sqrt, rsqrt, tanh, erf, relu, sigmoid, silu)}
 _FUNCTIONS |= {"minimum": minimum, "maximum": maximum, "gelu": gelu}
 # As a method, PyTorch's `where` takes its operands in another order.
-_FREE_FUNCTIONS = {**_FUNCTIONS, "where": where}
+KNOWN_FUNCTIONS = {**_FUNCTIONS, "where": where}
 
 
 def _call(name: str, operands: tuple[Any, ...], options: dict[str, Any]) -> Value:
     """As in PyTorch, a name that ends in an underscore works in place."""
-    if (function := _FREE_FUNCTIONS.get(name.removesuffix("_"))) is None:
-        known = ", ".join(sorted(_FREE_FUNCTIONS))
+    if (function := KNOWN_FUNCTIONS.get(name.removesuffix("_"))) is None:
+        known = ", ".join(sorted(KNOWN_FUNCTIONS))
         raise Error(f"expected one of the functions {known} in an epilogue, but got {name}")
     try:
         result: Value = function(*operands, **options)

@@ -17,11 +17,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from qgemm.epilogue import KNOWN_FUNCTIONS
 from qgemm.errors import Error
 from qgemm.torch._classes import Module, get_own_class, is_altered
 from qgemm.torch._parts import Tensor
 
-_COLUMNS = 48
 _CONSTANTS = (bool, int, float, str, types.NoneType)
 _ATTRIBUTE_READS = ("LOAD_ATTR", "LOAD_METHOD")
 _SPLITS = ("chunk", "split", "split_with_sizes", "tensor_split", "narrow", "__getitem__")
@@ -87,7 +87,7 @@ class Trace(TorchFunctionMode):
         super().__init__()
         self.reads: list[Reads] = []
         self.is_interleaved: bool | None = None
-        self._root, self._shape = root, (*[2] * (rank - 1), _COLUMNS)
+        self._root, self._rows = root, [2] * (rank - 1)
         self._tensors: dict[int, tuple[Tensor, _Slot]] = {}
         self._wholes: dict[int, tuple[Tensor, list[_Slot]]] = {}
         self._inputs: dict[int, Tensor] = {}
@@ -103,19 +103,19 @@ class Trace(TorchFunctionMode):
     def _count(self) -> int:
         return len(self._inputs) + len(self._steps)
 
-    def draw(self, columns: int = _COLUMNS) -> Tensor:
+    def draw(self, columns: int) -> Tensor:
         """Numbers of many sizes, which leave PyTorch's random state alone."""
         was_recording, self._is_recording = self._is_recording, False
         where = {"dtype": torch.float32, "device": "cpu"}
         random = torch.Generator().manual_seed(self._count())
-        numbers = torch.randn(*self._shape[:-1], columns, generator=random, **where) ** 3
+        numbers = torch.randn(*self._rows, columns, generator=random, **where) ** 3
         self._is_recording = was_recording
         return numbers
 
-    def add_sums(self) -> Tensor:
+    def add_sums(self, columns: int) -> Tensor:
         """A further input. If it is the only one, the Python may split it into two."""
-        sums, number = self.draw(), self._count()
-        self._inputs[number] = self.draw()
+        sums, number = self.draw(columns), self._count()
+        self._inputs[number] = self.draw(columns)
         self._tensors[id(sums)] = sums, _Slot(number)
         return sums
 
@@ -177,8 +177,9 @@ class Trace(TorchFunctionMode):
         # As a method, `where` takes its operands in another order.
         elif repeat is None and function is not torch.Tensor.where and "out" not in options:
             repeat = getattr(torch, name.removesuffix("_"), None)
-        if not callable(repeat):
-            self.refuse(f"it calls {name} of a tensor")
+        # It is not run, for it might draw random numbers.
+        if repeat is None or not (name in _OPERATORS or name.removesuffix("_") in KNOWN_FUNCTIONS):
+            self.refuse(f"it calls {name}, which epilogues lack")
         result = function(*arguments, **options)
         wanted = torch.bool if name in _PREDICATES else torch.float32
         if getattr(result, "dtype", None) != wanted or result.shape != tensors[0].shape:

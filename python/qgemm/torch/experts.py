@@ -39,7 +39,8 @@ _UNIT_SCALES = json.dumps({"scale": "1"})
 def follow_gate(module: Module) -> Trace:
     """What the experts of `transformers` do between their products."""
     trace = Trace(module, rank=2)
-    trace.conclude(trace.run("_apply_gate", trace.add_sums(), {}))
+    sums = trace.add_sums(module.gate_up_proj.shape[2 if module.is_transposed else 1])
+    trace.conclude(trace.run("_apply_gate", sums, {}))
     if trace.is_interleaved is None:
         trace.refuse("it does not split the result of its projection into gate and up")
     return trace

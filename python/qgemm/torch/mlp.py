@@ -62,7 +62,7 @@ class _Plan:
 
     def list_operands(self) -> tuple[list[Tensor], list[str], list[Tensor]]:
         parts = [part for linear in self.firsts for part in linear._list_parts()]
-        biases = [bias for linear in self.firsts if (bias := linear.bias) is not None]
+        biases = [linear.bias for linear in self.firsts if linear.bias is not None]
         if self.half is None:
             return parts, [linear._formats["weight"] for linear in self.firsts], biases
         # A scale of all rows has the extent 1 there.
@@ -144,7 +144,7 @@ def list_layers(module: Module) -> list[str]:
 def _follow_forward(mlp: Module, plan: _Plan) -> None:
     """Completes the plan with what the `forward` of the module's own class does."""
     trace = Trace(mlp, rank=3)
-    plan.reads, x, y = trace.reads, trace.draw(), trace.draw()
+    plan.reads, x, y = trace.reads, trace.draw(1), trace.draw(1)
 
     def stand_for(name: str) -> Callable[[Any], Any]:
         def call(given: Any) -> Tensor:
@@ -158,7 +158,7 @@ def _follow_forward(mlp: Module, plan: _Plan) -> None:
             if not isinstance(layer, QuantizedLinear):
                 trace.refuse(f"its {name} is not quantized")
             plan.firsts.append(layer)
-            return trace.add_sums()
+            return trace.add_sums(layer.out_features)
 
         return call
 

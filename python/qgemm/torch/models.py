@@ -31,21 +31,6 @@ from qgemm.torch.swapping import (
     swap_experts,
 )
 
-__all__ = [
-    "HEAD",
-    "Module",
-    "check_patterns",
-    "choose_modules",
-    "fuse_mlps",
-    "get_matrix",
-    "list_kept_in_f32",
-    "matches",
-    "on_device",
-    "quantize_experts",
-    "quantize_model",
-    "summarize",
-]
-
 HEAD = ("lm_head",)
 _SKIPPED = "skipped"
 _EXAMPLES = 2

@@ -120,7 +120,7 @@ class QuantizedLinear(Holder):
         self.out_features, self.in_features = n, k
         self._hold_beside("bias", bias)
         for name in ARRANGEMENT:
-            self._hold_beside(name, getattr(weight, name), name == "input_rotation")
+            self._hold_beside(name, getattr(weight, name), is_exact=name != "input_scales")
         for name, value in zip(STATIC, static, strict=True):
             self._hold_beside(name, value, is_exact=True)
         self._numerics = replace(

@@ -121,7 +121,7 @@ class RowParallelLinear(QuantizedLinear):
         self.group = group
         gathered = [None] * 3 if order is None else [rotation, scales, _take_own(order, group)]
         for name, tensor in zip(_GATHERED, gathered, strict=True):
-            self._hold_beside(name, tensor, is_exact=tensor is rotation)
+            self._hold_beside(name, tensor, is_exact=name != "gathered_scales")
 
     def forward(self, input: Tensor) -> Tensor:
         x = refuse_gradient(input, "a RowParallelLinear")

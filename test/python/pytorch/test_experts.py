@@ -161,4 +161,4 @@ def test_experts_that_do_more_are_left_alone(capsys):
     experts.act_fn = torch.nn.Softmax(-1)
     qt.quantize_model(model, "int8_row")
     assert not isinstance(experts, qt.QuantizedExperts)
-    assert "softmax): model.layers.0.mlp.experts" in capsys.readouterr().err
+    assert "softmax, which epilogues lack): model.layers.0.mlp.experts" in capsys.readouterr().err

@@ -234,9 +234,10 @@ class Joined(nn.Module):
     def __init__(self):
         super().__init__()
         self.gate_up_proj, self.down_proj = nn.Linear(K, 2 * K), nn.Linear(K, K)
+        self.width = K
 
     def forward(self, x):
-        up, gate = self.gate_up_proj(x).chunk(2, -1)
+        up, gate = self.gate_up_proj(x).split(self.width, -1)
         return self.down_proj(F.silu(gate, inplace=True) * up)
 
 
@@ -256,6 +257,13 @@ def test_two_layers():
     assert_alike(ours, theirs)
     assert_alike(ours[:2], theirs[:2])
     assert not ours.train()(X).any()
+
+
+def test_tracing_draws_no_random_numbers():
+    model = nn.Sequential(nn.Linear(K, K), nn.RReLU(), nn.Linear(K, K))
+    state = torch.get_rng_state()
+    assert not isinstance(qt.quantize_model(model, "int8_row", progress=False), qt.FusedMLP)
+    assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_copies_are_fused_and_apart():

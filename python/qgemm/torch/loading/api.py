@@ -13,6 +13,7 @@ import torch
 from qgemm.errors import Error
 from qgemm.formats.format import REAL_TYPES, Format, expect_one_of
 from qgemm.formats.recipes import Recipe
+from qgemm.torch._classes import Module
 from qgemm.torch._numerics import ActivationsOption
 from qgemm.torch._parts import Tensor
 from qgemm.torch.checkpoints import Checkpoint
@@ -21,7 +22,7 @@ from qgemm.torch.checkpoints._safetensors import read_json
 from qgemm.torch.loading import _gguf
 from qgemm.torch.loading._loader import Loader, Options
 from qgemm.torch.loading.marking import METHOD
-from qgemm.torch.models import HEAD, Module
+from qgemm.torch.models import HEAD
 
 
 def load_checkpoint(
