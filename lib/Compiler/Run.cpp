@@ -39,7 +39,7 @@ private:
 
 static QGemmError *runEvaluator(QGemmProgram &program,
                                 const QGemmFunction &function,
-                                const QGemmOperands &operands) {
+                                const QGemmOperands &operands, StopFlag stop) {
   auto convert = [](ArrayRef<QGemmTensor> tensors) {
     return llvm::map_to_vector(tensors, [](const QGemmTensor &tensor) {
       return HostTensor{tensor.data,
@@ -53,7 +53,7 @@ static QGemmError *runEvaluator(QGemmProgram &program,
              << "expected the source of '" << function.name
              << "' for the evaluator, but got only its plan";
     return evaluate(op, convert({operands.arguments, operands.numArguments}),
-                    convert({operands.results, operands.numResults}));
+                    convert({operands.results, operands.numResults}), stop);
   });
 }
 
@@ -65,6 +65,7 @@ struct Simulation {
   bool isOfProbes;
   runtime::Path path;
   int64_t smCount;
+  StopFlag stop = {};
 };
 
 } // namespace
@@ -121,7 +122,7 @@ static QGemmError *simulate(QGemmProgram &program, const Simulation &how,
       how.simulator = createSimulator(program, how.isOfProbes);
     if (!how.simulator)
       return failure();
-    if (llvm::Error fault = how.simulator->run(call))
+    if (llvm::Error fault = how.simulator->run(call, how.stop))
       return emitError(program.lowered->getLoc(), toString(std::move(fault)));
     return success();
   });
@@ -178,6 +179,13 @@ QGemmError *QGemmProgram::simulateProbe(const runtime::ProbePlan &probe,
 QGemmError *qgemmProgramRun(QGemmProgram *program, QGemmBackend backend,
                             const QGemmFunction *function,
                             const QGemmOperands *operands) {
+  return qgemmProgramRunUntil(program, backend, function, operands, nullptr);
+}
+
+QGemmError *qgemmProgramRunUntil(QGemmProgram *program, QGemmBackend backend,
+                                 const QGemmFunction *function,
+                                 const QGemmOperands *operands,
+                                 const volatile int *stop) {
   const QGemmFunction *own = nullptr;
   if (QGemmError *error = qgemmProgramFindFunction(
           program, backend, function->name.c_str(), &own))
@@ -189,10 +197,13 @@ QGemmError *qgemmProgramRun(QGemmProgram *program, QGemmBackend backend,
   if (backend != QGemmBackendGPU)
     return runOnHost(*function, *operands, [&](const QGemmOperands &aligned) {
       if (backend == QGemmBackendEvaluator)
-        return runEvaluator(*program, *function, aligned);
+        return runEvaluator(*program, *function, aligned, {stop});
       return simulate(*program,
-                      {program->simulator, /*isOfProbes=*/false,
-                       runtime::Path::Unproven, Simulator::kSmCount},
+                      {program->simulator,
+                       /*isOfProbes=*/false,
+                       runtime::Path::Unproven,
+                       Simulator::kSmCount,
+                       {stop}},
                       *function, aligned);
     });
 

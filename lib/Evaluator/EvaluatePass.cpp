@@ -36,7 +36,7 @@ struct EvaluatePass : qgemm::impl::EvaluatePassBase<EvaluatePass> {
     for (auto function : getOperation().getOps<func::FuncOp>()) {
       if (function.getNumArguments() != 0 || function.isExternal())
         continue;
-      auto results = callFunction(function, {}, /*depth=*/0);
+      auto results = Frame(/*depth=*/0, {}).call(function, {});
       if (failed(results)) {
         signalPassFailure();
         continue;

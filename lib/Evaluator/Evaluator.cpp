@@ -80,24 +80,38 @@ Shape Frame::getShape(ShapedType type, ValueRange sizes) const {
   return shape;
 }
 
-FailureOr<SmallVector<Tensor, 2>> eval::callFunction(func::FuncOp function,
-                                                     ArrayRef<Tensor> arguments,
-                                                     unsigned depth) {
+LogicalResult eval::checkStop(StopFlag stop, Location loc) {
+  return stop.isSet() ? emitError(loc, StopFlag::kMessage) : success();
+}
+
+FailureOr<SmallVector<Tensor, 2>> Frame::call(func::FuncOp function,
+                                              ArrayRef<Tensor> arguments,
+                                              BlockArgument differs) {
   if (function.isExternal())
     return function.emitOpError("has no body to evaluate");
-  Frame frame(depth);
   for (auto [value, tensor] :
        llvm::zip_equal(function.getArguments(), arguments))
-    if (failed(frame.define(value, tensor)))
+    if (failed(define(value, tensor)))
       return failure();
   Block &body = function.front();
-  for (Operation &op : body.without_terminator())
-    if (failed(frame.run(&op)))
+  DenseSet<Operation *> stale;
+  auto markUsers = [&](auto users) {
+    for (Operation *user : users)
+      stale.insert(body.findAncestorOpInBlock(*user));
+  };
+  if (differs)
+    markUsers(differs.getUsers());
+  for (Operation &op : body.without_terminator()) {
+    if (differs && !stale.contains(&op))
+      continue;
+    if (failed(run(&op)))
       return failure();
+    markUsers(op.getUsers());
+  }
   if (!isa<func::ReturnOp>(body.back()))
     return reportUnsupported(&body.back());
   return llvm::map_to_vector<2>(body.back().getOperands(),
-                                [&](Value value) { return frame.get(value); });
+                                [&](Value value) { return get(value); });
 }
 
 static LogicalResult runCall(Frame &frame, func::CallOp call) {
@@ -110,7 +124,8 @@ static LogicalResult runCall(Frame &frame, func::CallOp call) {
     return call.emitOpError() << "cannot find " << call.getCalleeAttr();
   auto arguments = llvm::map_to_vector<2>(
       call.getOperands(), [&](Value value) { return frame.get(value); });
-  auto results = callFunction(callee, arguments, frame.getDepth() + 1);
+  auto results =
+      Frame(frame.getDepth() + 1, frame.getStop()).call(callee, arguments);
   if (failed(results))
     return failure();
   for (auto [value, tensor] : llvm::zip_equal(call.getResults(), *results))
@@ -120,7 +135,7 @@ static LogicalResult runCall(Frame &frame, func::CallOp call) {
 }
 
 LogicalResult Frame::run(Operation *op) {
-  if (failed(verifyTypes(op)))
+  if (failed(checkStop(stop, op->getLoc())) || failed(verifyTypes(op)))
     return failure();
   if (auto call = dyn_cast<func::CallOp>(op))
     return runCall(*this, call);
@@ -133,7 +148,18 @@ LogicalResult Frame::run(Operation *op) {
 
 LogicalResult qgemm::evaluate(func::FuncOp function,
                               ArrayRef<HostTensor> arguments,
-                              ArrayRef<HostTensor> results) {
+                              ArrayRef<HostTensor> results, StopFlag stop) {
+  return Evaluation(function, stop).run(arguments, results);
+}
+
+Evaluation::Evaluation(func::FuncOp function, StopFlag stop)
+    : function(function), frame(std::make_unique<Frame>(/*depth=*/0, stop)) {}
+
+Evaluation::~Evaluation() = default;
+
+LogicalResult Evaluation::run(ArrayRef<HostTensor> arguments,
+                              ArrayRef<HostTensor> results,
+                              BlockArgument differs) {
   if (arguments.size() != function.getNumArguments() ||
       results.size() != function.getNumResults())
     return emitError(function.getLoc())
@@ -152,7 +178,7 @@ LogicalResult qgemm::evaluate(func::FuncOp function,
       return failure();
     inputs.push_back(*input);
   }
-  auto outputs = callFunction(function, inputs, /*depth=*/0);
+  auto outputs = frame->call(function, inputs, differs);
   if (failed(outputs))
     return failure();
 

@@ -4,6 +4,8 @@
 
 #include "Tensor.h"
 
+#include "qgemm/Utils/StopFlag.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 #include <functional>
@@ -12,7 +14,13 @@ namespace mlir::qgemm::eval {
 
 class Frame {
 public:
-  explicit Frame(unsigned depth) : depth(depth) {}
+  Frame(unsigned depth, StopFlag stop) : depth(depth), stop(stop) {}
+
+  /// Runs a function's body, and returns its results. With `differs`, the ops
+  /// that do not depend on that argument keep the values that they have.
+  FailureOr<SmallVector<Tensor, 2>> call(func::FuncOp function,
+                                         ArrayRef<Tensor> arguments,
+                                         BlockArgument differs = {});
 
   /// Evaluates `op`, whose operands have values, and defines its results.
   LogicalResult run(Operation *op);
@@ -28,14 +36,16 @@ public:
 
   /// The number of calls in progress.
   unsigned getDepth() const { return depth; }
+  StopFlag getStop() const { return stop; }
 
 private:
   DenseMap<Value, Tensor> values;
   unsigned depth;
+  StopFlag stop;
 };
 
-FailureOr<SmallVector<Tensor, 2>>
-callFunction(func::FuncOp function, ArrayRef<Tensor> arguments, unsigned depth);
+/// Reports an error if the caller has asked to stop.
+LogicalResult checkStop(StopFlag stop, Location loc);
 
 /// A zeroed tensor for `value`.
 FailureOr<Tensor> createTensor(Value value, ArrayRef<int64_t> shape);
@@ -67,7 +77,7 @@ std::optional<LogicalResult> runTensorOp(Frame &frame, Operation *op);
 /// Fills `result` with `lhs` times the transpose of `rhs`, summed in f64 or,
 /// for integers, modulo 2^32.
 LogicalResult multiply(Location loc, const Tensor &lhs, const Tensor &rhs,
-                       Tensor &result);
+                       Tensor &result, StopFlag stop);
 
 } // namespace mlir::qgemm::eval
 

@@ -65,7 +65,8 @@ static FailureOr<Tensor> compute(Frame &frame, MatmulOp op) {
                             << " columns of lhs, but got " << rhs.getShape()[1];
   FailureOr<Tensor> result =
       createTensor(op, {lhs.getShape()[0], rhs.getShape()[0]});
-  if (failed(result) || failed(multiply(op.getLoc(), lhs, rhs, *result)))
+  if (failed(result) ||
+      failed(multiply(op.getLoc(), lhs, rhs, *result, frame.getStop())))
     return failure();
   return result;
 }

@@ -119,7 +119,7 @@ static LogicalResult multiplyGroup(Frame &frame, MatmulOp op, int64_t group,
   copySlice(rhs, group, *weights, 0, weights->size());
   for (int64_t i = 0; i < height; ++i)
     copySlice(lhs, rows[i] / repeat, *inputs, i, depth);
-  if (failed(multiply(op.getLoc(), *inputs, *weights, *sums)))
+  if (failed(multiply(op.getLoc(), *inputs, *weights, *sums, frame.getStop())))
     return failure();
   for (int64_t i = 0; i < height; ++i)
     copySlice(*sums, i, result, rows[i], columns);

@@ -291,7 +291,8 @@ LogicalResult LoopNest::runPoints() {
           counters[loop][count] = outer[loop] + inner[loop];
         hasMore = advance(inner, batched);
       }
-      if (failed(runBatch(count)))
+      if (failed(checkStop(frame.getStop(), op.getLoc())) ||
+          failed(runBatch(count)))
         return failure();
     }
   } while (advance(outer, ordered));

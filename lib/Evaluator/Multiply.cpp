@@ -2,6 +2,7 @@
 #include "Frame.h"
 
 using namespace mlir;
+using namespace mlir::qgemm;
 using namespace mlir::qgemm::eval;
 
 /// Rows of each operand in one register tile.
@@ -48,7 +49,8 @@ static Tile<Sum> multiplyPanels(const Sum *lhs, const Sum *rhs, int64_t depth) {
 
 template <typename Sum>
 static LogicalResult multiplyAs(Location loc, const Tensor &lhs,
-                                const Tensor &rhs, Tensor &result) {
+                                const Tensor &rhs, Tensor &result,
+                                StopFlag stop) {
   int64_t rows = lhs.getShape()[0], columns = rhs.getShape()[0];
   int64_t depth = lhs.getShape()[1];
   if (result.size() == 0 || depth == 0)
@@ -67,6 +69,8 @@ static LogicalResult multiplyAs(Location loc, const Tensor &lhs,
     for (int64_t row = 0; row < height; row += kPanelRows)
       decodePanel(lhs, top + row, band + row * depth);
     for (int64_t column = 0; column < columns; column += kPanelRows) {
+      if (failed(checkStop(stop, loc)))
+        return failure();
       decodePanel(rhs, column, rhsPanel);
       for (int64_t row = 0; row < height; row += kPanelRows) {
         Tile<Sum> sums = multiplyPanels(band + row * depth, rhsPanel, depth);
@@ -81,8 +85,9 @@ static LogicalResult multiplyAs(Location loc, const Tensor &lhs,
 }
 
 LogicalResult qgemm::eval::multiply(Location loc, const Tensor &lhs,
-                                    const Tensor &rhs, Tensor &result) {
+                                    const Tensor &rhs, Tensor &result,
+                                    StopFlag stop) {
   return lhs.getNumberType().isFloat()
-             ? multiplyAs<double>(loc, lhs, rhs, result)
-             : multiplyAs<uint32_t>(loc, lhs, rhs, result);
+             ? multiplyAs<double>(loc, lhs, rhs, result, stop)
+             : multiplyAs<uint32_t>(loc, lhs, rhs, result, stop);
 }

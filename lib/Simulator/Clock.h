@@ -11,8 +11,8 @@
 namespace mlir::qgemm::sim {
 
 /// Something that makes progress of its own: a warp, the MMAs of a warpgroup
-/// or a thread, a warp's copies or its loads or stores in tensor memory, or the
-/// copies that complete on an mbarrier.
+/// or a thread, a thread's tensor stores, a warp's copies or its loads or
+/// stores in tensor memory, or the copies that complete on an mbarrier.
 using Agent = uint16_t;
 
 /// A stretch of one agent's work. Epochs count from 1.

@@ -155,6 +155,8 @@ Semantics decodeAtomic(Decoder &decoder);
 
 // TensorCopies.cpp
 Semantics decodeTensorCopy(Decoder &decoder);
+Semantics decodeTensorStoreCommit(Decoder &decoder);
+Semantics decodeTensorStoreWait(Decoder &decoder);
 Semantics decodeTensorPrefetch(Decoder &decoder);
 Semantics decodeJunk(Decoder &decoder);
 /// Applies the rules of `cuTensorMapEncodeTiled`.

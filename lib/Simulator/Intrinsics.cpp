@@ -95,9 +95,9 @@ static constexpr IntrinsicRow kIntrinsics[] = {
     {R"((cp.async.c..shared.global).([0-9]+))", R"(\1 [$0], [$1], \2)"},
     {R"((cp.async.c..shared.global).([0-9]+).s)", R"(\1 [$0], [$1], \2, $2)"},
     {R"(cp.async.bulk.prefetch.L2)", "cp.async.bulk.prefetch.L2"},
-    {R"(cp.async.commit.group)", "cp.async.commit_group"},
+    {R"((cp.async(.bulk)?).commit.group)", R"(\1.commit_group)"},
     {R"((cp.async.mbarrier.arrive(.noinc)?).shared)", R"(\1.shared.b64 [$0])"},
-    {R"(cp.async.wait.group)", "cp.async.wait_group $0"},
+    {R"((cp.async(.bulk)?).wait.group(.read)?)", R"(\1.wait_group\3 $0)"},
     {R"(cp.async.wait.all)", "cp.async.wait_all"},
 
     {R"(tcgen05.alloc(.shared)?.cg(.))",
@@ -293,6 +293,14 @@ std::optional<std::string> getPTXOfIntrinsic(const CallInst &call) {
     return getPTXOfTensorCopy(call, rank, isClusterWide);
   }
 
+  if (name.consume_front("cp.async.bulk.tensor.s2g.tile.")) {
+    unsigned rank, next = 2;
+    if (name.consumeInteger(10, rank))
+      return std::nullopt;
+    return "cp.async.bulk.tensor." + utostr(rank) +
+           "d.global.shared::cta.bulk_group [$1, " + takeList(next, rank) +
+           "], [$0]";
+  }
   if (name.consume_front("cp.async.bulk.tensor.prefetch.tile.")) {
     unsigned rank, next = 1;
     if (name.consumeInteger(10, rank))

@@ -33,7 +33,10 @@ static Error inlineCalls(Function &kernel) {
       return Error::success();
     for (CallInst *call : calls) {
       InlineFunctionInfo info;
-      (void)InlineFunction(*call, info);
+      InlineResult result = InlineFunction(*call, info);
+      if (!result.isSuccess())
+        return createStringError("the simulator cannot inline a call: " +
+                                 Twine(result.getFailureReason()));
     }
   }
   return createStringError("the simulator does not model recursion");

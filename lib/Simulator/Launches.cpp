@@ -106,13 +106,15 @@ static Expected<double> getTimeLimit() {
 }
 
 Error runLaunch(const Kernel &kernel, const Launch &launch,
-                const std::vector<Extent> &buffers, int64_t sharedLimit) {
+                const std::vector<Extent> &buffers, int64_t sharedLimit,
+                StopFlag stop) {
   if (Error error = verifyShape(kernel, launch, sharedLimit))
     return error;
   Expected<double> timeLimit = getTimeLimit();
   if (!timeLimit)
     return timeLimit.takeError();
-  Grid grid = {kernel, launch, buffers, buffers.size(), {}, {}, *timeLimit};
+  Grid grid = {kernel, launch, buffers,    buffers.size(),
+               {},     {},     *timeLimit, stop};
   append_range(grid.memory, kernel.variables);
   if (Error error = bindParameters(grid))
     return error;

@@ -8,7 +8,8 @@ namespace mlir::qgemm::sim {
 
 /// `sharedLimit` is the bytes of shared memory that the chip gives a block.
 llvm::Error runLaunch(const Kernel &kernel, const Launch &launch,
-                      const std::vector<Extent> &buffers, int64_t sharedLimit);
+                      const std::vector<Extent> &buffers, int64_t sharedLimit,
+                      StopFlag stop);
 
 } // namespace mlir::qgemm::sim
 

@@ -109,6 +109,8 @@ void Thread::meet(uint32_t mask, function_ref<void()> action) {
 
 void Thread::countIteration() {
   constexpr uint32_t kIterationsPerTurn = 1024;
+  if (cluster->grid.stop.isSet())
+    fail(StopFlag::kMessage);
   if (++iterations % kIterationsPerTurn)
     return;
   if (getProcessorSeconds() > cluster->deadline) {
@@ -293,6 +295,8 @@ Error runGrid(const Grid &grid) {
   for (int dim = 0; dim < 3; ++dim)
     clusters[dim] = launch.grid[dim] / launch.cluster[dim];
   for (int64_t index = 0, count = product(clusters); index < count; ++index) {
+    if (grid.stop.isSet())
+      return createStringError(StopFlag::kMessage);
     Cluster cluster(grid);
     cluster.barrier.liveThreads = cluster.barrier.pendingThreads = threadCount;
     cluster.blocks.resize(product(launch.cluster));

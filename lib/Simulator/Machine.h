@@ -8,6 +8,7 @@
 #include "TensorMemory.h"
 
 #include "qgemm/Runtime/Launch.h"
+#include "qgemm/Utils/StopFlag.h"
 
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/ADT/Twine.h"
@@ -65,6 +66,7 @@ struct Grid {
   std::map<uint64_t, const TensorMap *> tensorMaps;
   /// The processor time after which a cluster is taken to loop forever.
   double timeLimitSeconds;
+  StopFlag stop;
 };
 
 /// Runs every block of the grid, up to the first fault.
@@ -128,6 +130,9 @@ struct Thread {
 
   AsyncGroups mmaGroups;
   AsyncGroups copyGroups;
+  AsyncGroups storeGroups;
+  /// Its tensor stores, if it has made any.
+  Agent storeAgent = 0;
   /// Each of its MMAs into tensor memory is an epoch.
   Event latestTensorMma = {};
   /// Its warp's clock at its latest tcgen05.fence::after_thread_sync.

@@ -21,6 +21,8 @@ static const char *getName(Access::Kind kind) {
     return "a load";
   case Access::MmaRead:
     return "an MMA";
+  case Access::TensorStore:
+    return "a tensor store";
   case Access::BarrierUse:
     return "an mbarrier operation";
   case Access::Store:
@@ -56,9 +58,9 @@ static bool isOrdered(const Access &earlier, const Access &access,
 [[noreturn]] static void failOnHazard(Thread &thread, uint32_t offset,
                                       const Access &earlier,
                                       const Access &access) {
-  bool isAsynchronous = earlier.kind == Access::MmaRead ||
-                        earlier.kind == Access::ThreadCopy ||
-                        earlier.kind == Access::TensorCopy;
+  bool isAsynchronous =
+      earlier.kind == Access::MmaRead || earlier.kind == Access::TensorStore ||
+      earlier.kind == Access::ThreadCopy || earlier.kind == Access::TensorCopy;
   thread.fail(Twine(isAsynchronous ? "missing wait: " : "data race: ") +
               getName(access.kind) + (access.isWrite() ? " writes" : " reads") +
               " shared address " + toHex(offset) + ", which " +
@@ -66,17 +68,18 @@ static bool isOrdered(const Access &earlier, const Access &access,
               (earlier.isWrite() ? "writing" : "reading"));
 }
 
-static void checkMmaOperand(Thread &thread, uint32_t offset,
-                            const Access &write, const Access &read,
-                            const Clock &clock) {
+static void checkAsyncRead(Thread &thread, uint32_t offset, const Access &write,
+                           const Access &read, const Clock &clock) {
   if (write.kind != Access::TensorCopy &&
       !clock.coversWithProxyFence(write.event))
-    thread.fail("missing fence.proxy.async: an MMA reads shared address " +
-                toHex(offset) + " after " + describe(write, *thread.cluster));
+    thread.fail(Twine("missing fence.proxy.async: ") + getName(read.kind) +
+                " reads shared address " + toHex(offset) + " after " +
+                describe(write, *thread.cluster));
   // An unswizzled copy may carry data that was swizzled beforehand.
   if (write.swizzle && write.swizzle != read.swizzle)
-    thread.fail("wrong swizzle: an MMA reads shared address " + toHex(offset) +
-                " with swizzle " + Twine(unsigned(read.swizzle)) + ", but " +
+    thread.fail(Twine("wrong swizzle: ") + getName(read.kind) +
+                " reads shared address " + toHex(offset) + " with swizzle " +
+                Twine(unsigned(read.swizzle)) + ", but " +
                 describe(write, *thread.cluster) + " wrote it with swizzle " +
                 Twine(unsigned(write.swizzle)));
 }
@@ -145,8 +148,9 @@ void SharedMemory::trackInCell(Thread &thread, uint32_t offset, uint32_t size,
       if (earlier.isWrite() &&
           usesBarrier == (earlier.kind == Access::BarrierInit))
         written |= overlap;
-      if (earlier.isWrite() && access.kind == Access::MmaRead)
-        checkMmaOperand(thread, getOffset(overlap), earlier, access, clock);
+      if (earlier.isWrite() && (access.kind == Access::MmaRead ||
+                                access.kind == Access::TensorStore))
+        checkAsyncRead(thread, getOffset(overlap), earlier, access, clock);
       if (earlier.kind == Access::Load && access.kind == Access::TensorCopy)
         checkCopyAfterLoad(thread, getOffset(overlap), earlier, clock);
       // Later atomics need not follow this one, so it hides only its like.

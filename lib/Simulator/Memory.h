@@ -62,6 +62,7 @@ struct Access {
   enum Kind : uint8_t {
     Load,
     MmaRead,
+    TensorStore,
     /// A use of an mbarrier other than its initialization.
     BarrierUse,
     Store,

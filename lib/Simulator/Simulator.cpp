@@ -19,14 +19,14 @@ public:
   HostSimulator(std::unique_ptr<sim::CompiledKernels> kernels, const Chip &chip)
       : kernels(std::move(kernels)), chip(chip) {}
 
-  llvm::Error run(const ::qgemm::runtime::Call &call) override {
+  llvm::Error run(const ::qgemm::runtime::Call &call, StopFlag stop) override {
     for (const sim::Launch &launch : call.launches) {
       auto found = kernels->byName.find(launch.symbol);
       llvm::Error error =
           found == kernels->byName.end()
               ? llvm::createStringError("the module has no such kernel")
               : sim::runLaunch(found->second, launch, call.buffers,
-                               chip.sharedBytes);
+                               chip.sharedBytes, stop);
       if (error)
         return llvm::createStringError("kernel '" + Twine(launch.symbol) +
                                        "': " + toString(std::move(error)));

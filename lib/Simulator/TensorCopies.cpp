@@ -1,4 +1,4 @@
-// Tensor maps, and the copies of their boxes to shared memory.
+// Tensor maps, and the copies of their boxes to and from shared memory.
 #include "Instructions.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -53,28 +53,49 @@ Error verifyTensorMap(const TensorMap &map) {
   return Error::success();
 }
 
-/// Fills `row` with row `index` of the box at `origin`.
-static void readRow(Thread &thread, const TensorMap &map,
-                    const Coordinates &origin, int64_t index, char *row) {
-  std::memset(row, 0, map.box[0] * map.elementBytes);
+namespace {
+/// The bytes of a box's row that lie inside the tensor.
+struct RowPart {
+  char *memory = nullptr;
+  int64_t first = 0, bytes = 0;
+};
+
+/// How a box lies in shared memory.
+struct BoxShape {
+  explicit BoxShape(const TensorMap &map)
+      : rowBytes(map.box[0] * map.elementBytes),
+        rows(product_of(drop_begin(map.box))), swizzle(map.swizzleBytes) {}
+
+  uint32_t locate(uint32_t start, int64_t row, int64_t byte) const {
+    // A row that is shorter than the swizzle's span still takes all of it.
+    return applySwizzle(start + row * std::max(rowBytes, swizzle) + byte,
+                        swizzle);
+  }
+
+  int64_t rowBytes, rows, swizzle;
+};
+} // namespace
+
+/// Finds row `index` of the box at `origin`.
+static RowPart locateRow(Thread &thread, const TensorMap &map,
+                         const Coordinates &origin, int64_t index,
+                         bool isWrite) {
   auto address = reinterpret_cast<uint64_t>(map.base);
   for (size_t dim = 1; dim < map.box.size(); ++dim) {
     int64_t coordinate = origin[dim] + index % map.box[dim];
     if (coordinate < 0 || coordinate >= map.extents[dim])
-      return;
+      return {};
     address += uint64_t(coordinate) * map.strides[dim - 1];
     index /= map.box[dim];
   }
   int64_t first = std::max<int64_t>(origin[0], 0);
   int64_t end = std::min(origin[0] + map.box[0], map.extents[0]);
   if (first >= end)
-    return;
+    return {};
   int64_t bytes = (end - first) * map.elementBytes;
-  std::memcpy(row + (first - origin[0]) * map.elementBytes,
-              locateGlobal(thread, Space::Global,
-                           address + first * map.elementBytes, bytes, 1,
-                           /*isWrite=*/false),
-              bytes);
+  return {locateGlobal(thread, Space::Global,
+                       address + first * map.elementBytes, bytes, 1, isWrite),
+          (first - origin[0]) * map.elementBytes, bytes};
 }
 
 /// Copies at once. Whoever uses the data must still wait for the barrier.
@@ -88,20 +109,45 @@ static void copyBox(Thread &thread, const TensorMap &map,
                    uint8_t(map.swizzleBytes)};
   block.addVisitor(thread, access, offset);
 
-  int64_t rowBytes = map.box[0] * map.elementBytes, rows = 1;
-  for (int64_t extent : drop_begin(map.box))
-    rows *= extent;
-  // A row that is shorter than the swizzle's span still takes all of it.
-  int64_t pitch = std::max(rowBytes, map.swizzleBytes);
+  BoxShape box(map);
   char row[kLargestBoxExtent * kLargestElementBytes];
-  for (int64_t index = 0; index < rows; ++index) {
-    readRow(thread, map, origin, index, row);
-    for (int64_t byte = 0; byte < rowBytes; byte += kChunkBytes)
-      block.shared.write(
-          thread, applySwizzle(offset + index * pitch + byte, map.swizzleBytes),
-          kChunkBytes, row + byte, access, thread.warp->clock);
+  for (int64_t index = 0; index < box.rows; ++index) {
+    RowPart part = locateRow(thread, map, origin, index, /*isWrite=*/false);
+    std::memset(row, 0, box.rowBytes);
+    std::copy_n(part.memory, part.bytes, row + part.first);
+    for (int64_t byte = 0; byte < box.rowBytes; byte += kChunkBytes)
+      block.shared.write(thread, box.locate(offset, index, byte), kChunkBytes,
+                         row + byte, access, thread.warp->clock);
   }
-  completeBytes(thread, barrier, rows * rowBytes);
+  completeBytes(thread, barrier, box.rows * box.rowBytes);
+}
+
+/// Stores at once. The box still counts as being read until the thread waits.
+static void storeBox(Thread &thread, const TensorMap &map,
+                     const Coordinates &origin, uint32_t offset) {
+  if (int64_t least = *min_element(origin); least < 0)
+    thread.fail("expected a store at coordinates of 0 or more, but got " +
+                Twine(least));
+  if (!thread.storeAgent)
+    thread.storeAgent = thread.cluster->addAgent();
+  Access access = {Access::TensorStore,
+                   {thread.storeAgent, thread.storeGroups.open()},
+                   thread.id,
+                   uint8_t(map.swizzleBytes)};
+  thread.block->addVisitor(thread, access, offset);
+
+  BoxShape box(map);
+  for (int64_t index = 0; index < box.rows; ++index) {
+    RowPart part = locateRow(thread, map, origin, index, /*isWrite=*/true);
+    for (int64_t byte = 0; byte < part.bytes; byte += kChunkBytes) {
+      int64_t size = std::min(kChunkBytes, part.bytes - byte);
+      std::memcpy(part.memory + byte,
+                  thread.block->shared.read(thread,
+                                            box.locate(offset, index, byte),
+                                            size, access, thread.warp->clock),
+                  size);
+    }
+  }
 }
 
 static const TensorMap &findTensorMap(Thread &thread, uint64_t address,
@@ -155,10 +201,42 @@ Semantics decodeJunk(Decoder &decoder) {
   };
 }
 
+static Semantics decodeTensorStore(Decoder &decoder, size_t rank) {
+  decoder.takeOneOf({"shared::cta"});
+  auto destination = decoder.takeRegisters();
+  decoder.require(destination.size() == 1 + rank, Twine(rank) + " coordinates");
+  Address source = decoder.takeAddress();
+  if (decoder.take("L2::cache_hint"))
+    decoder.takeRegister();
+  return [=](Thread &thread, uint64_t *r) {
+    const TensorMap &map = findTensorMap(thread, r[destination[0]], rank);
+    storeBox(thread, map,
+             readOrigin(thread, map, ArrayRef(destination).drop_front()),
+             locateShared(thread, Space::Shared, source.get(r), 128).offset);
+  };
+}
+
+Semantics decodeTensorStoreCommit(Decoder &) {
+  return [](Thread &thread, uint64_t *) { ++thread.storeGroups.committed; };
+}
+
+/// Hazards in global memory are not modelled, so `.read` changes nothing.
+Semantics decodeTensorStoreWait(Decoder &decoder) {
+  decoder.ignore({"read"});
+  Register pending = decoder.takeRegister();
+  return [=](Thread &thread, uint64_t *r) {
+    thread.storeGroups.waitLeaving(Lo_32(r[pending]));
+    if (thread.storeAgent)
+      thread.warp->clock.add({thread.storeAgent, thread.storeGroups.completed});
+  };
+}
+
 Semantics decodeTensorCopy(Decoder &decoder) {
   size_t rank = 1 + decoder.takeOneOf({"1d", "2d", "3d", "4d", "5d"});
-  decoder.takeOneOf({"mbarrier::complete_tx::bytes"});
   decoder.ignore({"tile", "global"});
+  if (decoder.take("bulk_group"))
+    return decodeTensorStore(decoder, rank);
+  decoder.takeOneOf({"mbarrier::complete_tx::bytes"});
   Space space = decoder.takeSpace();
   Address destination = decoder.takeAddress();
   auto source = decoder.takeRegisters();

@@ -3,6 +3,7 @@
 #define QGEMM_SIMULATOR_SIMULATOR_H
 
 #include "qgemm/Runtime/Launch.h"
+#include "qgemm/Utils/StopFlag.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
@@ -24,7 +25,8 @@ public:
   virtual ~Simulator() = default;
 
   /// Runs the launches on host memory. Faults of a kernel come back as errors.
-  virtual llvm::Error run(const ::qgemm::runtime::Call &call) = 0;
+  virtual llvm::Error run(const ::qgemm::runtime::Call &call,
+                          StopFlag stop) = 0;
 };
 
 } // namespace mlir::qgemm

@@ -9,12 +9,13 @@ import qgemm
 
 @dataclass
 class TensorMap:
-    """A view of the kernel's argument. Dimensions are innermost first, strides in bytes."""
+    """A view of the argument or the result. Dimensions are innermost first, strides in bytes."""
 
     extents: list
     strides: list
     box: list
     swizzle: int = 0
+    of_result: bool = False
 
 
 @dataclass
@@ -46,9 +47,10 @@ class Kernel:
                 " nvvm.grid_constant}"
             )
             values, types = ", %map", ", !qgemm.tensor_map"
+            buffer, kind = ("%result", result) if view.of_result else ("%source", argument)
             recipe = (
-                f"%map = qgemm.plan.tensor_map %source offset 0 extents {shape(*view.extents)}"
-                f" strides {view.strides} box {view.box} swizzle {view.swizzle} : {argument}"
+                f"%map = qgemm.plan.tensor_map {buffer} offset 0 extents {shape(*view.extents)}"
+                f" strides {view.strides} box {view.box} swizzle {view.swizzle} : {kind}"
             )
         return f"""
 gpu.module @kernels {{
