@@ -33,8 +33,22 @@ typedef enum QGemmText {
   QGemmTextSchedules
 } QGemmText;
 
-/// The chip that makes the most of a GPU.
+/// The chip that makes the most of a GPU, within its shared memory.
 QGemmError *qgemmDeviceGetChip(int device, const char **chip);
+
+/// The ptxas that a compilation would use now, or an empty string if the driver
+/// would assemble. Valid until the calling thread's next call.
+const char *qgemmFindPtxas(void);
+
+/// The shape of the array that stores a tensor's codes or scales. `shape`,
+/// `block` and `stored` have `rank` extents, and -1 is a dynamic one. In turn:
+/// a `block`, in which 0 spans a dimension, leaves one element for each block;
+/// an `order`, as it stands in `#qgemm.order<...>`, pads and arranges a matrix;
+/// and `perWord` neighbours in the last dimension share one element. `block`
+/// and `order` may be null.
+QGemmError *qgemmGetStoredShape(size_t rank, const int64_t *shape,
+                                const int64_t *block, const char *order,
+                                int64_t perWord, int64_t *stored);
 
 /// Parses and verifies MLIR text or bytecode. Messages name it `fileName`. A
 /// null `chip` is that of the current GPU or, without one, the default chip.
@@ -96,6 +110,13 @@ QGemmError *qgemmProgramGetModule(QGemmProgram *program, int device,
 QGemmError *qgemmProgramRun(QGemmProgram *program, QGemmBackend backend,
                             const QGemmFunction *function,
                             const QGemmOperands *operands);
+
+/// The same, but a run on the CPU fails soon after another thread or a signal
+/// handler has set `*stop`. Its results are then unspecified.
+QGemmError *qgemmProgramRunUntil(QGemmProgram *program, QGemmBackend backend,
+                                 const QGemmFunction *function,
+                                 const QGemmOperands *operands,
+                                 const volatile int *stop);
 
 /// A member that is zero has its default; see docs/guide/tuning.md.
 typedef struct QGemmTuneOptions {

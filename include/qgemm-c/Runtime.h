@@ -91,6 +91,8 @@ typedef struct QGemmDeviceInfo {
 
 /// Fails if there is no driver or no such GPU. Creates no context.
 QGemmError *qgemmDeviceGetInfo(int device, QGemmDeviceInfo *info);
+/// The most shared memory that one block may use.
+QGemmError *qgemmDeviceGetSharedBytes(int device, int64_t *bytes);
 
 /// Memory management for callers that have no other CUDA library.
 QGemmError *qgemmDeviceAllocate(int device, size_t bytes, void **address);

@@ -1,10 +1,11 @@
-qgemm_add_library(QGemmSource Isolation.cpp Screening.cpp Source.cpp TrialReading.cpp
-  LINK QGemmPipeline MLIRParser)
+qgemm_add_library(QGemmSource Screening.cpp Source.cpp TrialReading.cpp
+  LINK QGemmProcess MLIRBytecodeReader)
 
 qgemm_add_library(QGemmCompiler
   Program.cpp
   Run.cpp
   Schedules.cpp
+  StoredShape.cpp
   LINK
   QGemmEvaluator
   QGemmPipeline

@@ -237,16 +237,26 @@ QGemmError *qgemmDeviceGetChip(int device, const char **chip) {
   QGemmDeviceInfo gpu;
   if (QGemmError *error = qgemmDeviceGetInfo(device, &gpu))
     return error;
+  int64_t sharedBytes = 0;
+  if (QGemmError *error = qgemmDeviceGetSharedBytes(device, &sharedBytes))
+    return error;
   for (const Chip &candidate : llvm::reverse(getChips())) {
-    if (runtime::runsOn(candidate.name, gpu.capability)) {
+    if (runtime::runsOn(candidate.name, gpu.capability) &&
+        candidate.sharedBytes <= sharedBytes) {
       *chip = candidate.name.data();
       return nullptr;
     }
   }
   return new QGemmError{("expected a GPU of " + getChips().front().name +
                          " or later, but got " + gpu.name + ", which is " +
-                         runtime::getPortableChip(gpu.capability))
+                         runtime::getPortableChip(gpu.capability) + " with " +
+                         Twine(sharedBytes) + " bytes of shared memory")
                             .str()};
+}
+
+const char *qgemmFindPtxas() {
+  thread_local std::string path;
+  return (path = findPtxas()).c_str();
 }
 
 QGemmError *qgemmProgramCreate(const char *source, size_t bytes,

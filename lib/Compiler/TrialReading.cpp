@@ -1,137 +1,81 @@
 #include "TrialReading.h"
 
-#include "Isolation.h"
+#include "qgemm/Compiler/Trial.h"
+#include "qgemm/Target/Process.h"
 
-#include "qgemm/Pipeline.h"
+#include "llvm/ADT/SmallString.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
 
-#include "mlir/AsmParser/AsmParser.h"
-#include "mlir/AsmParser/AsmParserState.h"
-#include "mlir/IR/Verifier.h"
-#include "mlir/Parser/Parser.h"
-#include "llvm/Support/SourceMgr.h"
+#include <dlfcn.h>
 
 using namespace mlir;
 using namespace mlir::qgemm;
 
+static std::string findReader() {
+  Dl_info library = {};
+  SmallString<256> path;
+  if (!dladdr(reinterpret_cast<void *>(&findReader), &library) ||
+      llvm::sys::fs::real_path(library.dli_fname, path))
+    return "";
+  return (llvm::sys::path::parent_path(path) + "/qgemm-read").str();
+}
+
+/// Found as the library loads, before the host can change its folder.
+static const std::string kReader = findReader();
+
 namespace {
 
-/// The verifier of `gpu.func` would read past its arguments, which crashes only
-/// now and then. So the trial ends as if it had.
-void exitAtTrap(Operation *op) {
-  auto count = op->getAttrOfType<IntegerAttr>("workgroup_attributions");
-  if (count && (count.getValue().isNegative() ||
-                count.getValue().uge(uint64_t{1} << 31)))
-    std::_Exit(EXIT_FAILURE);
-}
-
-/// Made before the process forks, so that the child has little to initialize.
-struct Reader {
-  explicit Reader(StringRef bytes) {
-    DialectRegistry registry;
-    registerDialects(registry);
-    context.appendDialectRegistry(registry);
-    context.allowUnregisteredDialects();
-    context.printOpOnDiagnostic(false);
-    context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
-      if (error.empty() &&
-          diagnostic.getSeverity() == DiagnosticSeverity::Error)
-        error = diagnostic.str();
-    });
-    // Resources in bytecode are used in place, and may ask for an alignment.
-    constexpr size_t kAlignment = 4096;
-    auto copy = llvm::WritableMemoryBuffer::getNewUninitMemBuffer(
-        bytes.size(), "", llvm::Align(kAlignment));
-    if (!copy)
-      copy = llvm::WritableMemoryBuffer::getNewMemBuffer(0);
-    llvm::copy(bytes.take_front(copy->getBufferSize()), copy->getBufferStart());
-    sources->AddNewSourceBuffer(std::move(copy), SMLoc());
-  }
-
-  /// Nothing is freed, as that recurses and the process is about to end.
-  ModuleOp read() {
-    ParserConfig config(&context, /*verifyAfterParse=*/false);
-    return parseSourceFile<ModuleOp>(sources, config).release();
-  }
-
-  void verifyAll() {
-    if (ModuleOp module = read()) {
-      module.walk(exitAtTrap);
-      (void)verify(module);
-    }
-  }
-
-  /// Says where each op stands before it is verified.
-  void verifyAloud(raw_ostream &stream) {
-    AsmParserState state;
-    Block *block = std::make_unique<Block>().release();
-    if (failed(parseAsmSourceFile(*sources, block,
-                                  ParserConfig(&context, false), &state)))
-      return;
-    block->walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
-      if (const auto *definition = state.getOpDef(op)) {
-        auto [line, column] = sources->getLineAndColumn(definition->loc.Start);
-        (stream << "\n" << line << " " << column).flush();
-      }
-      exitAtTrap(op);
-      return op->getName().verifyInvariants(op);
-    });
-  }
-
-  MLIRContext context{MLIRContext::Threading::DISABLED};
-  std::shared_ptr<llvm::SourceMgr> sources =
-      std::make_shared<llvm::SourceMgr>();
-  std::string error;
+struct Outcome {
+  std::string output;
+  bool hasReturned;
 };
-
-/// Each flag that loses anything is set, since the command line gives defaults.
-OpPrintingFlags getLosslessFlags() {
-  constexpr int64_t kAll = std::numeric_limits<int64_t>::max();
-  return OpPrintingFlags()
-      .printGenericOpForm()
-      .enableDebugInfo(true, /*prettyForm=*/false)
-      .useLocalScope(false)
-      .elideLargeElementsAttrs(kAll)
-      .elideLargeResourceString(kAll)
-      .printNameLocAsPrefix(false)
-      .skipRegions(false);
-}
 
 } // namespace
 
+static llvm::Expected<Outcome> runTrial(StringRef task, StringRef bytes) {
+  auto refuse = [](const Twine &reason) {
+    return llvm::createStringError("cannot run " + Twine(kReader) +
+                                   ", which must read this first: " + reason);
+  };
+  llvm::Expected<ProcessOutput> run = runProcess(kReader, task, bytes);
+  if (!run)
+    return refuse(toString(run.takeError()));
+  StringRef output = run->standardOutput;
+  if (!output.consume_front(trial::kStartMark))
+    return refuse(StringRef(run->standardError).rtrim());
+  bool hasReturned = output.consume_back(trial::kEndMark);
+  return Outcome{output.str(), hasReturned};
+}
+
 llvm::Expected<std::string> qgemm::convertBytecode(StringRef bytes) {
-  static constexpr StringLiteral kFailure = "error: ";
-  Reader reader(bytes);
-  auto run = runIsolated(bytes.size(), [&](raw_ostream &stream) {
-    if (ModuleOp module = reader.read())
-      module->print(stream, getLosslessFlags());
-    else
-      stream << kFailure << reader.error;
-  });
+  llvm::Expected<Outcome> run = runTrial(trial::kConvert, bytes);
   if (!run)
     return run.takeError();
   if (!run->hasReturned)
     return llvm::createStringError("expected bytecode that MLIR can read, but "
                                    "it is damaged or nested too deeply");
-  if (StringRef error = run->output; error.consume_front(kFailure))
+  if (StringRef error = run->output; error.consume_front(trial::kFailure))
     return llvm::createStringError("cannot read the bytecode: " + error);
   return std::move(run->output);
 }
 
 std::optional<Hazard> qgemm::findCrash(StringRef text) {
-  Reader reader(text);
-  // Without a process to try it in, the text gets the benefit of the doubt.
-  auto attempt = [&](function_ref<void(raw_ostream &)> work) {
-    return llvm::expectedToOptional(runIsolated(text.size(), work))
-        .value_or(IsolatedRun{"", /*hasReturned=*/true});
-  };
-  if (attempt([&](raw_ostream &) { reader.verifyAll(); }).hasReturned)
+  llvm::Expected<Outcome> run = runTrial(trial::kVerify, text);
+  if (!run)
+    return Hazard{toString(run.takeError())};
+  if (run->hasReturned)
     return std::nullopt;
   Hazard hazard = {"expected IR that MLIR can parse and verify, but it crashes "
                    "or hangs on this"};
-  IsolatedRun run =
-      attempt([&](raw_ostream &stream) { reader.verifyAloud(stream); });
-  auto [line, column] = StringRef(run.output).rsplit('\n').second.split(' ');
-  if (!run.hasReturned && llvm::to_integer(line, hazard.line))
+  std::optional<Outcome> places =
+      llvm::expectedToOptional(runTrial(trial::kLocate, text));
+  if (!places || places->hasReturned)
+    return hazard;
+  auto [line, column] =
+      StringRef(places->output).rsplit('\n').second.split(' ');
+  if (llvm::to_integer(line, hazard.line))
     llvm::to_integer(column, hazard.column);
   return hazard;
 }

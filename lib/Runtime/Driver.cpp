@@ -143,6 +143,15 @@ QGemmError *qgemmDeviceGetInfo(int device, QGemmDeviceInfo *info) {
   });
 }
 
+QGemmError *qgemmDeviceGetSharedBytes(int device, int64_t *bytes) {
+  return capture([&] {
+    const Driver &driver = Driver::get();
+    Handle context = nullptr;
+    *bytes = driver.getAttribute(kAttributeSharedBytes,
+                                 findDevice(driver, device, context));
+  });
+}
+
 /// Makes one call of the driver in a context of the device.
 template <typename Function, typename... Arguments>
 static QGemmError *callOn(int device, const char *action,

@@ -50,6 +50,9 @@ struct alignas(128) TensorMap {
   uint64_t opaque[16];
 };
 
+/// Bit 85 of a tensor map, in its second word.
+constexpr uint64_t kLargeTensorBit = uint64_t{1} << 21;
+
 struct LaunchAttribute {
   int id;
   alignas(8) unsigned values[16];

@@ -22,6 +22,7 @@ namespace {
 /// The kernels in one context.
 struct Kernels {
   int device;
+  int capability;
   int64_t smCount;
   cuda::Handle module;
   std::unordered_map<std::string, cuda::Handle> bySymbol;
@@ -94,6 +95,24 @@ static int32_t *allocateStatus(const Driver &driver) {
   return new (address) int32_t(0);
 }
 
+/// On Blackwell, drivers set bit 85 of a map that spans under 128 KiB but is
+/// not dense, and the copy engine then faults now and then. The notes of driver
+/// 595.71.05 say to clear it, as CUTLASS and Triton do. Drivers for CUDA 13.2
+/// and 13.3 still set it, and clearing it is right with any.
+static void repairSmallMap(const TensorMap &map, int capability,
+                           cuda::TensorMap &encoded) {
+  // Other GPUs may lay a map out differently.
+  constexpr int kAffected[] = {100, 101, 103, 110, 120, 121};
+  constexpr int64_t kLeastLargeBytes = 128 << 10;
+  if (!std::count(std::begin(kAffected), std::end(kAffected), capability))
+    return;
+  int64_t span = map.extents[0] * map.elementBytes;
+  for (size_t dim = 1; dim < map.extents.size(); ++dim)
+    span += (map.extents[dim] - 1) * map.strides[dim - 1];
+  if (span < kLeastLargeBytes)
+    encoded.opaque[1] &= ~cuda::kLargeTensorBit;
+}
+
 static void encode(const Driver &driver, const TensorMap &map,
                    cuda::TensorMap &encoded) {
   // The driver refuses an empty map, from which no kernel copies anything.
@@ -116,14 +135,15 @@ static void encode(const Driver &driver, const TensorMap &map,
       "encode a tensor map");
 }
 
-static void enqueue(const Driver &driver, cuda::Handle kernel, Launch &launch,
-                    cuda::Handle stream) {
+static void enqueue(const Driver &driver, const Kernels &kernels,
+                    Launch &launch, cuda::Handle stream) {
   cuda::TensorMap maps[kMaxParameters];
   void *addresses[kMaxParameters];
   for (size_t index = 0; index < launch.parameters.size(); ++index) {
     Parameter &parameter = launch.parameters[index];
     if (const auto *map = std::get_if<TensorMap>(&parameter)) {
       encode(driver, *map, maps[index]);
+      repairSmallMap(*map, kernels.capability, maps[index]);
       addresses[index] = &maps[index];
     } else {
       addresses[index] =
@@ -143,8 +163,8 @@ static void enqueue(const Driver &driver, cuda::Handle kernel, Launch &launch,
   }
   if (launch.dependent)
     attributes[config.numAttributes++] = {cuda::kLaunchDependent, {1}};
-  if (cuda::Status status =
-          driver.cuLaunchKernelEx(&config, kernel, addresses, nullptr))
+  if (cuda::Status status = driver.cuLaunchKernelEx(
+          &config, kernels.bySymbol.at(launch.symbol), addresses, nullptr))
     fail("cannot launch kernel '", launch.symbol,
          "': ", driver.describe(status));
 }
@@ -164,7 +184,7 @@ static void runAside(const Driver &driver, const Kernels &kernels,
   SideStream stream(driver, function, host, kProbeSmCount);
   Call call = stream.bind(path, kernels.status);
   for (Launch &launch : call.launches)
-    enqueue(driver, kernels.bySymbol.at(launch.symbol), launch, stream.get());
+    enqueue(driver, kernels, launch, stream.get());
   stream.finish();
   takeFault(kernels.status);
 }
@@ -224,7 +244,7 @@ static Kernels load(QGemmModule &module, const ContextScope &scope) {
   std::unique_ptr<int, cuda::Status (*)(int *)> restore(
       &mode, driver.cuThreadExchangeStreamCaptureMode);
   cuda::Owned loaded(loadImage(driver, module.images), driver.cuModuleUnload);
-  Kernels kernels{scope.device, gpu.smCount, nullptr, {}};
+  Kernels kernels{scope.device, gpu.capability, gpu.smCount, nullptr, {}};
   for (const auto &[symbol, bytes] : sharedBytes) {
     cuda::Handle &kernel = kernels.bySymbol[symbol];
     driver.check(
@@ -313,7 +333,7 @@ QGemmError *qgemmModuleLaunch(QGemmModule *module,
     rethrow(bindCall(*function, kernels.path, *operands, workspace,
                      workspaceBytes, kernels.status, kernels.smCount, call));
     for (Launch &launch : call.launches)
-      enqueue(scope.driver, kernels.bySymbol.at(launch.symbol), launch, stream);
+      enqueue(scope.driver, kernels, launch, stream);
   });
 }
 

@@ -1,9 +1,11 @@
+qgemm_add_library(QGemmProcess Process.cpp NO_PCH)
 qgemm_add_library(QGemmPTX ErrorTrap.cpp PTX.cpp Ptxas.cpp SeparateKernels.cpp
   ShortIntegers.cpp
   LINK
   QGemmAnalysis
   QGemmChips
   QGemmDialect
+  QGemmProcess
   MLIRBuiltinToLLVMIRTranslation
   MLIRGPUToLLVMIRTranslation
   MLIRLLVMToLLVMIRTranslation

@@ -1,12 +1,10 @@
 #include "qgemm/Target/Ptxas.h"
 
 #include "qgemm/Runtime/Capability.h"
+#include "qgemm/Target/Process.h"
 
 #include "mlir/IR/Diagnostics.h"
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/BinaryFormat/ELF.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 
@@ -14,22 +12,23 @@ using namespace mlir;
 namespace runtime = ::qgemm::runtime;
 namespace sys = llvm::sys;
 
-/// The path of a ptxas, or an empty string.
-static std::string findPtxas() {
-  llvm::ErrorOr<std::string> path = sys::findProgramByName("ptxas");
+static std::optional<std::string> getNamedPtxas() {
+  return sys::Process::GetEnv("QGEMM_PTXAS");
+}
+
+std::string mlir::qgemm::findPtxas() {
+  std::optional<std::string> named = getNamedPtxas();
+  if (named == "")
+    return "";
+  llvm::ErrorOr<std::string> path =
+      sys::findProgramByName(named.value_or("ptxas"));
   std::optional<std::string> home = sys::Process::GetEnv("CUDA_HOME");
-  if (!path && home)
+  if (!path && !named && home)
     path = sys::findProgramByName("ptxas", {*home + "/bin"});
-  return path ? *path : "";
+  return path ? *path : named.value_or("");
 }
 
-static std::string readOrEmpty(StringRef path) {
-  auto buffer = llvm::MemoryBuffer::getFile(path);
-  return buffer ? (*buffer)->getBuffer().str() : "";
-}
-
-/// ptxas reports success even if the disk took only a part of its output, which
-/// ends with the tables of sections and segments.
+/// A cubin ends with the tables of its sections and segments.
 static bool isWholeCubin(StringRef cubin) {
   llvm::ELF::Elf64_Ehdr header;
   if (cubin.size() < sizeof(header))
@@ -56,44 +55,18 @@ static bool listsOnlyNewerChips(StringRef help, StringRef chip) {
 
 static llvm::Expected<std::string> runPtxas(StringRef ptxas, StringRef ptx,
                                             StringRef chip) {
-  SmallString<128> folder;
-  if (std::error_code code = sys::fs::createUniqueDirectory("qgemm", folder))
-    return llvm::createFileError(folder, code);
-  llvm::scope_exit cleanUp([&] { (void)sys::fs::remove_directories(folder); });
-  std::string input = (folder + "/kernels.ptx").str();
-  std::string output = (folder + "/kernels.cubin").str();
-  std::string log = (folder + "/log").str();
-
-  std::error_code code;
-  llvm::raw_fd_ostream file(input, code);
-  if (!code) {
-    file << ptx;
-    file.close();
-    code = file.error();
-    file.clear_error();
-  }
-  if (code)
-    return llvm::createFileError(input, code);
-
-  llvm::ErrorOr<std::string> program = sys::findProgramByName(ptxas);
-  if (!program)
-    return llvm::errorCodeToError(program.getError());
-  std::string problem;
-  auto execute = [&](ArrayRef<StringRef> arguments) {
-    (void)sys::fs::remove(log);
-    return sys::ExecuteAndWait(*program, arguments, std::nullopt,
-                               {StringRef(), StringRef(log), StringRef(log)}, 0,
-                               0, &problem) == 0;
-  };
-  if (execute({ptxas, "-arch", chip, input, "-o", output}))
-    if (std::string cubin = readOrEmpty(output); isWholeCubin(cubin))
-      return cubin;
-  // Then the log is lost as well.
-  if (auto space = sys::fs::disk_space(folder); space && !space->available)
-    return llvm::createFileError(
-        output, std::make_error_code(std::errc::no_space_on_device));
-  problem += readOrEmpty(log);
-  if (execute({ptxas, "--help"}) && listsOnlyNewerChips(readOrEmpty(log), chip))
+  llvm::Expected<mlir::qgemm::ProcessOutput> run = mlir::qgemm::runProcess(
+      ptxas, {"-arch", chip, "/proc/self/fd/0", "-o", "/proc/self/fd/1"}, ptx);
+  if (!run)
+    return run.takeError();
+  if (isWholeCubin(run->standardOutput))
+    return std::move(run->standardOutput);
+  std::string problem = run->standardError;
+  if (!StringRef(run->standardOutput).starts_with(llvm::ELF::ElfMagic))
+    problem += run->standardOutput;
+  auto help =
+      llvm::expectedToOptional(mlir::qgemm::runProcess(ptxas, {"--help"}, ""));
+  if (help && listsOnlyNewerChips(help->standardOutput, chip))
     return llvm::createStringError(
         "it is too new for " + chip +
         ". Take the ptxas of CUDA 12.9, which `pip install "
@@ -105,8 +78,8 @@ static llvm::Expected<std::string> runPtxas(StringRef ptxas, StringRef ptx,
 
 FailureOr<std::string> mlir::qgemm::assemble(StringRef ptx, StringRef chip,
                                              Location loc, bool isRequired) {
-  std::optional<std::string> named = sys::Process::GetEnv("QGEMM_PTXAS");
-  std::string ptxas = named ? *named : findPtxas();
+  std::optional<std::string> named = getNamedPtxas();
+  std::string ptxas = findPtxas();
   if (ptxas.empty() && isRequired)
     return emitError(loc)
            << "expected a ptxas for " << chip
@@ -119,7 +92,7 @@ FailureOr<std::string> mlir::qgemm::assemble(StringRef ptx, StringRef chip,
   std::string problem = llvm::toString(cubin.takeError());
   if (named || isRequired)
     return emitError(loc) << "cannot assemble with "
-                          << (named ? "QGEMM_PTXAS=" : "") << ptxas << ": "
+                          << (named ? "QGEMM_PTXAS=" + *named : ptxas) << ": "
                           << problem;
   emitWarning(loc) << "the driver assembles the PTX, because " << ptxas
                    << " cannot: " << problem;

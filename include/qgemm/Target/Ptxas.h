@@ -8,6 +8,10 @@
 
 namespace mlir::qgemm {
 
+/// The ptxas that QGEMM_PTXAS names, or else the one on the PATH or in
+/// CUDA_HOME. Empty if the driver is to assemble.
+std::string findPtxas();
+
 /// The cubin of `ptx`, or an empty string if the driver is to assemble it.
 /// Unless a cubin `isRequired`, only a ptxas that QGEMM_PTXAS names must work:
 /// one that was merely found may be too old or too new, which is a warning.

@@ -1,6 +1,8 @@
 """Input that MLIR's own parser, verifiers or bytecode reader do not survive gets an error."""
 
+import shutil
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -103,3 +105,29 @@ def test_threads_read_bytecode_side_by_side(bytecode, children):
     finally:
         signal.signal(signal.SIGCHLD, before)
     assert (np.array(results) == 3 * VALUES).all()
+
+
+WATCH_FORKS = """
+import ctypes, pathlib, sys, qgemm
+forks = []
+note = ctypes.CFUNCTYPE(None)(lambda: forks.append(1))
+getattr(ctypes.CDLL(None), "__register_atfork")(note, None, None, None)
+for path in sys.argv[1:]:
+    qgemm.compile(pathlib.Path(path), backend="eval")
+print(len(forks))
+"""
+
+
+def test_the_library_never_forks_its_host(tool, tmp_path, bytecode):
+    (tmp_path / "bytecode").write_bytes(bytecode)
+    tool("qgemm-opt", "--mlir-print-op-generic", "-o", tmp_path / "generic", input=CONSTANTS)
+    assert (
+        tool(sys.executable, "-c", WATCH_FORKS, "bytecode", "generic", cwd=tmp_path).stdout == "0\n"
+    )
+
+
+def test_a_library_without_its_reader_says_so(tool, tmp_path, bytecode, monkeypatch):
+    (tmp_path / "bytecode").write_bytes(bytecode)
+    monkeypatch.setenv("QGEMM_LIBRARY", shutil.copy(qgemm.library_path(), tmp_path))
+    errors = tool(sys.executable, "-c", WATCH_FORKS, "bytecode", cwd=tmp_path, check=False).stderr
+    assert f"bytecode: error: cannot run {tmp_path}/qgemm-read" in errors

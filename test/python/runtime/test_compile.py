@@ -227,11 +227,29 @@ def test_defaults_without_a_driver(python, no_driver):
 
 
 @pytest.mark.parametrize(
-    ("capability", "chip"), [(87, "sm_86"), (90, "sm_90a"), (100, "sm_100a"), (103, "sm_90")]
+    ("capability", "chip"),
+    [(87, "sm_86"), (90, "sm_90a"), (100, "sm_100a"), (103, "sm_90"), (121, "sm_89")],
 )
 def test_defaults_with_a_gpu(python, mock_gpu, monkeypatch, capability, chip):
     monkeypatch.setenv("MOCK_CAPABILITY", str(capability))
     assert python(DEFAULTS) == f"{chip} {chip} gpu False\n"
+
+
+@pytest.mark.parametrize(
+    ("capability", "kibibytes"), [(75, 64), (86, 99), (121, 99), (130, 163), (130, 99), (130, 64)]
+)
+def test_the_kernels_fit_the_gpus_shared_memory(tool, mock_gpu, monkeypatch, capability, kibibytes):
+    monkeypatch.setenv("MOCK_CAPABILITY", str(capability))
+    if capability == 130:
+        monkeypatch.setenv("MOCK_SHARED_KIB", str(kibibytes))
+    x, y = "tensor<2048x1024xf16>", "tensor<2048x2048xf32>"
+    text = f"""func.func @f(%x: {x}, %w: {x}) -> {y} {{
+      %y = qgemm.matmul %x, %w : {x}, {x} -> {y}
+      return %y : {y}
+    }}"""
+    tool("qgemm-run", "-", "--backend=gpu", input=text)
+    (launch,) = mock_gpu.calls("cuLaunchKernelEx")
+    assert 0 < launch["shared_bytes"] <= kibibytes << 10
 
 
 def test_the_tests_know_every_chip():

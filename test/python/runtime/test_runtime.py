@@ -72,6 +72,8 @@ PLAN = {
 }
 # The mock touches only memory that it allocated, so addresses can be made up.
 A, B, Y, WORKSPACE = (n << 44 for n in range(1, 5))
+# The mock sets it in the second word of every tensor map, next to the lowest.
+BIT_85 = 1 << 21
 FIRST = "functions.0.launches.0"
 VALUE = "functions.0.launches.1.parameters.1.value"
 
@@ -157,6 +159,7 @@ def test_launch_gives_the_driver_what_the_plan_says(runtime, mock_gpu):
             "shared_bytes": 131136,
             "stream": 77,
             "parameters": [A, Y, 300],
+            "map_flags": [BIT_85 + 1],
             "cluster": [2, 1, 1],
             "dependent": 1,
         },
@@ -170,6 +173,28 @@ def test_launch_gives_the_driver_what_the_plan_says(runtime, mock_gpu):
             "parameters": [WORKSPACE, 0, WORKSPACE + 768],
         },
     ]
+
+
+@pytest.mark.parametrize(
+    ("capability", "rows", "width", "is_cleared"),
+    [
+        (100, 255, 256, True),
+        (100, 256, 256, False),
+        (100, 256, 128, True),
+        (100, 257, 128, False),
+        (121, 8, 128, True),
+        (90, 8, 128, False),
+        (130, 8, 128, False),
+    ],
+)
+def test_small_tensor_maps_are_repaired_on_blackwell(
+    runtime, mock_gpu, monkeypatch, capability, rows, width, is_cleared
+):
+    """Rows are 512 bytes apart, so 256 whole ones span 128 KiB."""
+    monkeypatch.setenv("MOCK_CAPABILITY", str(capability))
+    changes = {f"{FIRST}.shared_bytes": 0, f"{FIRST}.parameters.0.extents.0": width}
+    runtime.load(changed({"chip": "sm_90", **changes})).launch(tensors(rows))
+    assert mock_gpu.calls("cuLaunchKernelEx")[0]["map_flags"] == [1 if is_cleared else BIT_85 + 1]
 
 
 def test_kernels_load_once_in_each_context(runtime, mock_gpu):

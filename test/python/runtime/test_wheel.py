@@ -67,3 +67,7 @@ def test_every_tool_is_on_the_path(site, run, examples):
     assert sorted(os.listdir(site / "bin")) == sorted(os.listdir(site / "qgemm/bin"))
     lower = f"qgemm-opt {examples}/quantize_nvfp4.mlir --qgemm-lower-to-nvvm=chip=sm_90a"
     assert ".target sm_90a" in run(f"{lower} | qgemm-translate --emit-ptx")
+
+
+def test_it_reads_bytecode(run):
+    assert "func.func @fp8" in run(f"qgemm-opt {ROOT}/test/fixtures/v1/scheduled.mlirbc")

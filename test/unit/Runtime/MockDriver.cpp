@@ -4,6 +4,7 @@
 // kernel copies the memory at its first pointer to that at its second.
 //
 // MOCK_CAPABILITY, MOCK_SMS and MOCK_VERSION describe the GPU and the driver.
+// The GPU has the shared memory of its capability, or MOCK_SHARED_KIB.
 // MOCK_FAIL names a function or a kernel that fails, or is "cubin" to refuse
 // all cubins, or "ptx" to find all PTX too new.
 //
@@ -64,6 +65,18 @@ std::set<void *> mapped;
 static int getSetting(const char *name, int otherwise) {
   const char *value = std::getenv(name);
   return value ? std::atoi(value) : otherwise;
+}
+
+/// What a block may use, by the table in CUDA's programming guide.
+static int getSharedBytes() {
+  static const std::map<int, int> kKibibytes = {
+      {70, 96},   {72, 96},  {75, 64},  {80, 163},  {86, 99},
+      {87, 163},  {89, 99},  {90, 227}, {100, 227}, {103, 227},
+      {110, 227}, {120, 99}, {121, 99}};
+  auto known = kKibibytes.find(getSetting("MOCK_CAPABILITY", 90));
+  return getSetting("MOCK_SHARED_KIB",
+                    known == kKibibytes.end() ? 227 : known->second)
+         << 10;
 }
 
 static bool fails(const char *name) {
@@ -217,7 +230,7 @@ Status cuDeviceGetAttribute(int *value, int attribute, int) {
   std::map<int, int> values{{kAttributeSmCount, getSetting("MOCK_SMS", 132)},
                             {kAttributeMajor, capability / 10},
                             {kAttributeMinor, capability % 10},
-                            {kAttributeSharedBytes, 227 << 10}};
+                            {kAttributeSharedBytes, getSharedBytes()}};
   *value = values[attribute];
   return kSuccess;
 }
@@ -294,7 +307,7 @@ Status cuModuleGetFunction(Handle *function, Handle handle, const char *name) {
 }
 
 Status cuFuncSetAttribute(Handle function, int attribute, int value) {
-  if (attribute != kFunctionDynamicSharedBytes)
+  if (attribute != kFunctionDynamicSharedBytes || value > getSharedBytes())
     return kInvalidValue;
   static_cast<Kernel *>(function)->sharedLimit = value;
   return kSuccess;
@@ -308,7 +321,8 @@ Status cuTensorMapEncodeTiled(TensorMap *map, int type, uint32_t rank,
   if (!base || std::count(extents, extents + rank, 0) ||
       reinterpret_cast<uintptr_t>(map) % 64)
     return kInvalidValue;
-  *map = {{reinterpret_cast<uintptr_t>(base)}};
+  // Like the drivers that set bit 85 for small tensors too, and one more.
+  *map = {{reinterpret_cast<uintptr_t>(base), (1 << 21) + 1}};
   int modes[] = {interleave, swizzle, promotion, fill};
   return enter(__func__, field("type", print(type)) +
                              field("base", print(base)) +
@@ -337,9 +351,12 @@ Status cuLaunchKernelEx(const LaunchConfig *config, Handle function,
   // A tensor map shows as its base address.
   std::vector<uint64_t> values(kernel.parameters.size());
   std::vector<void *> pointers;
+  std::vector<uint64_t> flags;
   for (size_t index = 0; index < values.size(); ++index) {
     size_t bytes = kernel.parameters[index];
     std::memcpy(&values[index], parameters[index], std::min<size_t>(bytes, 8));
+    if (bytes == sizeof(TensorMap))
+      flags.push_back(static_cast<TensorMap *>(parameters[index])->opaque[1]);
     if (bytes != 8)
       continue;
     auto *pointer = reinterpret_cast<int *>(values[index]);
@@ -354,6 +371,8 @@ Status cuLaunchKernelEx(const LaunchConfig *config, Handle function,
                        field("shared_bytes", print(config->sharedBytes)) +
                        field("stream", print(config->stream)) +
                        field("parameters", print(values.data(), values.size()));
+  if (!flags.empty())
+    fields += field("map_flags", print(flags.data(), flags.size()));
   for (unsigned index = 0; index < config->numAttributes; ++index) {
     const LaunchAttribute &attribute = config->attributes[index];
     if (attribute.id == kLaunchCluster)
