@@ -193,6 +193,11 @@ class FusedMLP(torch.nn.Module):
         # A compiled call cannot make a plan, so each change that is seen makes one at once.
         self.register_load_state_dict_post_hook(FusedMLP._refresh)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name != "_plan" and "_plan" in self.__dict__:
+            self._refresh()
+
     def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(function, recurse)._refresh()
         return self

@@ -202,6 +202,13 @@ def test_children_take_effect(is_swapped):
     assert ours.up_proj in called
 
 
+class Capped(nn.Module):
+    cap = 1.0
+
+    def forward(self, x):
+        return x.clamp(max=self.cap)
+
+
 def test_attributes_take_effect():
     pair = make_pair(MLP())
     compiled = torch.compile(pair[0], backend="aot_eager", fullgraph=True)
@@ -211,6 +218,11 @@ def test_attributes_take_effect():
         assert_alike(compiled, pair[1])
         assert_alike(*pair)
         assert is_one_kernel(pair[0])
+    # The MLP is not told of this change.
+    for mlp in pair:
+        mlp.act_fn = Capped()
+        mlp.act_fn.cap = 0.125
+    assert_alike(compiled, pair[1])
 
 
 def test_gate_and_up_may_stop_sharing_their_input():
@@ -284,6 +296,7 @@ def test_layers_share_a_compiled_graph():
         return graph
 
     for ours, theirs in [make_pair(MLP()) for _ in range(3)]:
+        ours.down_proj = theirs.down_proj
         assert_alike(torch.compile(ours, backend=keep, fullgraph=True), theirs)
     assert len(graphs) == 1 and "fused_linear" in graphs[0].code
 
