@@ -6,7 +6,6 @@
 | `python` | Run, with the names that the page's earlier blocks have defined |
 | `mlir` | Saved as FUNCTION.mlir. It must be one kernel that agrees with the evaluator |
 | `mlir kernels` | Saved likewise. It must compile to PTX |
-| `mlir input` | Only saved, for a later command |
 | `LANGUAGE output` | An excerpt of what the latest `sh` block printed |
 | `LANGUAGE from=PATH` | An excerpt of that file |
 
@@ -72,7 +71,6 @@ class Reader:
             ("python", ""): cls._run_python,
             ("mlir", ""): cls._run_program,
             ("mlir", "kernels"): cls._compile_kernels,
-            ("mlir", "input"): cls._save_program,
         }
         return actions.get((block.language, block.role))
 
