@@ -1,5 +1,6 @@
 add_subdirectory(Conversion)
 add_subdirectory(Dialect)
+add_subdirectory(Distributions)
 add_subdirectory(Evaluator)
 add_subdirectory(Pipeline)
 add_subdirectory(Recognition)

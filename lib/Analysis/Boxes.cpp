@@ -92,6 +92,12 @@ std::optional<StridedRows> qgemm::describeRows(AffineExpr shifted,
   return result;
 }
 
+bool qgemm::fillsBoxes(const StridedRows &rows, int64_t height) {
+  return llvm::all_of(rows.digits, [&](const RowDigit &digit) {
+    return height % digit.weight == 0 || digit.weight % height == 0;
+  });
+}
+
 std::optional<StepWindow> qgemm::describeSteps(AffineExpr offset,
                                                AffineExpr rows, int64_t total,
                                                int64_t depth,

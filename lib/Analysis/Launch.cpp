@@ -2,7 +2,6 @@
 
 #include "qgemm/Analysis/Boxes.h"
 #include "qgemm/Analysis/IndexMath.h"
-#include "qgemm/Dialect/Atoms.h"
 #include "qgemm/Dialect/Types.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -365,24 +364,24 @@ private:
 
   void visitProduct(Read read) {
     auto op = read.first.getDefiningOp<ProductOp>();
-    const TensorAtom *atom = findTensorAtom(op.getAtom());
+    MmaAtom atom = op.getMmaAtom();
+    bool decodes = atom.computesOperands();
     launch.products.push_back(read);
     for (unsigned side : {0, 1}) {
       Value operand = op->getOperand(side);
-      if (atom && (atom->decodes() || atom->takesScales()) &&
-          read.second.getResult(side).isFunctionOfDim(1 - side))
+      if (decodes && read.second.getResult(side).isFunctionOfDim(1 - side))
         return cut(read.first, kOddOrder);
       for (Value factor : op.getFactors(side)) {
-        if (atom->decodes() || atom->takesScales())
+        if (decodes)
           visitDecoded(
               rules().getOperandRead(read, factor, side, op.getFactorDepth()),
               launch.factorLoads[side]);
         else
           enqueueInLoop(rules().getStepRead(read, factor, side), kMatmulReads);
       }
-      if (!atom)
+      if (atom.isElementwise())
         enqueueInLoop(rules().getStepRead(read, operand, side), kMatmulReads);
-      else if (atom->inRegisters[side])
+      else if (!atom.readsShared(side))
         visitDecoded(rules().getOperandRead(read, operand, side),
                      launch.operandLoads[side]);
       else

@@ -1,13 +1,12 @@
 qgemm_add_library(QGemmConversion
   AsyncToNVVM/AllocateShared.cpp
-  AsyncToNVVM/Descriptors.cpp
+  AsyncToNVVM/CopiesOut.cpp
   AsyncToNVVM/LowerAsync.cpp
   AsyncToNVVM/LowerKernels.cpp
   AsyncToNVVM/Rings.cpp
+  AsyncToNVVM/Roles.cpp
   AsyncToNVVM/TakeTurns.cpp
   AsyncToNVVM/TeamRings.cpp
-  AsyncToNVVM/TensorMemory.cpp
-  AsyncToNVVM/Wgmma.cpp
   Numerics/ExpandNarrowFloats.cpp
   Numerics/FloatCodes.cpp
   Numerics/IntegerCodes.cpp
@@ -20,20 +19,17 @@ qgemm_add_library(QGemmConversion
   ThreadToLLVM/WarpLayout.cpp
   ThreadToLLVM/WarpMatrices.cpp
   ThreadToLLVM/WarpProducts.cpp
+  TileToThread/Combine.cpp
   TileToThread/Copies.cpp
   TileToThread/Distribute.cpp
-  TileToThread/DotProducts.cpp
   TileToThread/Exchange.cpp
   TileToThread/Gather.cpp
-  TileToThread/Groups.cpp
+  TileToThread/LocalStores.cpp
   TileToThread/LowerTileLoops.cpp
   TileToThread/Memory.cpp
-  TileToThread/MmaSync.cpp
   TileToThread/Offsets.cpp
-  TileToThread/Splits.cpp
-  TileToThread/Wmma.cpp
   LINK
-  QGemmEmission
+  QGemmAtoms
   MLIRAffineToStandard
   MLIRAffineTransforms
   MLIRArithToLLVM

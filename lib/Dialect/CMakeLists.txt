@@ -1,6 +1,6 @@
 qgemm_add_library(QGemmDialect
   Async/AsyncOps.cpp
-  Atoms.cpp
+  Async/MemoryOps.cpp
   Dialect.cpp
   Graph/Blocks.cpp
   Graph/Builders.cpp
@@ -13,8 +13,10 @@ qgemm_add_library(QGemmDialect
   Graph/QuantOps.cpp
   Graph/QuantRecipes.cpp
   Graph/Reshapes.cpp
+  Interfaces.cpp
   Plan/PlanOps.cpp
   Tile/Layout.cpp
+  Tile/MmaOps.cpp
   Tile/TileAttrs.cpp
   Tile/TileOps.cpp
   Tile/Types.cpp

@@ -1,6 +1,6 @@
 #include "qgemm/Dialect/Dialect.h"
 
-#include "qgemm/Dialect/TileAttrs.h"
+#include "qgemm/Dialect/Interfaces.h"
 #include "qgemm/Dialect/Types.h"
 
 #include "mlir/Bytecode/BytecodeImplementation.h"
@@ -72,6 +72,7 @@ void QGemmDialect::initialize() {
   registerFusionOps();
   registerTileOps();
   registerAsyncOps();
+  registerMemoryOps();
   registerPlanOps();
 }
 
@@ -79,6 +80,14 @@ Attribute QGemmDialect::parseAttribute(DialectAsmParser &parser,
                                        Type type) const {
   StringRef mnemonic = parser.getFullSymbolSpec().ltrim().take_while(
       [](char c) { return llvm::isAlnum(c) || c == '_'; });
+  if (MmaAtom atom; mnemonic == "atom") {
+    if (parser.parseKeyword("atom") || parser.parseLess() ||
+        parseAtom(parser, atom) || parser.parseGreater())
+      return {};
+    if (!atom)
+      parser.emitError(parser.getNameLoc(), "expected the name of an atom");
+    return atom;
+  }
   for (const AttrFamily &family : attrFamilies) {
     if (!llvm::is_contained(family.mnemonics, mnemonic))
       continue;
@@ -94,6 +103,8 @@ Attribute QGemmDialect::parseAttribute(DialectAsmParser &parser,
 
 void QGemmDialect::printAttribute(Attribute attr,
                                   DialectAsmPrinter &printer) const {
+  if (auto atom = dyn_cast<MmaAtom>(attr))
+    printer << "atom<" << stringifyAtom(atom.getKind()) << '>';
   for (const AttrFamily &family : attrFamilies)
     if (succeeded(family.print(attr, printer)))
       return;

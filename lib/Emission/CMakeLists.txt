@@ -1,9 +1,11 @@
 qgemm_add_library(QGemmEmission
   BitFields.cpp
+  Descriptors.cpp
   Expr.cpp
   Operands.cpp
   PTXInstructions.cpp
   ScaledCodes.cpp
+  Threads.cpp
   LINK
   QGemmUtils
   MLIRNVVMDialect

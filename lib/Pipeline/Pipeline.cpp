@@ -30,6 +30,21 @@ void qgemm::buildVariantStage(OpPassManager &manager,
   manager.addPass(createApplyTuningPass(tuning, buildKernelStages));
 }
 
+void qgemm::buildTilingStage(OpPassManager &manager) {
+  manager.addPass(createUnfoldSchedulePass());
+  manager.addPass(createTileFusionsPass());
+  manager.addPass(createPlaceOperandsPass());
+  manager.addPass(createInterleaveProductsPass());
+  manager.addPass(createCompensateSumsPass());
+  manager.addPass(createPromoteSumsPass());
+  manager.addPass(createSplitKPass());
+}
+
+void qgemm::buildWarpSpecialization(OpPassManager &manager) {
+  manager.addPass(createAssignRolesPass());
+  manager.addPass(createSliceRolesPass());
+}
+
 void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
   const std::string &chip = card.chip;
 
@@ -38,12 +53,15 @@ void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
   manager.addPass(createReleaseFallbacksPass());
 
   // One block's tiles: decide who works, and when.
-  manager.addPass(createTilePass());
+  buildTilingStage(manager);
   manager.addPass(createAssignLayoutsPass());
   manager.addPass(createSplitEpiloguePass());
+  manager.addPass(createStageStoresPass());
   manager.addPass(createPipelinePass({chip}));
   manager.addPass(createPrefetchPass());
-  manager.addPass(createSpecializeWarpsPass());
+  manager.addPass(createPlaceSumsPass());
+  manager.addPass(createAllocateTensorMemoryPass());
+  buildWarpSpecialization(manager);
   manager.addPass(createLookAheadPass());
   manager.addPass(createPlanLaunchPass({chip}));
 

@@ -1,8 +1,10 @@
 #include "qgemm/Pipeline.h"
 
+#include "qgemm/Atoms/Registration.h"
 #include "qgemm/Conversion/KernelPasses.h"
 #include "qgemm/Conversion/Passes.h"
 #include "qgemm/Dialect/Dialect.h"
+#include "qgemm/Distributions/Distributions.h"
 #include "qgemm/Evaluator/Passes.h"
 #include "qgemm/Pipeline/Passes.h"
 #include "qgemm/Pipeline/Stages.h"
@@ -44,6 +46,8 @@ void qgemm::registerDialects(DialectRegistry &registry) {
                   math::MathDialect, memref::MemRefDialect, NVVM::NVVMDialect,
                   quant::QuantDialect, scf::SCFDialect, tensor::TensorDialect,
                   ub::UBDialect, vector::VectorDialect>();
+  registerAtoms(registry);
+  registerDistributions(registry);
 }
 
 static void registerPassesOnce() {
@@ -58,6 +62,13 @@ static void registerPassesOnce() {
   registerConversionPasses();
   registerTuningPasses();
   registerFallbackPasses();
+  PassPipelineRegistration<>(
+      "qgemm-tile",
+      "Turn each scheduled fusion into a kernel of tiles and MMAs",
+      buildTilingStage);
+  PassPipelineRegistration<>("qgemm-specialize-warps",
+                             "Give a kernel's copies to warps of their own",
+                             buildWarpSpecialization);
   PassPipelineRegistration<LowerToNVVMOptions>(
       "qgemm-lower-to-nvvm",
       "Lower tensor functions and GPU modules to NVVM kernels and launch plans",

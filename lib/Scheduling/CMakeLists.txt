@@ -20,7 +20,9 @@ qgemm_add_library(QGemmScheduling
   SelectSchedule.cpp
   Stage.cpp
   TuningFile.cpp
+  UnfoldSchedule.cpp
   Variant.cpp
   LINK
+  QGemmAtoms
   QGemmTransforms
   MLIRAsmParser)

@@ -23,7 +23,8 @@ struct Choice {
   ScheduleAttr toAttr(MLIRContext *context, Atom atom) const {
     return ScheduleAttr::get(context, atom, rows, columns, parts, strips, warps,
                              run, stages, cluster, band, depth, depthRun, split,
-                             teams, blocks, horizon, turns);
+                             teams, blocks, horizon, turns, /*stream=*/0,
+                             /*stores=*/0);
   }
 
   int64_t countSplits() const { return std::max<int64_t>(split, 1); }

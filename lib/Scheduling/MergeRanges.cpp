@@ -1,5 +1,5 @@
 #include "qgemm/Analysis/Ranges.h"
-#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Scheduling/Forecast.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Scheduling/Stage.h"

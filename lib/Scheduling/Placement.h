@@ -2,7 +2,7 @@
 #ifndef QGEMM_LIB_SCHEDULING_PLACEMENT_H
 #define QGEMM_LIB_SCHEDULING_PLACEMENT_H
 
-#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Dialect/GraphOps.h"
 
 namespace mlir::qgemm {

@@ -5,7 +5,7 @@
 #include "Choice.h"
 
 #include "qgemm/Analysis/Launch.h"
-#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Scheduling/Card.h"
 
 #include <map>

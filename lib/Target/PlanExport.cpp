@@ -20,6 +20,7 @@ namespace json = llvm::json;
 namespace {
 
 constexpr int kPlanVersion = 1;
+constexpr int kMostMulticast = 4;
 
 json::Value exportExpr(AffineExpr expr) {
   if (auto constant = dyn_cast<AffineConstantExpr>(expr))
@@ -88,9 +89,14 @@ private:
     std::string type;
     llvm::raw_string_ostream(type)
         << buffer.getValueType().value_or(buffer.getType().getElementType());
+    json::Array shape = exportExprs(buffer.getShape());
+    // A persistent launch has at least one cluster.
+    if (buffer.getPerBlock())
+      shape.insert(shape.begin(),
+                   json::Array{"max", json::Array{"sm_count"}, kMostMulticast});
     return json::Object{{"role", stringifyRole(buffer.getRole())},
                         {"type", type},
-                        {"shape", exportExprs(buffer.getShape())},
+                        {"shape", std::move(shape)},
                         {"alignment", buffer.getType().getAlignment()}};
   }
 

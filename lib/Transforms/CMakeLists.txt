@@ -1,11 +1,15 @@
 qgemm_add_library(QGemmTransforms
+  Async/AllocateTensorMemory.cpp
+  Async/AssignRoles.cpp
   Async/DependentLaunch.cpp
   Async/LookAhead.cpp
   Async/Pipeline.cpp
+  Async/PlaceSums.cpp
   Async/PlanLaunch.cpp
   Async/Prefetch.cpp
   Async/RunAhead.cpp
-  Async/SpecializeWarps.cpp
+  Async/SliceRoles.cpp
+  Async/StageStores.cpp
   Async/TensorMaps.cpp
   Graph/CheckLimits.cpp
   Graph/ExpandQuantization.cpp
@@ -17,14 +21,18 @@ qgemm_add_library(QGemmTransforms
   Graph/SplitReductions.cpp
   Graph/StagedBuilder.cpp
   Tile/AssignLayouts.cpp
+  Tile/CompensateSums.cpp
   Tile/Indexed.cpp
-  Tile/ProductLoop.cpp
+  Tile/InterleaveProducts.cpp
+  Tile/KLoop.cpp
+  Tile/PlaceOperands.cpp
+  Tile/PromoteSums.cpp
   Tile/SplitEpilogue.cpp
-  Tile/Tile.cpp
+  Tile/SplitK.cpp
   Tile/TileBuilder.cpp
+  Tile/TileFusions.cpp
   LINK
-  QGemmUtils
+  QGemmDistributions
   MLIRMathDialect
-  MLIRNVVMDialect
   MLIRPass
   MLIRVectorDialect)

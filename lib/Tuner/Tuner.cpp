@@ -1,7 +1,7 @@
 // Searches the schedules of each variant, one launch after another.
 #include "Bench.h"
+#include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Compiler/Schedules.h"
-#include "qgemm/Dialect/Atoms.h"
 #include "qgemm/Pipeline/Stages.h"
 #include "qgemm/Scheduling/ApplyTuning.h"
 #include "qgemm/Target/PlanExport.h"

@@ -1,8 +1,9 @@
 qgemm_add_library(QGemmUtils
+  Decisions.cpp
   KernelChecks.cpp
+  LiveRanges.cpp
   PassUtils.cpp
   Scalars.cpp
-  TileCounts.cpp
   LINK
   QGemmAnalysis
   MLIRAffineUtils

@@ -2,6 +2,7 @@
 
 #include "qgemm/Dialect/AsyncOps.h"
 #include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Utils/Decisions.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -41,15 +42,16 @@ static LogicalResult checkRegions(Operation *op) {
   return success();
 }
 
-static LogicalResult checkBuiltFor(ForTilesOp op, ScheduleAttr schedule) {
-  SmallVector<int64_t> scheduled = {schedule.getRows(), schedule.getColumns(),
-                                    schedule.getParts()};
-  ArrayRef<int64_t> built = op.getBuiltFor().value_or(scheduled);
-  if (built == ArrayRef(scheduled))
-    return success();
-  return op.emitOpError()
-         << "expected a schedule with the rows, columns and parts " << built
-         << ", but got " << ArrayRef(scheduled);
+static LogicalResult checkRoles(RolesOp op) {
+  int64_t warps = WarpRole::of(op).warps;
+  if (!isa<gpu::GPUFuncOp>(op->getParentOp()) ||
+      op.getWarps().front() != warps ||
+      !llvm::hasSingleElement(op->getBlock()->getOps<RolesOp>()))
+    return op.emitOpError()
+           << "expected to be the kernel's only one, at its top, "
+              "with a first role of "
+           << warps << " warps";
+  return success();
 }
 
 /// Tensors may end in a partial block or word, but tiles may not.
@@ -69,9 +71,9 @@ static LogicalResult checkStep(Operation *op, ArrayRef<int64_t> step) {
                            << ", but got " << step;
 }
 
-static LogicalResult checkOp(Operation *op, ScheduleAttr schedule) {
+static LogicalResult checkOp(Operation *op) {
   return llvm::TypeSwitch<Operation *, LogicalResult>(op)
-      .Case([&](ForTilesOp loop) { return checkBuiltFor(loop, schedule); })
+      .Case([](RolesOp roles) { return checkRoles(roles); })
       .Case<LoadOp, StoreOp, IndexOp, CopyElementsOp>(
           [](auto window) { return checkStep(window, window.getStep()); })
       .Case([](BlockBroadcastOp op) {
@@ -95,14 +97,16 @@ static LogicalResult checkOp(Operation *op, ScheduleAttr schedule) {
       .Default(success());
 }
 
-LogicalResult qgemm::checkKernel(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-  if (!schedule.isComplete())
-    return kernel.emitOpError()
-           << "expected a schedule with every field, but got " << schedule;
-  if (schedule.getWarps() % schedule.countTeams() != 0)
-    return kernel.emitOpError()
-           << "expected warps that divide into " << schedule.countTeams()
-           << " teams, but got " << schedule.getWarps();
+LogicalResult qgemm::checkKernel(gpu::GPUFuncOp kernel) {
+  WarpRole role = WarpRole::of(&kernel.getBody());
+  if (!kernel->getAttrOfType<IntegerAttr>(kWarpsAttr) || role.warps < 1 ||
+      role.warps > 32 || role.teams > 8 || !llvm::isPowerOf2_64(role.teams) ||
+      role.warps % role.teams != 0)
+    return kernel.emitOpError() << "expected 1 to 32 warps that divide into 1, "
+                                   "2, 4 or 8 teams, but got "
+                                << role.warps << " and " << role.teams;
+  if (failed(verifyDecisions(kernel)))
+    return failure();
   if (kernel.front().getNumArguments() != kernel.getArgumentTypes().size())
     return kernel.emitOpError("expected no workgroup or private attributions");
   WalkResult walk =
@@ -111,7 +115,7 @@ LogicalResult qgemm::checkKernel(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
           return op->emitOpError("expected to be outside a kernel");
         return failure(failed(checkRegions(op)) ||
                        failed(checkTiles(op, op->getResultTypes())) ||
-                       failed(checkOp(op, schedule)));
+                       failed(checkOp(op)));
       });
   return failure(walk.wasInterrupted());
 }

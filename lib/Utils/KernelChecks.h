@@ -8,9 +8,9 @@
 
 namespace mlir::qgemm {
 
-/// Checks that the schedule is complete and suits the kernel, that control flow
+/// Checks that the warps and decisions are in range, that control flow
 /// is structured, and that every tensor is a tile.
-LogicalResult checkKernel(gpu::GPUFuncOp kernel, ScheduleAttr schedule);
+LogicalResult checkKernel(gpu::GPUFuncOp kernel);
 
 } // namespace mlir::qgemm
 

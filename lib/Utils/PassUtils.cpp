@@ -3,8 +3,8 @@
 #include "KernelChecks.h"
 
 #include "qgemm/Analysis/Shapes.h"
+#include "qgemm/Dialect/AsyncOps.h"
 #include "qgemm/Dialect/PlanOps.h"
-#include "qgemm/Dialect/TileOps.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Iterators.h"
@@ -21,14 +21,13 @@ LogicalResult qgemm::forEachTensorFunction(
   return success();
 }
 
-LogicalResult qgemm::forEachKernel(
-    ModuleOp module,
-    function_ref<LogicalResult(gpu::GPUFuncOp, ScheduleAttr)> transform) {
+LogicalResult
+qgemm::forEachKernel(ModuleOp module,
+                     function_ref<LogicalResult(gpu::GPUFuncOp)> transform) {
   for (auto kernels : module.getOps<gpu::GPUModuleOp>()) {
     for (auto kernel : llvm::to_vector(kernels.getOps<gpu::GPUFuncOp>())) {
-      ScheduleAttr schedule = ScheduleAttr::of(kernel);
-      if (schedule && (failed(checkKernel(kernel, schedule)) ||
-                       failed(transform(kernel, schedule))))
+      if (kernel->hasAttr(kWarpsAttr) &&
+          (failed(checkKernel(kernel)) || failed(transform(kernel))))
         return failure();
     }
   }
@@ -47,24 +46,20 @@ void qgemm::removeRedundantOps(Operation *root) {
 
 LogicalResult qgemm::forEachLaunch(
     ModuleOp module,
-    function_ref<LogicalResult(PlanLaunchOp, gpu::GPUFuncOp, ScheduleAttr)>
-        transform) {
+    function_ref<LogicalResult(PlanLaunchOp, gpu::GPUFuncOp)> transform) {
   DenseMap<Operation *, SmallVector<PlanLaunchOp, 1>> launches;
   SymbolTableCollection symbols;
   module.walk([&](PlanLaunchOp op) {
     launches[symbols.lookupSymbolIn(module, op.getKernel())].push_back(op);
   });
-  return forEachKernel(
-      module,
-      [&](gpu::GPUFuncOp kernel, ScheduleAttr schedule) -> LogicalResult {
-        SmallVector<PlanLaunchOp, 1> own = launches.lookup(kernel);
-        if (own.size() != 1 ||
-            !llvm::equal(own.front().getParameters().getTypes(),
-                         kernel.getArgumentTypes()))
-          return kernel.emitOpError(
-              "expected one qgemm.plan.launch, with parameters of its types");
-        return transform(own.front(), kernel, schedule);
-      });
+  return forEachKernel(module, [&](gpu::GPUFuncOp kernel) -> LogicalResult {
+    SmallVector<PlanLaunchOp, 1> own = launches.lookup(kernel);
+    if (own.size() != 1 || !llvm::equal(own.front().getParameters().getTypes(),
+                                        kernel.getArgumentTypes()))
+      return kernel.emitOpError(
+          "expected one qgemm.plan.launch, with parameters of its types");
+    return transform(own.front(), kernel);
+  });
 }
 
 LogicalResult
@@ -93,6 +88,31 @@ qgemm::retypeTiles(gpu::GPUFuncOp kernel,
     constant.setValueAttr(splat.resizeSplat(type));
   }
   return success();
+}
+
+Value qgemm::addParameter(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
+                          Value value) {
+  launch.getParametersMutable().append(value);
+  Value argument = kernel.front().addArgument(value.getType(), value.getLoc());
+  kernel.setType(FunctionType::get(kernel.getContext(),
+                                   kernel.front().getArgumentTypes(), {}));
+  return argument;
+}
+
+bool qgemm::runsShare(scf::ForOp loop) {
+  auto tiles = dyn_cast<ForTilesOp>(loop->getParentOp());
+  return tiles && loop.getLowerBound() == tiles.getShare().begin &&
+         loop.getUpperBound() == tiles.getShare().end &&
+         isOneInteger(loop.getStep());
+}
+
+scf::ForOp qgemm::findKLoop(ForTilesOp tiles) {
+  for (scf::ForOp loop : tiles.getOps<scf::ForOp>())
+    if (llvm::any_of(*loop.getBody(), [](Operation &op) {
+          return isa<AccumulateOp, MmaOp, MmaStartOp>(op);
+        }))
+      return loop;
+  return {};
 }
 
 bool qgemm::isScalarArithmetic(Operation *op) {

@@ -9,6 +9,7 @@
 #include "qgemm/Compiler/Schedules.h"
 #include "qgemm/Pipeline.h"
 #include "qgemm/Scheduling/Costs.h"
+#include "qgemm/Scheduling/Stage.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Parser/Parser.h"
@@ -83,7 +84,7 @@ private:
     for (const json::Value &text : *texts) {
       auto schedule = dyn_cast_if_present<ScheduleAttr>(
           parseAttribute(text.getAsString().value_or(""), &context));
-      if (!schedule || !schedule.isComplete())
+      if (!schedule || !isComplete(schedule))
         return createStringError("expected only whole schedules");
       if (std::exchange(atom, schedule.getAtom()) != schedule.getAtom()) {
         auto analysis = ScheduleAnalysis::create(

@@ -32,6 +32,9 @@ struct StridedRows {
 std::optional<StridedRows> describeRows(AffineExpr offset, AffineExpr rows,
                                         int64_t elementBytes, int64_t run);
 
+/// Whether each tile of `height` such rows is one box.
+bool fillsBoxes(const StridedRows &rows, int64_t height);
+
 /// The elements of a buffer that one step along K reads, as a range of columns.
 struct StepWindow {
   /// Where a row and a column of the buffer lie.

@@ -46,6 +46,9 @@ struct Groups {
   Value entries;
   GroupingAttr grouping;
   int64_t count = 0;
+  /// Whether every group is known to be full, so that no launch reads
+  /// `entries`.
+  bool isBatch = false;
 
   /// Those of the op that defines `value`; null if it has none.
   static Groups of(Value value);

@@ -3,32 +3,34 @@
 
 include "qgemm/Utils/PassBase.td"
 
-def DistributePass : QGemm_ChipPass<"distribute"> {
+defvar nvvm = ["::mlir::NVVM::NVVMDialect"];
+
+def DistributePass : QGemm_ChipPass<"distribute", nvvm> {
   let summary = "Replace each tile by the vector that one thread holds";
 }
 
-def TakeTurnsPass : QGemm_Pass<"take-turns"> {
+def TakeTurnsPass : QGemm_Pass<"take-turns", nvvm> {
   let summary = "Let one set of warps run its epilogue while the other multiplies";
   let description = [{
-    Acts on a schedule with two `turns`. The sets run their epilogues one after
+    Acts on tile loops with two `turns`. The sets run their epilogues one after
     the other, which leaves the first that far ahead in every tile.
   }];
 }
 
-def LowerTileLoopsPass : QGemm_Pass<"lower-tile-loops"> {
+def LowerTileLoopsPass : QGemm_Pass<"lower-tile-loops", nvvm> {
   let summary = "Deal tiles out to blocks";
 }
 
-def LowerAsyncPass : QGemm_Pass<"lower-async"> {
-  let summary = "Lower roles, rings, copies and MMAs to NVVM";
+def LowerAsyncPass : QGemm_Pass<"lower-async", nvvm> {
+  let summary = "Lower rings, copies and MMAs to NVVM";
 }
 
-def AllocateSharedPass : QGemm_ChipPass<"allocate-shared"> {
-  let summary = "Place each `qgemm.scratch` in dynamic shared memory";
+def AllocateSharedPass : QGemm_ChipPass<"allocate-shared", nvvm> {
+  let summary = "Place each `qgemm.scratch` in shared memory that is free while it lives";
 }
 
-def LowerKernelsPass : QGemm_Pass<"lower-kernels"> {
-  let summary = "Give kernels pointer parameters and their launch bounds";
+def LowerKernelsPass : QGemm_Pass<"lower-kernels", nvvm> {
+  let summary = "Give kernels pointer parameters, launch bounds and a branch for each role";
 }
 
 #endif // QGEMM_CONVERSION_KERNELPASSES_TD

@@ -67,7 +67,7 @@ def LowerWarpMmaPass : Pass<"qgemm-lower-warp-mma", "gpu::GPUModuleOp"> {
     A `qgemm.mma` without an atom multiplies vectors that a warp holds together.
     This pass replaces them, and the vectors that are connected to them, by one
     thread's shares, and the op by the chip's instructions. Other vectors stay
-    as they are. `docs/mma.md` lists the ops that may be connected.
+    as they are. `docs/guide/mma.md` lists the ops that may be connected.
   }];
   let options = [QGemm_ChipOption];
   let dependentDialects = ["arith::ArithDialect", "LLVM::LLVMDialect",

@@ -3,17 +3,14 @@
 
 include "qgemm/Dialect/TileBase.td"
 
-def QGemm_Accumulator : AnyTypeOf<[QGemm_TileOf<[F32, I32]>,
-                                   FixedVectorOfRankAndType<[1], [F32, I32]>]>;
-
 def QGemm_RingCreateOp : QGemm_Op<"ring.create", [MemoryEffects<[MemAlloc]>]> {
   let summary = "Internal: a queue in shared memory from a writer to readers";
   let description = [{
     One warp fills the `depth` slots in turn: `ring.acquire`, a `copy` or
-    `copy_elements` per tile, `ring.commit`. Every computing warp reads them in the same order:
-    `ring.wait`, then `ring.release`. The blocks of a cluster share a
-    `multicast` ring: a slot is free when all of them have released it. Every thread of the block
-    runs `ring.create`.
+    `copy_elements` per tile, `ring.commit`. Every consuming warp reads them in the same order:
+    `ring.wait`, then `ring.release`. The ring's producer and consumers are the
+    roles that hold those ops. Up to four `blocks` of a cluster may share a ring: a slot is free
+    when all of them have released it. Every thread of the block runs `ring.create`.
 
     That is with the copy `engine`. If `filler` is `async` or `registers`, each
     team of computing warps fills its own share of the slots, all but one of them
@@ -25,11 +22,11 @@ def QGemm_RingCreateOp : QGemm_Op<"ring.create", [MemoryEffects<[MemAlloc]>]> {
     ```
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<64>]>:$depth,
-                       UnitAttr:$multicast,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<4>]>, "1">:$blocks,
                        DefaultValuedAttr<QGemm_FillerAttr, "Filler::Engine">:$filler);
   let results = (outs QGemm_RingType:$ring);
   let assemblyFormat = [{
-    `depth` $depth (`multicast` $multicast^)? (`filler` $filler^)? attr-dict
+    `depth` $depth (`blocks` $blocks^)? (`filler` $filler^)? attr-dict
     `:` qualified(type($ring))
   }];
 }
@@ -57,9 +54,12 @@ def QGemm_RingWaitOp : QGemm_RingOp<"wait",
 
 def QGemm_RingReleaseOp : QGemm_RingOp<"release",
     "frees the slot that was waited for `lag` waits before the latest"> {
+  let description = [{
+    One lane speaks for its warp. With `sync`, it first waits for the others' reads.
+  }];
   let arguments = (ins QGemm_RingType:$ring,
-      ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<63>]>:$lag);
-  let assemblyFormat = "$ring `lag` $lag attr-dict `:` qualified(type($ring))";
+      ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<63>]>:$lag, UnitAttr:$sync);
+  let assemblyFormat = "$ring `lag` $lag (`sync` $sync^)? attr-dict `:` qualified(type($ring))";
 }
 
 def QGemm_CopyOp : QGemm_WindowOp<"copy"> {
@@ -134,16 +134,20 @@ def QGemm_MmaStartOp : QGemm_Op<"mma.start",
     The values in `after` are computed first, so that what they read from those
     registers need not be copied. Once distributed, an operand in registers is
     the instructions' words, row by row.
+
+    Sums in tensor memory stay where they are, and scales reach it through `staging`.
   }];
-  let arguments = (ins QGemm_AtomAttr:$atom, QGemm_SharedType:$lhs,
-      QGemm_MmaOperand:$rhs, QGemm_Accumulator:$accumulator,
+  let arguments = (ins QGemm_MmaAtom:$atom, QGemm_SharedType:$lhs,
+      QGemm_MmaOperand:$rhs, AnyTypeOf<[QGemm_Accumulator, QGemm_TmemType]>:$accumulator,
       Variadic<QGemm_Accumulator>:$after, UnitAttr:$overwrite,
-      DefaultValuedAttr<I64Attr, "0">:$from, Variadic<QGemm_MmaScales>:$scales);
-  let results = (outs QGemm_Accumulator:$result);
+      DefaultValuedAttr<I64Attr, "0">:$from, Variadic<QGemm_MmaScales>:$scales,
+      Optional<QGemm_TmemType>:$staging);
+  let results = (outs AnyTypeOf<[QGemm_Accumulator, QGemm_TmemType]>:$result);
   let assemblyFormat = [{
-    $atom $lhs (`from` $from^)? `,` $rhs `into` $accumulator (`overwrite` $overwrite^)?
+    `` custom<Atom>($atom) $lhs (`from` $from^)? `,` $rhs `into` $accumulator (`overwrite` $overwrite^)?
     (`after` `(` $after^ `:` type($after) `)`)?
-    (`scales` `(` $scales^ `:` type($scales) `)`)? attr-dict
+    (`scales` `(` $scales^ `:` type($scales) `)`)?
+    (`staging` `(` $staging^ `:` qualified(type($staging)) `)`)? attr-dict
     `:` qualified(type($lhs)) `,` type($rhs) `->` type($result)
   }];
   let hasVerifier = 1;
@@ -166,29 +170,47 @@ def QGemm_MmaWaitOp : QGemm_Op<"mma.wait",
 
 def QGemm_RolesOp : QGemm_Op<"roles",
     [RecursiveMemoryEffects, NoRegionArguments, SingleBlock, NoTerminator]> {
-  let summary = "Internal: gives copying and computing to different warps";
+  let summary = "Internal: gives each region to warps of its own";
   let description = [{
-    The schedule's warps run `compute`, and a further warp runs `copy`. If the
-    atom works in groups of warps, a whole group is added, and it gives most of
-    its registers to the others.
+    Region `n` runs on the next `warps[n]` warps of the block, which count their
+    threads from 0. The first has the kernel's `qgemm.warps`. If `registers` are
+    given, each role's threads keep that many, and roles that share a group of four
+    warps must agree.
+
+    ```mlir
+    qgemm.roles warps [8, 1, 3] registers [232, 40, 40] {...}, {...}, {...}
+    ```
   }];
-  let regions = (region SizedRegion<1>:$copy, SizedRegion<1>:$compute);
-  let assemblyFormat = "attr-dict-with-keyword `copy` $copy `compute` $compute";
+  let arguments = (ins DenseI64ArrayAttr:$warps, OptionalAttr<DenseI64ArrayAttr>:$registers);
+  let regions = (region VariadicRegion<SizedRegion<1>>:$roles);
+  let assemblyFormat = [{
+    `warps` $warps (`registers` $registers^)? attr-dict-with-keyword $roles
+  }];
+  let hasVerifier = 1;
 }
 
-def QGemm_ScratchOp : QGemm_Op<"scratch"> {
-  let summary = "Internal: a pointer to shared memory";
-  let description = [{
-    A `temporary` area is used only between barriers of the computing warps, so
-    all temporary areas of a kernel may overlap.
-  }];
-  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<16777216>]>:$bytes,
-      ConfinedAttr<I64Attr, [IntPositive, IntPowerOf2, IntMaxValue<1024>]>:$alignment,
-      UnitAttr:$temporary);
-  let results = (outs AnyType:$result);
-  let assemblyFormat = [{
-    $bytes `align` $alignment (`temporary` $temporary^)? attr-dict `:` type($result)
-  }];
+class QGemm_PlainOp<string mnemonic, string text> : QGemm_Op<mnemonic> {
+  let summary = "Internal: " # text;
+  let assemblyFormat = "attr-dict";
+}
+
+def QGemm_BarrierOp : QGemm_PlainOp<"barrier", "waits for all warps of this role">;
+def QGemm_ProxyFenceOp : QGemm_PlainOp<"proxy_fence",
+    "orders this thread's accesses to shared memory before the copy engine's later ones">;
+def QGemm_AwaitPredecessorOp : QGemm_PlainOp<"await_predecessor",
+    "waits until the stream's previous kernel has ended">;
+def QGemm_StartSuccessorOp : QGemm_PlainOp<"start_successor",
+    "lets the stream's next kernel set itself up">;
+
+def QGemm_ElectOp : QGemm_PlainOp<"elect", "is true in one lane of the warp"> {
+  let results = (outs I1:$result);
+}
+
+def QGemm_PrefetchBoxOp : QGemm_Op<"prefetch_box"> {
+  let summary = "Internal: starts a box of a tensor map on its way to the L2 cache";
+  let arguments = (ins QGemm_TensorMapType:$source, Variadic<I32>:$coordinates, UnitAttr:$once);
+  let assemblyFormat = "$source `[` $coordinates `]` (`once` $once^)? attr-dict";
+  let hasVerifier = 1;
 }
 
 #endif // QGEMM_DIALECT_ASYNCOPS_TD

@@ -19,15 +19,13 @@ def QGemm_Dialect : Dialect {
     Attribute parseAttribute(DialectAsmParser &parser, Type type) const override;
     void printAttribute(Attribute attr, DialectAsmPrinter &printer) const override;
 
-  private:
-    // Each family of attributes and ops is generated and compiled on its own.
+    /// Each family of attributes is generated and compiled on its own, some in
+    /// the libraries that extend the dialect.
     struct AttrFamily {
       SmallVector<StringRef> mnemonics;
       OptionalParseResult (*parse)(AsmParser &, StringRef *, Type, Attribute &);
       LogicalResult (*print)(Attribute, AsmPrinter &);
     };
-    SmallVector<AttrFamily, 0> attrFamilies;
-
     template <typename... Attrs>
     void addAttrFamily(decltype(AttrFamily::parse) parse,
                        decltype(AttrFamily::print) print) {
@@ -35,10 +33,23 @@ def QGemm_Dialect : Dialect {
       attrFamilies.push_back({{Attrs::getMnemonic()...}, parse, print});
     }
 
+    /// `T` is an attribute without parameters that implements `MmaAtom`.
+    template <typename T>
+    void addAtom() {
+      addAttributes<T>();
+      atoms.push_back(T::get(getContext()));
+    }
+    ArrayRef<Attribute> getAtoms() const { return atoms; }
+
+  private:
+    SmallVector<AttrFamily, 0> attrFamilies;
+    SmallVector<Attribute, 0> atoms;
+
     void registerAsyncOps();
     void registerFusionOps();
     void registerGraphAttrs();
     void registerGraphOps();
+    void registerMemoryOps();
     void registerPlanOps();
     void registerQuantAttrs();
     void registerQuantOps();
@@ -51,8 +62,8 @@ def QGemm_Dialect : Dialect {
 class QGemm_Op<string mnemonic, list<Trait> traits = []>
     : Op<QGemm_Dialect, mnemonic, traits>;
 
-class QGemm_Attr<string name, string attrMnemonic>
-    : AttrDef<QGemm_Dialect, name> {
+class QGemm_Attr<string name, string attrMnemonic, list<Trait> traits = []>
+    : AttrDef<QGemm_Dialect, name, traits> {
   let mnemonic = attrMnemonic;
 }
 

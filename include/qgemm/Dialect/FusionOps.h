@@ -3,7 +3,7 @@
 #define QGEMM_DIALECT_FUSIONOPS_H
 
 #include "qgemm/Dialect/GraphAttrs.h"
-#include "qgemm/Dialect/TileAttrs.h"
+#include "qgemm/Dialect/Interfaces.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"

@@ -77,6 +77,7 @@ def QGemm_ProductOp : QGemm_Op<"product", [Pure, AttrSizedOperandSegments]> {
     attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let extraClassDeclaration = [{
+    MmaAtom getMmaAtom() { return MmaAtom::get(getContext(), getAtom()); }
     /// Whether each step's sum is formed on its own and then added in f32.
     bool promotesEachStep();
     /// The elements of K that one scale or offset covers.

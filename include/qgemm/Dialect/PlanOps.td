@@ -38,11 +38,14 @@ class QGemm_PlanPartOp<string mnemonic, list<Trait> traits = []>
 
 def QGemm_PlanBufferOp : QGemm_PlanPartOp<"buffer"> {
   let summary = "Internal: an argument, a result or a piece of workspace";
+  let description = [{
+    Workspace `per_block` has its shape once for each block of a persistent launch.
+  }];
   let arguments = (ins QGemm_RoleAttr:$role, AffineMapAttr:$shape,
-                       OptionalAttr<TypeAttr>:$value_type);
+                       OptionalAttr<TypeAttr>:$value_type, UnitAttr:$per_block);
   let results = (outs QGemm_BufferType:$result);
   let assemblyFormat = [{
-    $role $shape (`of` `(` $value_type^ `)`)? attr-dict `:` qualified(type($result))
+    $role $shape (`per_block` $per_block^)? (`of` `(` $value_type^ `)`)? attr-dict `:` qualified(type($result))
   }];
 }
 
@@ -90,6 +93,8 @@ def QGemm_PlanLaunchOp : QGemm_PlanPartOp<"launch",
     The kernel covers the rows and columns of `domain`.
     The least result of `tiles` counts the blocks, each of `threads` threads; a
     `persistent` launch has at most one block per SM.
+    An SM is to hold `blocks` of them at a time, and ptxas must leave registers for
+    `min_blocks`; 0 leaves either open.
     A `dependent` kernel may start before the previous ends.
     With `when = array<i64: n, least, most>` it runs only if size `n` is in that
     range; `most` is optional.
@@ -103,7 +108,9 @@ def QGemm_PlanLaunchOp : QGemm_PlanPartOp<"launch",
       DefaultValuedAttr<I64Attr, "0">:$threads,
       DefaultValuedAttr<I64Attr, "1">:$cluster,
       DefaultValuedAttr<I64Attr, "0">:$shared_bytes, UnitAttr:$persistent,
-      UnitAttr:$dependent, UnitAttr:$unproven, UnitAttr:$portable);
+      UnitAttr:$dependent, UnitAttr:$unproven, UnitAttr:$portable,
+      DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<16>]>, "0">:$blocks,
+      DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<16>]>, "0">:$min_blocks);
   let assemblyFormat = "$kernel `(` $parameters `)` attr-dict `:` type($parameters)";
   let hasVerifier = 1;
 }

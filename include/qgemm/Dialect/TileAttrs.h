@@ -17,6 +17,11 @@ constexpr int64_t kWarpSize = 32;
 /// A number for the rows and one for the columns.
 using Extents = std::array<int64_t, 2>;
 
+struct Chip;
+
+/// The best way that `chip` has to fill a ring.
+Filler getFiller(const Chip &chip);
+
 enum class Owner : uint8_t { Reg, Lane, Warp };
 
 /// One digit of a coordinate. A register digit has no stride of its own.

@@ -24,6 +24,13 @@ def QGemm_FillerAttr : I32EnumAttr<"Filler", "way to fill a ring", [
   let cppNamespace = "::mlir::qgemm";
 }
 
+def QGemm_ScopeAttr : I32EnumAttr<"Scope", "those who combine their values", [
+    I32EnumAttrCase<"Warps", 0, "warps">,
+    I32EnumAttrCase<"Cluster", 1, "cluster">,
+    I32EnumAttrCase<"Grid", 2, "grid">]> {
+  let cppNamespace = "::mlir::qgemm";
+}
+
 def QGemm_RoleAttr : I32EnumAttr<"Role", "role of a buffer", [
     I32EnumAttrCase<"Argument", 0, "argument">,
     I32EnumAttrCase<"Result", 1, "result">,
@@ -80,7 +87,7 @@ def QGemm_ScheduleAttr : QGemm_Attr<"Schedule", "schedule"> {
     Give it as the attribute `qgemm.schedule` of a `qgemm.matmul`, or of a
     function. There it holds for the launches with a matmul, or for all if there
     are none. The compiler chooses the fields left out.
-    `docs/programs.md` describes the fields.
+    `docs/reference/schedules.md` describes the fields.
 
     ```mlir
     #qgemm.schedule<rows = 128, columns = 128, stages = 4, cluster = 2>
@@ -95,9 +102,10 @@ def QGemm_ScheduleAttr : QGemm_Attr<"Schedule", "schedule"> {
       OptionalParameter<"int64_t">:$depth, OptionalParameter<"int64_t">:$depth_run,
       OptionalParameter<"int64_t">:$split, OptionalParameter<"int64_t">:$teams,
       OptionalParameter<"int64_t">:$blocks,
-      OptionalParameter<"int64_t">:$horizon, OptionalParameter<"int64_t">:$turns);
+      OptionalParameter<"int64_t">:$horizon, OptionalParameter<"int64_t">:$turns,
+      OptionalParameter<"int64_t">:$stream, OptionalParameter<"int64_t">:$stores);
   let builders = [AttrBuilder<(ins "std::optional<Atom>":$atom), [{
-    return $_get($_ctxt, atom, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+    return $_get($_ctxt, atom, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
   }]>];
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
@@ -105,15 +113,10 @@ def QGemm_ScheduleAttr : QGemm_Attr<"Schedule", "schedule"> {
     static constexpr StringLiteral kAttrName = "qgemm.schedule";
     /// The schedule attached to `op`, or null.
     static ScheduleAttr of(Operation *op);
-    bool isComplete() const;
-    /// Whether a block stays on its SM and takes tile after tile.
-    bool isPersistent() const;
     /// The blocks that share one tile's K loop.
     int64_t countSplits() const { return std::max<int64_t>(getSplit(), 1); }
-    /// The sets of a block's warps that take turns at the steps along K.
+    /// The sets of a block's warps that share the steps along K.
     int64_t countTeams() const { return std::max<int64_t>(getTeams(), 1); }
-    /// The warps that a kernel with copies has on top of `warps`.
-    int64_t countCopyWarps() const;
     /// The shape of one part of the tile.
     Extents getPartShape() const { return {getRows(), getColumns() / getParts()}; }
   }];

@@ -2,6 +2,7 @@
 #define QGEMM_DIALECT_TILEBASE_TD
 
 include "mlir/Interfaces/SideEffectInterfaces.td"
+include "qgemm/Dialect/Interfaces.td"
 include "qgemm/Dialect/TileAttrs.td"
 include "qgemm/Dialect/Types.td"
 
@@ -14,6 +15,9 @@ def QGemm_Tile : QGemm_TileOf<[AnyFloat, AnySignlessIntegerOrIndex]>;
 def QGemm_MmaOperand : AnyTypeOf<[QGemm_SharedType, QGemm_TileOf<[AnyFloat, I8]>,
                                   FixedVectorOfRankAndType<[1], [I32]>]>;
 def QGemm_MmaScales : AnyTypeOf<[QGemm_TileOf<[I8]>, FixedVectorOfRankAndType<[1], [I32]>]>;
+
+def QGemm_Accumulator : AnyTypeOf<[QGemm_TileOf<[F32, I32]>,
+                                   FixedVectorOfRankAndType<[1], [F32, I32]>]>;
 
 def QGemm_Step : ConfinedAttr<DenseI64ArrayAttr,
     [DenseArrayCount<2>, DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>;

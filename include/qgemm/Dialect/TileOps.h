@@ -3,7 +3,7 @@
 #define QGEMM_DIALECT_TILEOPS_H
 
 #include "qgemm/Dialect/GraphAttrs.h"
-#include "qgemm/Dialect/TileAttrs.h"
+#include "qgemm/Dialect/Interfaces.h"
 #include "qgemm/Dialect/Types.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -15,9 +15,17 @@
 
 namespace mlir::qgemm {
 
+/// On a kernel: the warps that hold its tiles, and the teams that they form.
+constexpr StringLiteral kWarpsAttr = "qgemm.warps", kTeamsAttr = "qgemm.teams";
+/// On a K loop whose registers are short: its operands are read and decoded
+/// where they are used.
+constexpr StringLiteral kLateOperandsAttr = "qgemm.late_operands";
+
 /// A tile of a group also knows the group's first row, its count of rows and
 /// its number. The tile's own row counts from that first row.
 constexpr unsigned kGroupSymbols = 3;
+/// The arguments with which a tile's body learns its share of the K loop.
+constexpr unsigned kShareArguments = 4;
 /// The shared memory that a kernel needs for each group.
 constexpr int64_t kGroupTableBytes = 12;
 
@@ -25,9 +33,12 @@ constexpr int64_t kGroupTableBytes = 12;
 LogicalResult verifyWindow(Operation *op, ValueRange symbols, AffineMap map,
                            AffineMap limits);
 
-/// Checks that `atom` can multiply the two tiles into `result`.
-LogicalResult verifyMmaOperands(Operation *op, Atom atom, Type lhs, Type rhs,
-                                int64_t from, TypeRange scales, Type result);
+/// Checks that a tensor map can have so many.
+LogicalResult verifyCoordinates(Operation *op, ValueRange coordinates);
+
+/// Checks that `atom` can multiply the two tiles into sums of `sum`.
+LogicalResult verifyMmaOperands(Operation *op, MmaAtom atom, Type lhs, Type rhs,
+                                int64_t from, TypeRange scales, Type sum);
 
 /// The shape and the elements of a tile in shared memory or in registers.
 RankedTensorType getAsTensor(Type tile);

@@ -8,35 +8,47 @@ def QGemm_ForTilesOp : QGemm_Op<"for_tiles",
     [AttrSizedOperandSegments, RecursiveMemoryEffects, SingleBlock, NoTerminator]> {
   let summary = "Internal: runs its body once for each tile, in any order";
   let description = [{
-    The body receives the first row and column of a tile. The kernel's schedule
-    gives the tile's shape and deals the tiles out to blocks. Clusters may add
-    tiles that lie wholly outside `extents`. `built_for` lists the rows, columns
-    and parts that the body assumes, which the schedule must keep.
+    Tiles of `shape` cover `extents`, and `distribution` deals them out to blocks.
+    Clusters may add tiles that lie wholly outside. The body works on `parts` equal
+    column ranges of a tile, and receives, all as i32:
+
+    - the tile's first row and column;
+    - if the distribution has groups, the group's first row, its count of rows and
+      its number. The tile's own row counts from that first row;
+    - if `steps` is given, the first of the tile's steps along K that this block
+      takes and the one after its last, then its place among the blocks that share
+      the tile, and how many they are.
+
+    With two `turns`, the halves of the warps run what follows their MMAs in turn.
 
     ```mlir
-    qgemm.for_tiles(%m) within affine_map<()[s0] -> (s0, 2048)> {
+    qgemm.for_tiles(%m) within affine_map<()[s0] -> (s0, 2048)> shape [128, 256]
+        by #qgemm.persistent<multicast = 2, band = 8> {
     ^bb0(%i: i32, %j: i32):
     }
     ```
   }];
   let arguments = (ins Variadic<I32>:$symbols, AffineMapAttr:$extents,
-                       OptionalAttr<DenseI64ArrayAttr>:$built_for,
-                       Optional<QGemm_BufferType>:$groups,
-                       Optional<QGemm_BufferType>:$status,
-                       OptionalAttr<QGemm_GroupingAttr>:$grouping,
-                       DefaultValuedAttr<I64Attr, "0">:$experts,
-                       DefaultValuedAttr<I64Attr, "0">:$entries);
+      QGemm_Step:$shape, QGemm_WorkDistribution:$distribution,
+      DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$parts,
+      DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">:$steps,
+      DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<2>]>, "1">:$turns,
+      Optional<QGemm_BufferType>:$groups, Optional<QGemm_BufferType>:$status);
   let regions = (region SizedRegion<1>:$region);
-  let builders = [
-    OpBuilder<(ins "ValueRange":$symbols, "AffineMap":$extents, "DenseI64ArrayAttr":$builtFor), [{
-      build($_builder, $_state, symbols, extents, builtFor, Value(), Value(), GroupingAttr());
-    }]>
-  ];
   let assemblyFormat = [{
-    `(` $symbols `)` `within` $extents
-    (`groups` `(` $groups^ `:` qualified(type($groups)) `,` qualified($grouping) `)`)?
+    `(` $symbols `)` `within` $extents `shape` $shape (`parts` $parts^)?
+    (`steps` $steps^)? (`turns` $turns^)? `by` $distribution
+    (`groups` `(` $groups^ `:` qualified(type($groups)) `)`)?
     (`status` `(` $status^ `:` qualified(type($status)) `)`)?
     attr-dict-with-keyword $region
+  }];
+  let extraClassDeclaration = [{
+    Dealing getDealing() { return getDistribution().getDealing(); }
+    Extents getPartShape() { return {getShape()[0], getShape()[1] / int64_t(getParts())}; }
+    /// The rows and columns of tiles that cover `extents`, in whole clusters.
+    std::array<AffineExpr, 2> countTiles();
+    /// The body's last four arguments, if there are `steps`.
+    Share getShare();
   }];
   let hasVerifier = 1;
 }
@@ -161,7 +173,7 @@ def QGemm_MmaOp : QGemm_Op<"mma", [Pure, AttrSizedOperandSegments,
     summed in f32, and two signed i8 operands modulo 2^32 in i32. `wgmma` also
     takes any two of f8E4M3FN and f8E5M2, and keeps about 13 fraction bits.
 
-    Without an atom, the op is for your own kernels; see `docs/mma.md`. It takes
+    Without an atom, the op is for your own kernels; see `docs/guide/mma.md`. It takes
     vectors of M x K and N x K that the 32 threads of a warp hold together. M and
     K are multiples of 16, and N of 8. FP8 operands are widened to f16. A result
     may become either operand of the next `qgemm.mma`.
@@ -187,7 +199,7 @@ def QGemm_MmaOp : QGemm_Op<"mma", [Pure, AttrSizedOperandSegments,
         -> tensor<128x256xf32>
     ```
   }];
-  let arguments = (ins DefaultValuedOptionalAttr<QGemm_AtomAttr, "Atom::Fma">:$atom,
+  let arguments = (ins OptionalAttr<QGemm_MmaAtom>:$atom,
       QGemm_MmaFactor:$lhs, QGemm_MmaFactor:$rhs, Optional<QGemm_MmaSums>:$accumulator,
       DefaultValuedAttr<I64Attr, "0">:$from, Variadic<QGemm_TileOf<[I8]>>:$scales);
   let results = (outs QGemm_MmaSums:$result);
@@ -199,6 +211,45 @@ def QGemm_MmaOp : QGemm_Op<"mma", [Pure, AttrSizedOperandSegments,
   let extraClassDeclaration = [{
     /// Whether it names no atom, and so multiplies a warp's vectors.
     bool isWarpForm() { return !getAtomAttr(); }
+  }];
+  let hasVerifier = 1;
+}
+
+def QGemm_AccumulateOp : QGemm_Op<"accumulate",
+    [Pure, AttrSizedOperandSegments, AllTypesMatch<["sum", "result"]>]> {
+  let summary = "Internal: adds one step of a `qgemm.product` to its sum";
+  let description = [{
+    Takes `depth` columns of both operands, starting at `from`. With `promote`, each
+    so many of them are summed on their own, multiplied by their scales and added in
+    f32, and `rhs_offsets` add that much to each element of `rhs`. Factors have a
+    column for each such sum. But those of an operand in shared memory that holds
+    only one are already a column (lhs) or a row (rhs) of the result, and so are
+    both operands of an elementwise atom. `strict` is as for `qgemm.matmul`.
+
+    ```mlir
+    %next = qgemm.accumulate wgmma %a, %b into %sum from 0 depth 128 promote 128
+        lhs_scales(%s : tensor<128x1xf32>)
+        : !qgemm.shared<128x128xf8E4M3FN>, !qgemm.shared<128x128xf8E4M3FN>
+        -> tensor<128x128xf32>
+    ```
+  }];
+  let arguments = (ins QGemm_MmaAtom:$atom,
+      AnyTypeOf<[QGemm_SharedType, QGemm_Tile]>:$lhs,
+      AnyTypeOf<[QGemm_SharedType, QGemm_Tile]>:$rhs, QGemm_TileOf<[F32, I32]>:$sum,
+      Optional<QGemm_TileOf<[F32, I8]>>:$lhs_scales, Optional<QGemm_TileOf<[F32, I8]>>:$rhs_scales,
+      Optional<QGemm_TileOf<[F32]>>:$rhs_offsets,
+      ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<1024>]>:$from,
+      ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<1024>]>:$depth,
+      DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">:$promote,
+      UnitAttr:$strict);
+  let results = (outs QGemm_TileOf<[F32, I32]>:$result);
+  let assemblyFormat = [{
+    `` custom<Atom>($atom) $lhs `,` $rhs `into` $sum `from` $from `depth` $depth
+    (`promote` $promote^)? (`strict` $strict^)?
+    (`lhs_scales` `(` $lhs_scales^ `:` type($lhs_scales) `)`)?
+    (`rhs_scales` `(` $rhs_scales^ `:` type($rhs_scales) `)`)?
+    (`rhs_offsets` `(` $rhs_offsets^ `:` type($rhs_offsets) `)`)?
+    attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -236,24 +287,46 @@ def QGemm_ColumnOp : QGemm_Op<"column", [Pure, SameOperandsAndResultElementType]
 def QGemm_TeamOp : QGemm_Op<"team", [Pure]> {
   let summary = "Internal: this warp's team, and how many teams there are";
   let description = [{
-    The schedule's `teams` take turns at the steps along K, each with sums of its
-    own. A warp that copies serves all of them, so to it there is one.
+    A kernel's `qgemm.teams` share the steps along K, each with sums of its own.
+    Other roles serve all of them, so to those there is one.
   }];
   let results = (outs I32:$number, I32:$count);
   let assemblyFormat = "attr-dict";
 }
 
-def QGemm_SumSplitsOp : QGemm_Op<"sum_splits",
-    [RangedTypesMatchWith<"results have the types of the sums", "sums", "results",
-                          "llvm::make_range($_self.begin(), $_self.end())">]> {
-  let summary = "Internal: adds up the sums of the blocks and teams that share a K loop";
+def QGemm_CombineOp : QGemm_Op<"combine",
+    [AttrSizedOperandSegments, SingleBlock, NoTerminator]> {
+  let summary = "Internal: combines the tiles of those who share a K loop";
   let description = [{
-    The blocks are one cluster, and the sums are added in a fixed order. Only the
-    first team of the first block goes on; for the others the kernel ends here.
+    One of them, the owner, runs the body with the combined tiles, and the others
+    skip it. Values are combined in a fixed order, whoever comes first.
+
+    | Scope | Who takes part | Where they meet |
+    | --- | --- | --- |
+    | `warps` | The block's teams | Shared memory |
+    | `cluster` | The teams of all blocks of the cluster | Shared memory |
+    | `grid` | The blocks that share the enclosing tile | `partials`, which holds the tiles twice for each block, and one of the `counters` |
+
+    In a grid no block waits for another, as the last to arrive is the owner. The
+    contents of both buffers do not matter before a launch.
+
+    ```mlir
+    qgemm.combine <cluster> add(%sum : tensor<16x64xf32>) {
+    ^bb0(%total: tensor<16x64xf32>):
+    }
+    ```
   }];
-  let arguments = (ins Variadic<QGemm_TileOf<[F32, I32]>>:$sums);
-  let results = (outs Variadic<QGemm_TileOf<[F32, I32]>>:$results);
-  let assemblyFormat = "$sums attr-dict `:` type($sums)";
+  let arguments = (ins QGemm_ScopeAttr:$scope, QGemm_CombinerAttr:$combiner,
+      Variadic<QGemm_TileOf<[F32, I32]>>:$values,
+      Optional<QGemm_BufferType>:$partials, Optional<QGemm_BufferType>:$counters);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    ` ` `<` $scope `>` $combiner `` `(` $values `:` type($values) `)`
+    (`partials` `(` $partials^ `:` qualified(type($partials)) `)`)?
+    (`counters` `(` $counters^ `:` qualified(type($counters)) `)`)?
+    attr-dict-with-keyword $region
+  }];
+  let hasVerifier = 1;
 }
 
 def QGemm_ConstantBufferOp : QGemm_Op<"constant_buffer", [Pure]> {

@@ -12,6 +12,9 @@ namespace mlir::qgemm {
 /// The widest access to global memory, and the alignment of the copy engine.
 constexpr int64_t kVectorBytes = 16;
 
+/// Swizzled tiles start at a multiple of their pattern's length.
+constexpr int64_t kSwizzleAlignment = 1024;
+
 /// The type that holds `element` in a buffer: itself if it fills 1, 2, 4 or 8
 /// bytes, else the next such integer.
 Type getStorageType(Type element);

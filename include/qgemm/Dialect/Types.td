@@ -42,6 +42,11 @@ def QGemm_SharedType : QGemm_Type<"Shared", "shared"> {
     static constexpr int64_t kMaxDenseElements = 2048;
     /// Whether `qgemm.copy_elements` can fill a dense tile like this.
     static bool canBeDense(int64_t elements, Type element);
+    /// Whether a swizzled tile can have so many rows, and rows of this length.
+    static bool canHaveHeight(int64_t rows, int64_t run = kPlainRun) {
+      return rows >= 1 && rows <= 256 && rows % (4 * run) == 0;
+    }
+    static bool canHaveRows(int64_t columns, Type element);
     int64_t getRowBytes() const {
       return getColumns() * getElementType().getIntOrFloatBitWidth() / 8;
     }
@@ -53,6 +58,20 @@ def QGemm_SharedType : QGemm_Type<"Shared", "shared"> {
     int64_t countPanels() const { return getRowBytes() / getPanelBytes(); }
     /// Where a tile that is not dense keeps a byte of the row in place `row`.
     int64_t locate(int64_t row, int64_t byte) const;
+  }];
+}
+
+def QGemm_TmemType : QGemm_Type<"Tmem", "tmem"> {
+  let summary = "Internal: columns of tensor memory";
+  let description = [{
+    `!qgemm.tmem<256, f32>` is 256 columns of 32-bit elements, in all 128 rows.
+  }];
+  let parameters = (ins "int64_t":$columns, "Type":$elementType);
+  let assemblyFormat = "`<` $columns `,` $elementType `>`";
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    /// The rows and columns that an SM has.
+    static constexpr int64_t kRows = 128, kColumns = 512;
   }];
 }
 

@@ -15,6 +15,12 @@ inline Card getCard(const LowerToNVVMOptions &options) {
 void buildVariantStage(OpPassManager &manager,
                        const LowerToNVVMOptions &options);
 
+/// From fusions with schedules to kernels of tiles and MMAs.
+void buildTilingStage(OpPassManager &manager);
+
+/// Gives a kernel's copies to warps of their own.
+void buildWarpSpecialization(OpPassManager &manager);
+
 /// From variants to each thread's code: every pass that may refuse a schedule.
 void buildKernelStages(OpPassManager &manager, const Card &card);
 

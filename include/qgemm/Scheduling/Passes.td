@@ -76,4 +76,13 @@ def SelectSchedulePass : QGemm_ChipPass<"select-schedule"> {
            "Also attach the cost model's `qgemm.cycles`">];
 }
 
+def UnfoldSchedulePass : QGemm_Pass<"unfold-schedule"> {
+  let summary = "Turn each fusion's schedule into the decisions that later passes take";
+  let description = [{
+    They are the parts `tile`, `mma`, `pipeline`, `distribution` and `epilogue` of the
+    attribute `qgemm.decisions`. No later pass reads the schedule, or asks which atom
+    it has or how many rows there are.
+  }];
+}
+
 #endif // QGEMM_SCHEDULING_PASSES_TD

@@ -2,6 +2,7 @@
 #ifndef QGEMM_SCHEDULING_STAGE_H
 #define QGEMM_SCHEDULING_STAGE_H
 
+#include "qgemm/Dialect/TileAttrs.h"
 #include "qgemm/Scheduling/Card.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -10,6 +11,9 @@ namespace mlir::qgemm {
 
 /// From variants to fusions.
 void buildLaunchStage(OpPassManager &manager, const Card &card);
+
+/// Whether `schedule` has every field that its atom needs.
+bool isComplete(ScheduleAttr schedule);
 
 /// From variants to fusions with schedules.
 void buildSchedulingStage(OpPassManager &manager, const Card &card);

@@ -49,10 +49,44 @@ def FusePass : QGemm_Pass<"fuse"> {
   }];
 }
 
-def TilePass : QGemm_Pass<"tile"> {
-  let summary = "Turn each scheduled fusion into a kernel that works on tiles";
+def TileFusionsPass : QGemm_Pass<"tile-fusions"> {
+  let summary = "Turn each fusion into a kernel that works on tiles";
   let description = [{
-    The function becomes a `qgemm.plan` that launches the kernels.
+    The function becomes a `qgemm.plan` that launches the kernels. A kernel with
+    products has one loop over K, whose body loads and decodes their operands and
+    has one `qgemm.accumulate` for each product and part of the tile.
+  }];
+}
+
+def PlaceOperandsPass : QGemm_Pass<"place-operands"> {
+  let summary = "Bring the operands that are decoded in registers through shared memory";
+  let description = [{
+    Each of their loads that a tensor map can describe becomes a `qgemm.stage` and
+    a `qgemm.gather`.
+  }];
+}
+
+def InterleaveProductsPass : QGemm_Pass<"interleave-products"> {
+  let summary = "Cut a step's products into pieces along K, which take turns";
+  let description = [{
+    What products share in registers is then not kept for a whole step, and one
+    piece can be decoded while the last is multiplied.
+  }];
+}
+
+def CompensateSumsPass : QGemm_Pass<"compensate-sums"> {
+  let summary = "Carry the rounding errors of each strict sum through its loop";
+}
+
+def PromoteSumsPass : QGemm_Pass<"promote-sums"> {
+  let summary = "Turn each `qgemm.accumulate` into MMAs, and scale their partial sums in f32";
+}
+
+def SplitKPass : QGemm_Pass<"split-k"> {
+  let summary = "Give each team and block its share of the K loop, and combine their sums";
+  let description = [{
+    The epilogue moves into a `qgemm.combine`. Blocks that meet in the grid get
+    workspace for it.
   }];
 }
 
@@ -72,6 +106,14 @@ def SplitEpiloguePass : QGemm_Pass<"split-epilogue"> {
   }];
 }
 
+def StageStoresPass : QGemm_Pass<"stage-stores"> {
+  let summary = "Let results leave through shared memory and the copy engine";
+  let description = [{
+    Acts on the stores of full tiles that a tensor map can describe. The warps go on
+    with the next tile while those are written.
+  }];
+}
+
 def PipelinePass : QGemm_ChipPass<"pipeline"> {
   let summary = "Turn staged tiles into a ring, and MMAs into starts and waits";
   let description = [{
@@ -87,14 +129,30 @@ def PrefetchPass : QGemm_Pass<"prefetch"> {
   }];
 }
 
-def SpecializeWarpsPass : QGemm_Pass<"specialize-warps"> {
-  let summary = "Give a kernel's copies to warps of their own";
+def PlaceSumsPass : QGemm_Pass<"place-sums"> {
+  let summary = "Keep running sums in tensor memory, where their atom has them";
+}
+
+def AllocateTensorMemoryPass : QGemm_Pass<"allocate-tensor-memory"> {
+  let summary = "Give each `qgemm.tmem.alloc` columns that are free while it lives";
+}
+
+def AssignRolesPass : QGemm_Pass<"assign-roles"> {
+  let summary = "Add a role for the copies into rings, and mark the ops that it is to run";
+}
+
+def SliceRolesPass : QGemm_Pass<"slice-roles"> {
+  let summary = "Move each op with a `qgemm.role` to that role's region";
+  let description = [{
+    The role also gets the control flow around those ops, and the arithmetic that
+    they need.
+  }];
 }
 
 def LookAheadPass : QGemm_Pass<"look-ahead"> {
   let summary = "Wait for the next step's copies while this step's last MMA runs";
   let description = [{
-    Acts on a schedule with a `horizon` of 2. Scales are awaited and read behind the
+    Acts on a `horizon` of 2. Scales are awaited and read behind the
     first MMA. Between the end of one MMA and the start of the next, a warp then
     only adds the partial sums.
   }];

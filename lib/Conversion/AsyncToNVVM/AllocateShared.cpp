@@ -1,8 +1,9 @@
 #include "qgemm/Conversion/KernelPasses.h"
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Threads.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
 #include "qgemm/Dialect/PlanOps.h"
+#include "qgemm/Utils/LiveRanges.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_ALLOCATESHAREDPASS
@@ -34,37 +35,49 @@ LLVM::GlobalOp getSharedMemory(gpu::GPUFuncOp kernel) {
       kMemoryAlignment, static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
 }
 
+void replace(const Area &area, gpu::GPUFuncOp kernel) {
+  auto op = cast<ScratchOp>(area.start);
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  if (area.reuses && !op.getSynchronized())
+    synchronizeRole(b);
+  for (Operation *end : area.ends)
+    end->erase();
+  Value base = LLVM::AddressOfOp::create(b, getSharedMemory(kernel));
+  op.replaceAllUsesWith(buildByteOffset(b, b.getLoc(), base,
+                                        buildI32(b, b.getLoc(), area.offset)));
+  op.erase();
+}
+
 LogicalResult allocate(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
-                       ScheduleAttr schedule, const Chip &chip) {
-  SmallVector<ScratchOp> areas;
-  kernel.walk([&](ScratchOp op) { areas.push_back(op); });
+                       const Chip &chip) {
+  SmallVector<Area> areas;
+  for (ScratchOp op : collectOps<ScratchOp>(kernel))
+    areas.push_back(
+        {op,
+         llvm::filter_to_vector(op->getUsers(), llvm::IsaPred<ScratchFreeOp>),
+         int64_t(op.getBytes()), int64_t(op.getAlignment()),
+         op.getSynchronized()});
   if (areas.empty())
     return success();
-  // Lasting areas come first, and the temporary ones share what follows.
-  uint64_t lasting = 0, end = 0;
-  for (bool temporary : {false, true}) {
-    for (ScratchOp &op : areas) {
-      if (!op || op.getTemporary() != temporary)
-        continue;
-      uint64_t offset = llvm::alignTo(lasting, op.getAlignment());
-      end = std::max(end, offset + op.getBytes());
-      lasting = temporary ? lasting : end;
-      OpBuilder builder(op);
-      Value base = LLVM::AddressOfOp::create(builder, op.getLoc(),
-                                             getSharedMemory(kernel));
-      op.replaceAllUsesWith(buildByteOffset(
-          builder, op.getLoc(), base, buildI32(builder, op.getLoc(), offset)));
-      std::exchange(op, nullptr).erase();
-    }
+  auto blocks = int64_t(launch.getBlocks());
+  int64_t bytes = placeAreas(kernel, areas);
+  // Reuse that needs a barrier of its own is the last resort. An area that
+  // lasts is written at any time, and by any role.
+  if (bytes > chip.sharedBytes / std::max<int64_t>(blocks, 1)) {
+    for (Area &area : areas)
+      area.mayReuse |=
+          !area.ends.empty() && !isa<gpu::GPUFuncOp>(area.start->getParentOp());
+    bytes = placeAreas(kernel, areas);
   }
-  if (end > uint64_t(chip.sharedBytes))
+  if (bytes > chip.sharedBytes)
     return kernel.emitOpError() << "expected at most the " << chip.sharedBytes
                                 << " bytes of shared memory of " << chip.name
-                                << ", but needs " << end;
+                                << ", but needs " << bytes;
+  for (const Area &area : areas)
+    replace(area, kernel);
   // Blocks that start early would crowd the SMs that happen to have room.
-  if (int64_t blocks = schedule.getBlocks())
-    end = std::max<uint64_t>(end, chip.sharedBytes / (blocks + 1) + 1);
-  launch.setSharedBytes(end);
+  launch.setSharedBytes(
+      blocks ? std::max(bytes, chip.sharedBytes / (blocks + 1) + 1) : bytes);
   return success();
 }
 
@@ -73,9 +86,8 @@ struct AllocateShared : qgemm::impl::AllocateSharedPassBase<AllocateShared> {
 
   void runOnOperation() override {
     const Chip *target = findChip(chip, getOperation().getLoc());
-    auto run = [&](PlanLaunchOp launch, gpu::GPUFuncOp kernel,
-                   ScheduleAttr schedule) {
-      return allocate(launch, kernel, schedule, *target);
+    auto run = [&](PlanLaunchOp launch, gpu::GPUFuncOp kernel) {
+      return allocate(launch, kernel, *target);
     };
     if (!target || failed(forEachLaunch(getOperation(), run)))
       signalPassFailure();

@@ -1,9 +1,8 @@
 #include "qgemm/Conversion/KernelPasses.h"
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Threads.h"
 
+#include "CopiesOut.h"
 #include "Rings.h"
-#include "TensorMemory.h"
-#include "Wgmma.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_LOWERASYNCPASS
@@ -15,66 +14,58 @@ using namespace mlir::qgemm;
 
 namespace {
 
-constexpr int64_t kRegistersPerSm = 65536;
-constexpr int64_t kMaxRegisters = 255;
-constexpr int64_t kCopyRegisters = 40;
-
-void lowerTeam(TeamOp op, ScheduleAttr schedule) {
-  auto roles = op->getParentOfType<RolesOp>();
-  bool copies = roles && roles.getCopy().findAncestorOpInRegion(*op);
-  int64_t teams = copies ? 1 : schedule.countTeams();
-  OpBuilder builder(op);
-  op->replaceAllUsesWith(
-      ValueRange{buildTeamNumber(builder, op.getLoc(), teams),
-                 buildI32(builder, op.getLoc(), teams)});
-  op.erase();
+/// Lowers the ops that are one instruction, or none.
+void lowerSimpleOp(Operation *op) {
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  Location loc = op->getLoc();
+  if (isa<TeamOp>(op)) {
+    int64_t teams = getRole(b).teams;
+    op->replaceAllUsesWith(
+        ValueRange{buildTeamNumber(b, loc, teams), buildI32(b, loc, teams)});
+  } else if (isa<ElectOp>(op)) {
+    op->replaceAllUsesWith(
+        NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()));
+  } else if (isa<ProxyFenceOp>(op)) {
+    NVVM::FenceProxyOp::create(
+        b, NVVM::ProxyKind::async_shared,
+        NVVM::SharedSpaceAttr::get(b.getContext(),
+                                   NVVM::SharedSpace::shared_cta));
+  } else if (isa<AwaitPredecessorOp>(op)) {
+    NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
+  } else if (isa<StartSuccessorOp>(op)) {
+    NVVM::GriddepcontrolOp::create(b,
+                                   NVVM::GridDepActionKind::launch_dependents);
+  } else if (auto box = dyn_cast<PrefetchBoxOp>(op)) {
+    NVVM::CpAsyncBulkTensorPrefetchOp::create(
+        b, castToPointer(b, loc, box.getSource()), box.getCoordinates(),
+        /*im2colOffsets=*/ValueRange(), NVVM::TMALoadMode::TILE,
+        box.getOnce() ? buildEvictFirst(b, loc) : Value());
+  } else {
+    return;
+  }
+  op->erase();
 }
 
-void lowerRoles(RolesOp op, ScheduleAttr schedule) {
-  Location loc = op.getLoc();
-  ImplicitLocOpBuilder b(loc, op);
-  int64_t computeThreads = schedule.getWarps() * kWarpSize;
-  int64_t copyThreads = schedule.countCopyWarps() * kWarpSize;
-  // Registers change hands in groups of four warps.
-  bool isShort =
-      schedule.countCopyWarps() % 4 == 0 &&
-      kRegistersPerSm / (computeThreads + copyThreads) < kMaxRegisters;
-  int64_t computeRegisters = llvm::alignDown(
-      (kRegistersPerSm - copyThreads * kCopyRegisters) / computeThreads, 8);
-
-  Value warp = buildUniformWarpNumber(b, loc);
-  Value firstCopyWarp = buildI32(b, loc, schedule.getWarps());
-  auto split = scf::IfOp::create(
-      b,
-      arith::CmpIOp::create(b, arith::CmpIPredicate::uge, warp, firstCopyWarp),
-      /*withElseRegion=*/true);
-  IRRewriter rewriter(op.getContext());
-
-  b.setInsertionPoint(split.thenYield());
-  if (isShort)
-    NVVM::SetMaxRegisterOp::create(b, kCopyRegisters,
-                                   NVVM::SetMaxRegisterAction::decrease);
-  auto leader =
-      scf::IfOp::create(b, arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
-                                                 warp, firstCopyWarp));
-
-  rewriter.inlineBlockBefore(&op.getCopy().front(), leader.thenYield());
-
-  b.setInsertionPoint(split.elseYield());
-  if (isShort)
-    NVVM::SetMaxRegisterOp::create(b, computeRegisters,
-                                   NVVM::SetMaxRegisterAction::increase);
-  rewriter.inlineBlockBefore(&op.getCompute().front(), split.elseYield());
-  op.erase();
+LogicalResult lowerMmas(gpu::GPUFuncOp kernel) {
+  SmallVector<MmaStartOp> starts = collectOps<MmaStartOp>(kernel);
+  if (starts.empty())
+    return success();
+  MmaAtom atom = starts.front().getAtom();
+  for (MmaStartOp op : starts)
+    if (op.getAtom() != atom)
+      return op.emitOpError("expected the atom of the kernel's other MMAs");
+  return atom.lowerAsync(kernel);
 }
 
-LogicalResult lowerAsync(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-  if (failed(lowerTensorMemoryMmas(kernel, schedule)) ||
-      failed(lowerMmas(kernel, schedule)) ||
-      failed(lowerRings(kernel, schedule)))
+LogicalResult lowerAsync(gpu::GPUFuncOp kernel) {
+  kernel.walk([](scf::ForOp loop) {
+    if (!loop.getOps<RingAcquireOp>().empty())
+      limitUnrolling(loop, 1);
+  });
+  if (failed(lowerMmas(kernel)) || failed(lowerRings(kernel)) ||
+      failed(lowerCopiesOut(kernel)))
     return failure();
-  kernel.walk([&](TeamOp op) { lowerTeam(op, schedule); });
-  kernel.walk([&](RolesOp op) { lowerRoles(op, schedule); });
+  kernel.walk(lowerSimpleOp);
   removeRedundantOps(kernel);
   return success();
 }

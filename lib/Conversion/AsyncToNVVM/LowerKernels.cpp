@@ -1,7 +1,7 @@
 #include "qgemm/Conversion/KernelPasses.h"
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Threads.h"
 
-#include "qgemm/Dialect/Atoms.h"
+#include "Roles.h"
 #include "qgemm/Dialect/PlanOps.h"
 
 namespace mlir::qgemm {
@@ -40,26 +40,7 @@ LogicalResult lowerParameter(gpu::GPUFuncOp kernel, BlockArgument argument) {
   return success();
 }
 
-/// The blocks for which ptxas must leave room on an SM, or 0 to leave it open.
-/// Without a bound it ignores setmaxnreg, and may spill to save registers that
-/// no other block needs. With one, it spends all that it may on early loads,
-/// which ends in copies and spills where a copying warp leaves few.
-int64_t chooseBlockBound(PlanLaunchOp launch, ScheduleAttr schedule) {
-  constexpr int64_t kRoomyThreads = 384;
-  const TensorAtom *atom =
-      findTensorAtom(schedule.getAtom().value_or(Atom::Fma));
-  if (!atom || atom->traits == AtomTraits::None)
-    return 0;
-  auto threads = int64_t(launch.getThreads());
-  int64_t blocks = std::max<int64_t>(schedule.getBlocks(), 1);
-  bool hasCopyWarp = threads > schedule.getWarps() * kWarpSize;
-  bool isRoomy = blocks * threads <= kRoomyThreads &&
-                 (blocks == 1 || schedule.getRows() > kFewRowsOfTile);
-  return atom->isAsync() || !hasCopyWarp || isRoomy ? blocks : 0;
-}
-
-LogicalResult lowerKernel(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
-                          ScheduleAttr schedule) {
+LogicalResult lowerKernel(PlanLaunchOp launch, gpu::GPUFuncOp kernel) {
   if (!launch.getTiles())
     return launch.emitOpError("has no grid yet; run --qgemm-plan-launch");
   for (BlockArgument argument : kernel.getArguments())
@@ -71,11 +52,13 @@ LogicalResult lowerKernel(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
   kernel->setAttr(
       NVVM::NVVMDialect::getMaxntidAttrName(),
       builder.getDenseI32ArrayAttr({int32_t(launch.getThreads()), 1, 1}));
-  if (int64_t blocks = chooseBlockBound(launch, schedule))
+  if (uint64_t blocks = launch.getMinBlocks())
     kernel->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                     builder.getI32IntegerAttr(int32_t(blocks)));
-  kernel->removeAttr(ScheduleAttr::kAttrName);
-  launch->setAttr(ScheduleAttr::kAttrName, schedule);
+  for (RolesOp roles : collectOps<RolesOp>(kernel))
+    lowerRoles(roles);
+  kernel->removeAttr(kWarpsAttr);
+  kernel->removeAttr(kTeamsAttr);
   return success();
 }
 

@@ -1,7 +1,7 @@
 #include "Rings.h"
 
-#include "Descriptors.h"
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Descriptors.h"
+#include "qgemm/Emission/Threads.h"
 
 #include "qgemm/Emission/Operands.h"
 
@@ -24,12 +24,22 @@ constexpr int64_t kBarrierBytes = 8;
 /// are enough barriers for each to always serve the same team.
 class RingLowering {
 public:
-  RingLowering(RingCreateOp create, ScheduleAttr schedule)
+  explicit RingLowering(RingCreateOp create)
       : create(create), b(create.getLoc(), create), depth(create.getDepth()),
-        cluster(create.getMulticast() ? schedule.getCluster() : 1),
-        teams(schedule.countTeams()), warps(schedule.getWarps()),
-        readers(warps / teams * cluster), pairs(std::lcm(depth, teams)),
-        slot(create.getType()), looksAhead(schedule.getHorizon() > 1) {
+        cluster(create.getBlocks()), warps(getRole(b).warps),
+        slot(create.getType()) {
+    DenseSet<unsigned> consumers;
+    for (Operation *user : create->getUsers()) {
+      WarpRole role = WarpRole::of(user);
+      if (isa<RingCommitOp>(user))
+        producer = role;
+      if (!isa<RingReleaseOp>(user) || !consumers.insert(role.number).second)
+        continue;
+      readers += role.warps / role.teams * cluster;
+      teams = std::max(teams, role.teams);
+    }
+    consumerCount = consumers.size();
+    pairs = std::lcm(depth, teams);
     for (SharedType tile : create.getType().getTiles()) {
       boxBytes += tile.getDense() ? 0 : tile.getBytes();
       hasDenseTiles |= tile.getDense();
@@ -37,7 +47,11 @@ public:
   }
 
   LogicalResult run() {
+    if (consumerCount == 0 || (teams > 1 && consumerCount > 1))
+      return create.emitOpError("expected roles that release its slots, "
+                                "and only one if that has teams");
     initialize();
+    freeSlotsAfterLastRelease();
     for (Operation *op : llvm::to_vector(create->getUsers())) {
       b.setInsertionPoint(op);
       b.setLoc(op->getLoc());
@@ -64,12 +78,6 @@ private:
   Value isEqual(Value value, int64_t constant) {
     return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, value,
                                  i32(constant));
-  }
-
-  void when(Value condition, function_ref<void()> build) {
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
-    build();
   }
 
   Value electLane() {
@@ -159,22 +167,24 @@ private:
     if (teams > 1)
       LLVM::StoreOp::create(b, buildTeamNumber(b, b.getLoc(), teams), awaited);
     Type pointer = getSharedPointerType(b.getContext());
-    slots = ScratchOp::create(b, pointer, depth * slot.bytes, kTileAlignment);
+    slots =
+        ScratchOp::create(b, pointer, depth * slot.bytes, kSwizzleAlignment);
     barriers =
         ScratchOp::create(b, pointer, 2 * pairs * kBarrierBytes, kBarrierBytes);
-    Value thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
-    when(isEqual(thread, warps * kWarpSize), [&] {
+    Value thread = buildThreadNumber(b);
+    buildIf(b, isEqual(thread, producer.firstWarp * kWarpSize), [&] {
       prefetchTensorMaps();
       allowMissingRows();
     });
     // A warp sets up one barrier at a time, so all warps share the work.
     Value warp = buildUniformWarpNumber(b, b.getLoc());
-    when(electLane(), [&] {
+    buildIf(b, electLane(), [&] {
       for (int64_t first = 0; first < pairs; first += warps) {
         Value pair = arith::AddIOp::create(b, warp, i32(first));
-        when(arith::CmpIOp::create(b, arith::CmpIPredicate::ult, warp,
-                                   i32(std::min(pairs - first, warps))),
-             [&] { initializePair(pair); });
+        buildIf(b,
+                arith::CmpIOp::create(b, arith::CmpIPredicate::ult, warp,
+                                      i32(std::min(pairs - first, warps))),
+                [&] { initializePair(pair); });
       }
       NVVM::FenceMbarrierInitOp::create(b);
     });
@@ -185,6 +195,18 @@ private:
       NVVM::ClusterArriveRelaxedOp::create(b, b.getUnitAttr());
       NVVM::ClusterWaitOp::create(b, b.getUnitAttr());
     }
+  }
+
+  /// Every copy has arrived by then, so the producer needs the slots no longer.
+  void freeSlotsAfterLastRelease() {
+    if (consumerCount > 1)
+      return;
+    RingReleaseOp last;
+    create->getParentOp()->walk([&](RingReleaseOp op) {
+      last = op.getRing() == create.getRing() ? op : last;
+    });
+    b.setInsertionPointAfter(last);
+    ScratchFreeOp::create(b, slots);
   }
 
   /// Waits for the release of the use that had the slot of `use` before.
@@ -226,15 +248,16 @@ private:
     };
     // The blocks of a cluster take turns at the tiles that they share.
     if (op.getMulticast() && cluster > 1)
-      when(isEqual(NVVM::ClusterId::create(b, b.getI32Type()),
-                   op.getTile() % cluster),
-           [&] {
-             when(electLane(), [&] {
-               copy(arith::ConstantIntOp::create(b, (1 << cluster) - 1, 16));
-             });
-           });
+      buildIf(b,
+              isEqual(NVVM::ClusterId::create(b, b.getI32Type()),
+                      op.getTile() % cluster),
+              [&] {
+                buildIf(b, electLane(), [&] {
+                  copy(arith::ConstantIntOp::create(b, (1 << cluster) - 1, 16));
+                });
+              });
     else
-      when(electLane(), [&] { copy(Value()); });
+      buildIf(b, electLane(), [&] { copy(Value()); });
     return success();
   }
 
@@ -244,7 +267,7 @@ private:
     Value bytes = arith::SubIOp::create(b, i32(boxBytes), read(missingBytes));
     LLVM::StoreOp::create(b, i32(0), missingBytes);
     if (boxBytes)
-      when(electLane(), [&] {
+      buildIf(b, electLane(), [&] {
         NVVM::MBarrierArriveExpectTxOp::create(b, Type(), full, bytes,
                                                NVVM::MemScopeKind::CTA,
                                                /*relaxed=*/false, Value());
@@ -289,8 +312,7 @@ private:
 
   /// Lane `n` of each warp tells block `n` of the cluster.
   LogicalResult lower(RingReleaseOp op) {
-    // No MMA's wait then lies between the other lanes' loads and this.
-    if (hasDenseTiles && looksAhead)
+    if (op.getSync())
       NVVM::SyncWarpOp::create(b, i32(-1));
     Value lane = buildLaneNumber(b, b.getLoc());
     Value theirs = barriers;
@@ -300,7 +322,8 @@ private:
           arith::RemUIOp::create(b, lane, i32(cluster)));
     Value barrier = locate(theirs, getAwaitedUse(op.getLag()), pairs,
                            kBarrierBytes, pairs * kBarrierBytes);
-    when(
+    buildIf(
+        b,
         arith::CmpIOp::create(b, arith::CmpIPredicate::ult, lane, i32(cluster)),
         [&] {
           NVVM::MBarrierArriveOp::create(b, Type(), barrier, Value(),
@@ -312,9 +335,10 @@ private:
 
   RingCreateOp create;
   ImplicitLocOpBuilder b;
-  int64_t depth, cluster, teams, warps, readers, pairs;
+  int64_t depth, cluster, warps, teams = 1, readers = 0, pairs;
+  WarpRole producer;
+  size_t consumerCount;
   SlotLayout slot;
-  bool looksAhead;
   int64_t boxBytes = 0;
   bool hasDenseTiles = false;
   Value slots, barriers, written, awaited;
@@ -326,19 +350,18 @@ private:
 
 SlotLayout::SlotLayout(RingType ring) {
   for (SharedType tile : ring.getTiles()) {
-    offsets.push_back(
-        llvm::alignTo(bytes, tile.getDense() ? kVectorBytes : kTileAlignment));
+    offsets.push_back(llvm::alignTo(
+        bytes, tile.getDense() ? kVectorBytes : kSwizzleAlignment));
     bytes = offsets.back() + tile.getBytes();
   }
-  bytes = llvm::alignTo(bytes, kTileAlignment);
+  bytes = llvm::alignTo(bytes, kSwizzleAlignment);
 }
 
-LogicalResult qgemm::lowerRings(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
+LogicalResult qgemm::lowerRings(gpu::GPUFuncOp kernel) {
   for (RingCreateOp ring :
        llvm::to_vector(kernel.front().getOps<RingCreateOp>()))
-    if (failed(ring.getFiller() == Filler::Engine
-                   ? RingLowering(ring, schedule).run()
-                   : lowerTeamRing(ring, schedule)))
+    if (failed(ring.getFiller() == Filler::Engine ? RingLowering(ring).run()
+                                                  : lowerTeamRing(ring)))
       return failure();
   return success();
 }

@@ -9,13 +9,10 @@
 namespace mlir::qgemm {
 
 /// Every user of a shared tile must already be a cast to a pointer.
-LogicalResult lowerRings(gpu::GPUFuncOp kernel, ScheduleAttr schedule);
+LogicalResult lowerRings(gpu::GPUFuncOp kernel);
 
 /// The same for one ring that has no copy engine.
-LogicalResult lowerTeamRing(RingCreateOp ring, ScheduleAttr schedule);
-
-/// Swizzled tiles start at a multiple of their pattern's length.
-constexpr int64_t kTileAlignment = 1024;
+LogicalResult lowerTeamRing(RingCreateOp ring);
 
 /// Where a slot keeps its tiles.
 struct SlotLayout {

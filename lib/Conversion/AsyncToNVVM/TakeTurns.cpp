@@ -1,5 +1,5 @@
 #include "qgemm/Conversion/KernelPasses.h"
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Threads.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
 
@@ -25,7 +25,11 @@ Operation *findEndOfProducts(ForTilesOp tiles) {
 
 /// Each set has a barrier at which it waits, and at which the other arrives
 /// when its own epilogue has ended.
-LogicalResult takeTurns(ForTilesOp tiles, int64_t warps) {
+LogicalResult takeTurns(ForTilesOp tiles) {
+  if (tiles.getTurns() == 1)
+    return success();
+  tiles.setTurns(1);
+  int64_t warps = WarpRole::of(tiles).warps;
   Operation *products = findEndOfProducts(tiles);
   if (!products)
     return success();
@@ -66,12 +70,9 @@ LogicalResult takeTurns(ForTilesOp tiles, int64_t warps) {
 
 struct TakeTurns : qgemm::impl::TakeTurnsPassBase<TakeTurns> {
   void runOnOperation() override {
-    auto run = [](gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-      if (schedule.getTurns() <= 1)
-        return success();
-      WalkResult walk = kernel.walk([&](ForTilesOp tiles) -> WalkResult {
-        return takeTurns(tiles, schedule.getWarps());
-      });
+    auto run = [](gpu::GPUFuncOp kernel) {
+      WalkResult walk = kernel.walk(
+          [&](ForTilesOp tiles) -> WalkResult { return takeTurns(tiles); });
       return failure(walk.wasInterrupted());
     };
     if (failed(forEachKernel(getOperation(), run)))

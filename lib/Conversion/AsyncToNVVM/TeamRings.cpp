@@ -1,29 +1,28 @@
 // Lowers rings that the computing warps fill for themselves.
 #include "Rings.h"
 
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Threads.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
 
 namespace {
 
-/// The barriers below serve the whole block and all computing warps.
-
 /// Each team has slots of its own. A thread keeps the offsets of the slot that
 /// it fills and of the one that it reads.
 class TeamRingLowering {
 public:
-  TeamRingLowering(RingCreateOp create, ScheduleAttr schedule)
+  TeamRingLowering(RingCreateOp create)
       : create(create), b(create.getLoc(), create), slot(create.getType()),
-        teams(schedule.countTeams()), warps(schedule.getWarps() / teams),
+        teams(getRole(b).teams), warps(getRole(b).warps / teams),
         depth(int64_t(create.getDepth()) / teams) {}
 
   LogicalResult run() {
     if (depth < 2)
       return create.emitOpError("expected two slots for each team");
-    Value all = ScratchOp::create(b, getSharedPointerType(b.getContext()),
-                                  teams * depth * slot.bytes, kTileAlignment);
+    Value all =
+        ScratchOp::create(b, getSharedPointerType(b.getContext()),
+                          teams * depth * slot.bytes, kSwizzleAlignment);
     team = teams > 1 ? buildTeamNumber(b, b.getLoc(), teams) : i32(0);
     slots = buildByteOffset(
         b, b.getLoc(), all,
@@ -102,6 +101,6 @@ private:
 
 } // namespace
 
-LogicalResult qgemm::lowerTeamRing(RingCreateOp ring, ScheduleAttr schedule) {
-  return TeamRingLowering(ring, schedule).run();
+LogicalResult qgemm::lowerTeamRing(RingCreateOp ring) {
+  return TeamRingLowering(ring).run();
 }

@@ -2,8 +2,9 @@
 
 #include "WarpLayout.h"
 
-#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Atoms/Instructions.h"
 #include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Dialect/Interfaces.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -50,19 +51,6 @@ SmallVector<Value> getElements(ImplicitLocOpBuilder &b, Value share) {
   return vector::ToElementsOp::create(b, share).getResults();
 }
 
-Type getStructType(Type member, size_t count) {
-  return LLVM::LLVMStructType::getLiteral(member.getContext(),
-                                          SmallVector<Type>(count, member));
-}
-
-SmallVector<Value> getMembers(ImplicitLocOpBuilder &b, Value all) {
-  SmallVector<Value> members;
-  for (int64_t i :
-       llvm::seq(cast<LLVM::LLVMStructType>(all.getType()).getBody().size()))
-    members.push_back(LLVM::ExtractValueOp::create(b, all, i));
-  return members;
-}
-
 /// A word of bytes takes a pair from each of two squares. The instruction
 /// counts those as neighbours along K, but does so in both operands.
 SmallVector<Value> getWords(ImplicitLocOpBuilder &b, Value share) {
@@ -90,9 +78,6 @@ Value multiplyInRegisters(ImplicitLocOpBuilder &b, const WarpProduct &product,
   int64_t words = int64_t(lhs.size()) / rows;
   int64_t height = instruction.rows / kSquare;
   int64_t depth = words * instruction.depth / product.k;
-  std::optional<NVVM::MMAIntOverflow> overflow;
-  if (instruction.type == MMATypes::s8)
-    overflow = NVVM::MMAIntOverflow::wrapped;
 
   auto multiply = [&](int64_t top, int64_t column, int64_t first) {
     SmallVector<Value> left;
@@ -103,15 +88,9 @@ Value multiplyInRegisters(ImplicitLocOpBuilder &b, const WarpProduct &product,
     for (int64_t row : llvm::seq(top, top + height))
       for (int64_t side : {0, 1})
         slots.push_back(&sums[2 * (row * columns + column) + side]);
-    Value result = NVVM::MmaOp::create(
-        b, getStructType(type.getElementType(), slots.size()), left,
-        ArrayRef(rhs).slice(column * words + first, depth),
-        llvm::to_vector(llvm::make_pointee_range(slots)),
-        ArrayRef<int64_t>{instruction.rows, kSquare, instruction.depth},
-        std::nullopt, overflow, std::array{instruction.type, instruction.type},
-        std::array{MMALayout::row, MMALayout::col});
-    for (auto [slot, sum] : llvm::zip(slots, getMembers(b, result)))
-      *slot = sum;
+    buildMmaSync(b, getElementTypeOrSelf(product.lhs),
+                 {instruction.rows, kSquare, instruction.depth}, left,
+                 ArrayRef(rhs).slice(column * words + first, depth), slots);
   };
   for (int64_t first = 0; first < words; first += depth)
     for (int64_t top = 0; top < rows; top += height)
@@ -120,8 +99,7 @@ Value multiplyInRegisters(ImplicitLocOpBuilder &b, const WarpProduct &product,
   return vector::FromElementsOp::create(b, type, sums);
 }
 
-/// `wmma` takes tiles of this extent, and this many registers for each.
-constexpr int64_t kTile = 16, kFragmentRegisters = 8;
+constexpr int64_t kTile = kWmmaExtent;
 
 /// The elements of a share, and the shape of its matrix.
 struct Matrix {
@@ -165,13 +143,9 @@ public:
       }
     }
     buildWarpBarrier(b);
-    bool isSums = role == MMAFrag::c;
-    Value fragment = NVVM::WMMALoadOp::create(
-        b, getStructType(isSums ? element : pairType, kFragmentRegisters), base,
-        stride, kTile, kTile, kTile,
-        role == MMAFrag::b ? MMALayout::col : MMALayout::row,
-        isSums ? MMATypes::f32 : MMATypes::f16, role);
-    return getMembers(b, fragment);
+    return buildWmmaLoad(b, base, stride,
+                         role == MMAFrag::b ? MMALayout::col : MMALayout::row,
+                         role);
   }
 
   /// Makes `fragment` the tile of `sums` at `top` and `left`.
@@ -179,8 +153,7 @@ public:
                     int64_t left) {
     auto pairType = VectorType::get(2, b.getF32Type());
     buildWarpBarrier(b);
-    NVVM::WMMAStoreOp::create(b, base, kTile, kTile, kTile, MMALayout::row,
-                              MMATypes::f32, fragment, stride);
+    buildWmmaStore(b, base, stride, fragment);
     buildWarpBarrier(b);
     for (int64_t row = 0; row < kTile; row += kSquare) {
       for (int64_t column = 0; column < kTile; column += kSquare) {
@@ -231,7 +204,7 @@ Value multiplyThroughScratch(ImplicitLocOpBuilder &b,
       tiles.push_back({top, left,
                        product.sums
                            ? scratch.toFragment(sums, top, left, MMAFrag::c)
-                           : SmallVector<Value>(kFragmentRegisters, zero)});
+                           : SmallVector<Value>(kWmmaRegisters, zero)});
 
   for (int64_t k = 0; k < product.k; k += kTile) {
     SmallVector<Value> rows;
@@ -241,14 +214,8 @@ Value multiplyThroughScratch(ImplicitLocOpBuilder &b,
         rows = scratch.toFragment(lhs, top, k, MMAFrag::a);
       if (top == 0)
         columns.push_back(scratch.toFragment(rhs, left, k, MMAFrag::b));
-      SmallVector<Value> operands = rows;
-      operands.append(columns[left / kTile]);
-      operands.append(fragment);
-      fragment = getMembers(
-          b, NVVM::WMMAMmaOp::create(
-                 b, getStructType(zero.getType(), kFragmentRegisters), kTile,
-                 kTile, kTile, MMALayout::row, MMALayout::col, MMATypes::f16,
-                 MMATypes::f32, operands));
+      fragment = buildWmma(b, rows, columns[left / kTile], fragment,
+                           {MMALayout::row, MMALayout::col});
     }
   }
   for (const Tile &tile : tiles)

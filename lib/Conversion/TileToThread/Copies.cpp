@@ -1,7 +1,7 @@
 // Divides a copy into a ring among the threads of a team, 16 bytes at a time.
 #include "Fragments.h"
 
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Threads.h"
 
 #include "qgemm/Analysis/IndexMath.h"
 
@@ -12,11 +12,10 @@ namespace {
 
 class Copier {
 public:
-  Copier(ImplicitLocOpBuilder &b, CopyOp op, ScheduleAttr schedule)
+  Copier(ImplicitLocOpBuilder &b, CopyOp op)
       : b(b), op(op), tile(op.getRing().getType().getTiles()[op.getTile()]),
-        bytes(getStorageBytes(tile.getElementType())),
-        teams(schedule.countTeams()),
-        threads(schedule.getWarps() / teams * kWarpSize),
+        bytes(getStorageBytes(tile.getElementType())), teams(getRole(b).teams),
+        threads(getRole(b).warps / teams * kWarpSize),
         perRow(tile.getRowBytes() / kVectorBytes) {}
 
   LogicalResult build() {
@@ -41,9 +40,8 @@ public:
     // The thread's number within its team.
     AffineExpr id =
         row.floorDiv(kWarpSize * teams) * kWarpSize + row % kWarpSize;
-    thread = buildAffineI32(
-        b, b.getLoc(), teams > 1 ? id : row,
-        NVVM::ThreadIdXOp::create(b, b.getI32Type())->getResults(), {});
+    thread = buildAffineI32(b, b.getLoc(), teams > 1 ? id : row,
+                            buildThreadNumber(b), {});
     for (int64_t first = 0; first < tile.getRows() * perRow; first += threads) {
       Piece piece = locate(first);
       Value size = buildSize(piece), source = buildSource(piece);
@@ -89,24 +87,14 @@ private:
   }
 
   Value buildTarget(const Piece &piece) {
-    AffineExpr row, byte;
-    bindDims(b.getContext(), row, byte);
-    int64_t width = tile.getPanelBytes();
-    Value twist = apply((row * width).floorDiv(SharedType::kMaxPanelBytes) *
-                            kVectorBytes % width,
-                        piece.row);
-    Value plain = apply((byte.floorDiv(width) * tile.getRows() + row) * width +
-                            byte % width,
-                        {piece.row, piece.byte});
+    Value offset = buildSwizzledOffset(b, tile, piece.row, piece.byte);
     if (!slot)
       slot = castToPointer(
           b, b.getLoc(),
           RingSlotOp::create(b, tile, op.getRing(), op.getTile(), false));
-    return buildByteOffset(
-        b, b.getLoc(),
-        buildByteOffset(b, b.getLoc(), slot,
-                        arith::XOrIOp::create(b, plain, twist)),
-        i32(piece.below * width));
+    return buildByteOffset(b, b.getLoc(),
+                           buildByteOffset(b, b.getLoc(), slot, offset),
+                           i32(piece.below * tile.getPanelBytes()));
   }
 
   bool isRagged() const { return rowBytes % tile.getRowBytes() != 0; }
@@ -198,7 +186,6 @@ private:
 
 } // namespace
 
-LogicalResult qgemm::buildCopies(ImplicitLocOpBuilder &b, CopyOp op,
-                                 ScheduleAttr schedule) {
-  return Copier(b, op, schedule).build();
+LogicalResult qgemm::buildCopies(ImplicitLocOpBuilder &b, CopyOp op) {
+  return Copier(b, op).build();
 }

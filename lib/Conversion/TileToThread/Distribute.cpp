@@ -1,13 +1,11 @@
 #include "qgemm/Conversion/KernelPasses.h"
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Threads.h"
 
 #include "Fragments.h"
 
-#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Atoms/Instructions.h"
 #include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Emission/Operands.h"
-
-#include "mlir/IR/Matchers.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_DISTRIBUTEPASS
@@ -48,42 +46,12 @@ Value buildConstantPointer(ImplicitLocOpBuilder &b, ConstantBufferOp op,
   return LLVM::AddressOfOp::create(b, global);
 }
 
-/// The result of the loop in which `op` alone adds to `sums`, if they start
-/// with a value that is the same in any layout.
-Value findCarriedSums(MmaOp op, Value sums) {
-  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
-  auto carried = dyn_cast_if_present<BlockArgument>(sums);
-  SplatElementsAttr splat;
-  if (!loop || !carried || carried.getOwner() != loop.getBody() ||
-      !carried.hasOneUse() || !op->hasOneUse() ||
-      loop.getTiedLoopYieldedValue(carried)->get() != op->getResult(0) ||
-      !matchPattern(loop.getTiedLoopInit(carried)->get(), m_Constant(&splat)))
-    return {};
-  return loop.getTiedLoopResult(carried);
-}
-
-/// ptxas gains nothing from a longer body, and would spend registers on it.
-/// Only a few steps on a single fragment are better off without a loop.
-void chooseUnrolling(scf::ForOp loop, ScheduleAttr schedule) {
-  constexpr uint64_t kFewSteps = 4;
-  auto mmas = loop.getOps<MmaOp>();
-  if (mmas.empty())
-    return;
-  const TensorAtom &atom = *findTensorAtom((*mmas.begin()).getAtom());
-  std::optional<APInt> trips = loop.getStaticTripCount();
-  bool isTiny = atom.has(AtomTraits::Opaque) &&
-                schedule.getPartShape() == atom.unit && trips &&
-                trips->ugt(1) && trips->ule(kFewSteps);
-  limitUnrolling(loop, isTiny ? trips->getZExtValue() : 1);
-}
-
 /// Rewrites the ops that depend on a layout. Their operands and results are
 /// vectors already, which is all that elementwise ops and loops need.
 class Distributor {
 public:
-  Distributor(ScheduleAttr schedule, const Chip &chip,
-              DenseMap<Value, LayoutAttr> &layouts)
-      : schedule(schedule), chip(chip), layouts(layouts) {}
+  Distributor(const Chip &chip, DenseMap<Value, LayoutAttr> &layouts)
+      : chip(chip), layouts(layouts) {}
 
   LogicalResult rewrite(Operation *op) {
     ImplicitLocOpBuilder b(op->getLoc(), op);
@@ -92,7 +60,7 @@ public:
       FailureOr<Offsets> offsets = spreadOffsets(b, store, tile);
       if (failed(offsets))
         return op->emitOpError(kChangesThreads);
-      buildStore(b, store, tile, layouts.lookup(tile), schedule, *offsets);
+      buildStore(b, store, tile, layouts.lookup(tile), *offsets);
       op->erase();
       return success();
     }
@@ -102,21 +70,34 @@ public:
       return success();
     }
     if (auto copy = dyn_cast<CopyElementsOp>(op)) {
-      buildElementCopies(b, copy, schedule);
+      buildElementCopies(b, copy);
       op->erase();
       return success();
     }
     if (auto copy = dyn_cast<CopyOp>(op);
         copy && getFiller(copy.getRing()) != Filler::Engine) {
-      if (failed(buildCopies(b, copy, schedule)))
+      if (failed(buildCopies(b, copy)))
         return failure();
       op->erase();
       return success();
     }
     if (auto start = dyn_cast<MmaStartOp>(op))
       return packOperands(b, start);
-    if (isa<SumSplitsOp>(op))
-      return sumSplits(b, op);
+    if (auto combination = dyn_cast<CombineOp>(op))
+      return combine(b, combination);
+    if (auto store = dyn_cast<LocalStoreOp>(op)) {
+      Value tile = op->getOperand(0);
+      if (failed(buildLocalStore(b, store, tile, layouts.lookup(tile))))
+        return op->emitOpError(
+            "expected a layout that keeps the bits of its coordinates apart");
+      op->erase();
+      return success();
+    }
+    if (isa<qgemm::BarrierOp>(op)) {
+      synchronizeRole(b);
+      op->erase();
+      return success();
+    }
     if (!isa<LoadOp, ReadOp, GatherOp, ColumnOp, MmaOp, qgemm::IndexOp,
              BlockBroadcastOp, BlockReduceOp, PackOp, UnpackOp,
              tensor::ExtractSliceOp>(op))
@@ -157,13 +138,12 @@ private:
     }
     for (auto [side, use] : llvm::enumerate(op.getScalesMutable())) {
       LayoutAttr layout = layouts.lookup(use.get());
-      LayoutAttr sums = layouts.lookup(op->getResult(0));
       if (!layout)
         continue;
       int64_t count = layout.getShape()[1];
-      if (!sums ||
-          layout != getScaleLayout(*findTensorAtom(op.getAtom()), sums,
-                                   {sums.getShape(), 0, 0}, side, count))
+      Extents shape = {op.getLhs().getType().getRows(),
+                       getAsTensor(op.getRhs().getType()).getDimSize(0)};
+      if (layout != op.getAtom().getScaleLayout({shape, 0, 0}, side, count))
         return op.emitOpError(kChangesThreads);
       replace(use, packScales(b, use.get(),
                               op.getLhs().getType().getColumns() / count));
@@ -171,20 +151,14 @@ private:
     return success();
   }
 
-  LogicalResult sumSplits(ImplicitLocOpBuilder &b, Operation *op) {
-    if (op->getNumOperands() == 0 ||
-        llvm::any_of(op->getOperandTypes(), [](Type type) {
-          return cast<VectorType>(type).getNumElements() % 4 != 0;
-        }))
-      return op->emitOpError("expected sums of a multiple of 4 registers");
-    for (auto [result, total] :
-         llvm::zip(op->getResults(),
-                   buildSumOfSplits(b, op->getOperands(), schedule))) {
-      LayoutAttr layout = layouts.lookup(result);
-      layouts[total] = layout;
-      result.replaceAllUsesWith(total);
-    }
-    op->erase();
+  LogicalResult combine(ImplicitLocOpBuilder &b, CombineOp op) {
+    for (Value value : op.getBody()->getArguments())
+      if (cast<VectorType>(value.getType()).getNumElements() % 4 != 0)
+        return op->emitOpError("expected tiles of a multiple of 4 registers");
+    SmallVector<Value> totals = buildCombination(b, op);
+    IRRewriter(b).inlineBlockBefore(op.getBody(), b.getInsertionBlock(),
+                                    b.getInsertionPoint(), totals);
+    op.erase();
     return success();
   }
 
@@ -202,61 +176,40 @@ private:
                                      picked);
   }
 
+  /// Null unless the layouts are ones that the atom would have chosen.
   Value multiply(ImplicitLocOpBuilder &b, MmaOp op, VectorType type) {
-    LayoutAttr rhs = layouts.lookup(op->getOperand(1)),
-               sums = layouts.lookup(op->getResult(0));
-    Arrangement plan = {
-        sums.getShape(),
-        schedule.getWarps(),
-        schedule.getRun(),
-        schedule.getDepthRun(),
-        getStorageBytes(getElementTypeOrSelf(op->getOperand(1))),
-        schedule.countTeams()};
-    const TensorAtom &atom = *findTensorAtom(op.getAtom());
-    if (sums != atom.getLayout(b.getContext(), plan))
+    MmaAtom atom = op.getAtomAttr();
+    std::array<Value, 2> operands = {op->getOperand(0), op->getOperand(1)};
+    std::array<LayoutAttr, 2> own = {layouts.lookup(operands[0]),
+                                     layouts.lookup(operands[1])};
+    LayoutAttr sums = layouts.lookup(op->getResult(0));
+    WarpRole role = getRole(b);
+    Arrangement plan = {sums.getShape(),
+                        role.warps,
+                        sums.getRun(),
+                        own[1].getRun(),
+                        getStorageBytes(getElementTypeOrSelf(operands[1])),
+                        role.teams};
+    if (sums != atom.getSumLayout(plan))
       return {};
     auto isLaidOut = [&](unsigned side, bool isColumnMajor) {
       plan.isColumnMajor = isColumnMajor;
-      return layouts.lookup(op->getOperand(side)) ==
-             getOperandLayout(atom, sums, plan, side, rhs.getShape()[1]);
+      return own[side] ==
+             atom.getOperandLayout(plan, side, own[1].getShape()[1]);
     };
     for (unsigned side : {0, 1})
       if (!isLaidOut(side, /*isColumnMajor=*/true) &&
           !isLaidOut(side, /*isColumnMajor=*/false))
         return {};
-    if (atom.has(AtomTraits::Opaque))
-      return multiplyOpaque(b, op, type);
     for (auto [side, scales] : llvm::enumerate(op.getScales()))
-      if (LayoutAttr own = layouts.lookup(scales);
-          own != getScaleLayout(atom, sums, plan, side, own.getShape()[1]))
+      if (LayoutAttr layout = layouts.lookup(scales);
+          layout != atom.getScaleLayout(plan, side, layout.getShape()[1]))
         return {};
-    return atom.usesRing() ? buildMmaSync(b, op, rhs, type, chip)
-                           : buildDotProducts(b, op, rhs.getShape()[1], type);
-  }
-
-  /// Sums that a loop carries from MMA to MMA stay opaque until its end.
-  Value multiplyOpaque(ImplicitLocOpBuilder &b, MmaOp op, VectorType type) {
-    std::array<Value, 2> operands = {op->getOperand(0), op->getOperand(1)};
-    LayoutAttr layout = layouts.lookup(op->getResult(0));
+    auto markAsSums = [&](Value value) { layouts[value] = sums; };
     Value before =
         op.getAccumulatorMutable().empty() ? Value() : op->getOperand(2);
-    Value carried = findCarriedSums(op, before);
-    Value sums = buildWmma(
-        b, operands, {layouts.lookup(operands[0]), layouts.lookup(operands[1])},
-        carried ? before : arith::ConstantOp::create(b, b.getZeroAttr(type)),
-        schedule.getWarps());
-    if (!carried) {
-      sums = revealFragments(b, sums, layout, schedule.getWarps());
-      return before ? arith::AddFOp::create(b, before, sums) : sums;
-    }
-    SmallVector<OpOperand *> uses =
-        llvm::to_vector(llvm::make_pointer_range(carried.getUses()));
-    b.setInsertionPointAfterValue(carried);
-    Value revealed = revealFragments(b, carried, layout, schedule.getWarps());
-    layouts[revealed] = layout;
-    for (OpOperand *use : uses)
-      use->set(revealed);
-    return sums;
+    return atom.buildInstructions(b, {op, operands, own, before, sums, type,
+                                      op.getScales(), chip, markAsSums});
   }
 
   Value buildReplacement(ImplicitLocOpBuilder &b, Operation *op) {
@@ -266,13 +219,12 @@ private:
       FailureOr<Offsets> offsets = spreadOffsets(b, load, result);
       if (failed(offsets))
         return {};
-      return buildLoad(b, load, layouts.lookup(result), type, schedule,
-                       *offsets);
+      return buildLoad(b, load, layouts.lookup(result), type, *offsets);
     }
     if (auto read = dyn_cast<ReadOp>(op))
       return buildRead(b, read, layouts.lookup(result), type);
     if (auto gather = dyn_cast<GatherOp>(op))
-      return buildGather(b, gather, layouts.lookup(result), type, schedule);
+      return buildGather(b, gather, layouts.lookup(result), type);
     if (auto column = dyn_cast<ColumnOp>(op))
       return takeColumn(b, column, layouts.lookup(source),
                         layouts.lookup(result));
@@ -295,49 +247,71 @@ private:
     if (isa<BlockBroadcastOp>(op))
       return broadcastFragment(b, source, fine, block);
     if (isa<PackOp>(op))
-      return packFragment(b, source, fine, type, schedule.getWarps());
+      return packFragment(b, source, fine, type);
     if (isa<UnpackOp>(op))
       return unpackFragment(b, source, fine, type);
-    return reduceFragment(
-        b, source, fine, block, schedule.getWarps(), [&](Value x, Value y) {
-          return buildCombine(b, b.getLoc(),
-                              cast<BlockReduceOp>(op).getCombiner(), x, y);
-        });
+    return reduceFragment(b, source, fine, block, [&](Value x, Value y) {
+      return buildCombine(b, b.getLoc(), cast<BlockReduceOp>(op).getCombiner(),
+                          x, y);
+    });
   }
 
-  ScheduleAttr schedule;
   const Chip &chip;
   DenseMap<Value, LayoutAttr> &layouts;
 };
 
-LogicalResult distribute(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
-                         const Chip &chip, SymbolTableCollection &symbols) {
+/// Those who share a K loop would otherwise each store a part of the sum.
+LogicalResult expectCombinations(gpu::GPUFuncOp kernel) {
+  for (ForTilesOp tiles : collectOps<ForTilesOp>(kernel)) {
+    WarpRole role = WarpRole::of(tiles);
+    if ((role.teams > 1 || tiles.getDealing().scope) && findKLoop(tiles) &&
+        !containsOp<CombineOp>(tiles))
+      return tiles.emitOpError(
+          "expected its sums to be combined; run --qgemm-split-k");
+  }
+  return success();
+}
+
+LogicalResult distribute(gpu::GPUFuncOp kernel, const Chip &chip,
+                         SymbolTableCollection &symbols) {
+  if (failed(expectNoDecisions(kernel)) || failed(expectCombinations(kernel)))
+    return failure();
   DenseMap<Value, LayoutAttr> layouts;
   auto toFragment = [&](Value tile, RankedTensorType type) -> Type {
+    int64_t warps = WarpRole::of(tile.getParentRegion()).warps;
     auto layout = dyn_cast_if_present<LayoutAttr>(type.getEncoding());
     if (!layout || ArrayRef<int64_t>(layout.getShape()) != type.getShape() ||
         uint64_t(layout.getUsedBits(Owner::Warp)) >=
-            llvm::bit_ceil<uint64_t>(schedule.getWarps())) {
+            llvm::bit_ceil<uint64_t>(warps)) {
       emitError(tile.getLoc())
-          << "expected a tile with a layout of its shape for "
-          << schedule.getWarps() << " warps, but got " << type;
+          << "expected a tile with a layout of its shape for " << warps
+          << " warps, but got " << type;
       return {};
     }
     layouts[tile] = layout;
     return VectorType::get(int64_t(layout.getRegisterOffsets().size()),
                            type.getElementType());
   };
-  kernel.walk([&](scf::ForOp loop) { chooseUnrolling(loop, schedule); });
-  WalkResult unsplit = kernel.walk([&](MmaOp op) -> WalkResult {
-    const TensorAtom &atom = *findTensorAtom(op.getAtom());
-    if (!atom.isAsync())
-      return requireAtom(chip, atom, getElementTypeOrSelf(op.getLhs()),
-                         op.getLoc());
-    return op.emitOpError("expected to be split already; run --qgemm-pipeline");
+  DenseMap<Operation *, std::pair<MmaAtom, Extents>> kLoops;
+  WalkResult unsplit = kernel.walk([&](Operation *any) -> WalkResult {
+    if (isa<AccumulateOp>(any))
+      return any->emitOpError(
+          "expected to be MMAs already; run --qgemm-promote-sums");
+    auto op = dyn_cast<MmaOp>(any);
+    if (!op)
+      return WalkResult::advance();
+    MmaAtom atom = op.getAtomAttr();
+    if (atom.runsAlone())
+      return op.emitOpError(
+          "expected to be split already; run --qgemm-pipeline");
+    kLoops.try_emplace(
+        op->getParentOp(), atom,
+        Extents{op.getType().getDimSize(0), op.getType().getDimSize(1)});
+    return atom.require(chip, getElementTypeOrSelf(op.getLhs()), op.getLoc());
   });
   if (unsplit.wasInterrupted() || failed(retypeTiles(kernel, toFragment)))
     return failure();
-  Distributor distributor(schedule, chip, layouts);
+  Distributor distributor(chip, layouts);
   if (kernel
           .walk([&](Operation *op) -> WalkResult {
             return distributor.rewrite(op);
@@ -352,7 +326,11 @@ LogicalResult distribute(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
       return failure();
   }
   removeRedundantOps(kernel);
-  kernel.walk([&](scf::ForOp loop) { sinkSharedLoads(loop, schedule); });
+  kernel.walk([&](scf::ForOp loop) {
+    if (auto found = kLoops.find(loop); found != kLoops.end())
+      found->second.first.finishLoop(loop, found->second.second);
+    loop->removeAttr(kLateOperandsAttr);
+  });
   return success();
 }
 
@@ -362,8 +340,8 @@ struct Distribute : qgemm::impl::DistributePassBase<Distribute> {
   void runOnOperation() override {
     const Chip *target = findChip(chip, getOperation().getLoc());
     SymbolTableCollection symbols;
-    auto run = [&](gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-      return distribute(kernel, schedule, *target, symbols);
+    auto run = [&](gpu::GPUFuncOp kernel) {
+      return distribute(kernel, *target, symbols);
     };
     if (!target || failed(forEachKernel(getOperation(), run)))
       signalPassFailure();

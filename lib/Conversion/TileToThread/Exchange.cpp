@@ -1,7 +1,7 @@
 // Moves and combines elements between the registers, lanes and warps of a tile.
 #include "Fragments.h"
 
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Threads.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
 
@@ -14,7 +14,6 @@ namespace {
 
 using Combine = function_ref<Value(Value, Value)>;
 
-/// Barrier 0 is for the whole block, including the warps that copy.
 constexpr int64_t kExchangedRegisters = 4;
 constexpr int64_t kRegisterBytes = 4;
 
@@ -49,29 +48,26 @@ void reduceLanes(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
 }
 
 void reduceWarps(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
-                 int64_t warpBits, int64_t warps, Combine combine) {
+                 int64_t warpBits, Combine combine) {
   Location loc = b.getLoc();
   auto i32 = [&](int64_t value) { return buildI32(b, loc, value); };
-  int64_t threads = warps * kWarpSize;
+  int64_t warps = getRole(b).warps, threads = warps * kWarpSize;
   int64_t batch = std::min<int64_t>(values.size(), kExchangedRegisters);
-  Value area =
-      ScratchOp::create(b, getSharedPointerType(b.getContext()),
-                        batch * threads * kRegisterBytes, kRegisterBytes,
-                        /*temporary=*/true);
+  TemporaryArea area(b, batch * threads * kRegisterBytes, kRegisterBytes);
   auto locate = [&](Value thread, int64_t extra) {
     Value word = arith::AddIOp::create(b, thread, i32(extra));
-    return buildByteOffset(b, loc, area,
+    return buildByteOffset(b, loc, area.get(),
                            arith::MulIOp::create(b, word, i32(kRegisterBytes)));
   };
-  Value self = NVVM::ThreadIdXOp::create(b, b.getI32Type());
+  Value self = buildThreadNumber(b);
   Value firstPartner =
       arith::AndIOp::create(b, self, i32(~(warpBits * kWarpSize)));
   for (; !values.empty();
        values = values.drop_front(std::min<size_t>(batch, values.size()))) {
-    synchronizeComputing(b, warps);
+    synchronizeRole(b);
     for (auto [i, value] : llvm::enumerate(values.take_front(batch)))
       LLVM::StoreOp::create(b, value, locate(self, i * threads));
-    synchronizeComputing(b, warps);
+    synchronizeRole(b);
     for (auto [i, value] : llvm::enumerate(values.take_front(batch))) {
       SmallVector<Value> partners;
       for (int64_t warp = 0; warp < warps; ++warp)
@@ -115,33 +111,6 @@ Value resize(ImplicitLocOpBuilder &b, Value vector, Type element) {
 
 } // namespace
 
-AffineExpr qgemm::getThreadOffset(LayoutAttr layout, unsigned dim) {
-  AffineExpr thread = getAffineDimExpr(0, layout.getContext());
-  AffineExpr offset = thread * 0;
-  int64_t weight = 1;
-  for (const LayoutDigit &digit : llvm::reverse(layout.getDigits(dim))) {
-    int64_t unit = digit.owner == Owner::Warp ? kWarpSize : 1;
-    if (digit.owner != Owner::Reg)
-      offset = offset + thread.floorDiv(unit * digit.stride) %
-                            llvm::bit_ceil<uint64_t>(digit.extent) * weight;
-    weight *= digit.extent;
-  }
-  return offset;
-}
-
-void qgemm::synchronizeComputing(ImplicitLocOpBuilder &b, int64_t warps) {
-  Value barrier = buildI32(b, b.getLoc(), kComputeBarrier);
-  NVVM::BarrierOp::create(b, Type(), barrier,
-                          buildI32(b, b.getLoc(), warps * kWarpSize), nullptr,
-                          Value());
-}
-
-Value qgemm::buildThreadOffset(ImplicitLocOpBuilder &b, LayoutAttr layout,
-                               unsigned dim) {
-  Value id = NVVM::ThreadIdXOp::create(b, b.getI32Type());
-  return buildAffineI32(b, b.getLoc(), getThreadOffset(layout, dim), id, {});
-}
-
 Value qgemm::broadcastFragment(ImplicitLocOpBuilder &b, Value coarse,
                                LayoutAttr fine, Extents block) {
   return vector::ShuffleOp::create(b, coarse, coarse, mapToBlocks(fine, block));
@@ -166,8 +135,7 @@ Value qgemm::sliceFragment(ImplicitLocOpBuilder &b, Value whole,
 }
 
 Value qgemm::reduceFragment(ImplicitLocOpBuilder &b, Value fragment,
-                            LayoutAttr fine, Extents block, int64_t warps,
-                            Combine combine) {
+                            LayoutAttr fine, Extents block, Combine combine) {
   LayoutAttr coarse = fine.coarsen(block);
   SmallVector<SmallVector<Value>> blocks(coarse.getRegisterOffsets().size());
   for (auto [owner, element] :
@@ -184,22 +152,22 @@ Value qgemm::reduceFragment(ImplicitLocOpBuilder &b, Value fragment,
   };
   reduceLanes(b, values, getMergedBits(Owner::Lane), combine);
   if (int64_t warpBits = getMergedBits(Owner::Warp))
-    reduceWarps(b, values, warpBits, warps, combine);
+    reduceWarps(b, values, warpBits, combine);
   return vector::FromElementsOp::create(
       b, VectorType::get(int64_t(values.size()), values.front().getType()),
       values);
 }
 
 Value qgemm::packFragment(ImplicitLocOpBuilder &b, Value elements,
-                          LayoutAttr plain, VectorType words, int64_t warps) {
+                          LayoutAttr plain, VectorType words) {
   int64_t bits = getElementTypeOrSelf(elements).getIntOrFloatBitWidth();
   int64_t perWord = words.getElementTypeBitWidth() / bits;
   if (plain.getRun() % perWord == 0)
     return vector::BitCastOp::create(b, words, elements);
   Value placed = arith::ShLIOp::create(b, resize(b, elements, b.getI32Type()),
                                        buildShifts(b, plain, perWord, bits));
-  Value merged = reduceFragment(
-      b, placed, plain, {1, perWord}, warps, [&](Value x, Value y) {
+  Value merged =
+      reduceFragment(b, placed, plain, {1, perWord}, [&](Value x, Value y) {
         return arith::OrIOp::create(b, x, y).getResult();
       });
   return resize(b, merged, words.getElementType());

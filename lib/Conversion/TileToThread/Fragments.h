@@ -3,23 +3,9 @@
 #ifndef QGEMM_LIB_CONVERSION_TILETOTHREAD_FRAGMENTS_H
 #define QGEMM_LIB_CONVERSION_TILETOTHREAD_FRAGMENTS_H
 
-#include "qgemm/Dialect/AsyncOps.h"
-#include "qgemm/Target/Chip.h"
-
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/IR/Builders.h"
+#include "qgemm/Emission/Threads.h"
 
 namespace mlir::qgemm {
-
-/// The coordinate along `dim` of a thread's first register, from its number.
-AffineExpr getThreadOffset(LayoutAttr layout, unsigned dim);
-
-/// That coordinate for this thread, as an i32.
-Value buildThreadOffset(ImplicitLocOpBuilder &b, LayoutAttr layout,
-                        unsigned dim);
-
-/// A barrier for the `warps` that compute.
-void synchronizeComputing(ImplicitLocOpBuilder &b, int64_t warps);
 
 /// Gives each register of `fine` the element of its block.
 Value broadcastFragment(ImplicitLocOpBuilder &b, Value coarse, LayoutAttr fine,
@@ -31,14 +17,13 @@ Value sliceFragment(ImplicitLocOpBuilder &b, Value whole, LayoutAttr from,
                     LayoutAttr to, ArrayRef<int64_t> offset);
 
 /// Combines the 32-bit elements of each block, in registers, then across lanes,
-/// then across the `warps` that compute. Every holder gets the same result.
+/// then across the role's warps. Every holder gets the same result.
 Value reduceFragment(ImplicitLocOpBuilder &b, Value fragment, LayoutAttr fine,
-                     Extents block, int64_t warps,
-                     function_ref<Value(Value, Value)> combine);
+                     Extents block, function_ref<Value(Value, Value)> combine);
 
 /// `qgemm.pack` and `qgemm.unpack`; `plain` is the layout of the elements.
 Value packFragment(ImplicitLocOpBuilder &b, Value elements, LayoutAttr plain,
-                   VectorType words, int64_t warps);
+                   VectorType words);
 Value unpackFragment(ImplicitLocOpBuilder &b, Value words, LayoutAttr plain,
                      VectorType elements);
 
@@ -62,15 +47,12 @@ struct Offsets {
 void buildReport(ImplicitLocOpBuilder &b, ReportOp op, Value fragment);
 
 Value buildLoad(ImplicitLocOpBuilder &b, LoadOp op, LayoutAttr layout,
-                VectorType type, ScheduleAttr schedule, const Offsets &offsets);
+                VectorType type, const Offsets &offsets);
 void buildStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
-                LayoutAttr layout, ScheduleAttr schedule,
-                const Offsets &offsets);
-void buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op,
-                        ScheduleAttr schedule);
+                LayoutAttr layout, const Offsets &offsets);
+void buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op);
 /// For a ring that the computing warps fill.
-LogicalResult buildCopies(ImplicitLocOpBuilder &b, CopyOp op,
-                          ScheduleAttr schedule);
+LogicalResult buildCopies(ImplicitLocOpBuilder &b, CopyOp op);
 Value buildRead(ImplicitLocOpBuilder &b, ReadOp op, LayoutAttr layout,
                 VectorType type);
 Value buildIndices(ImplicitLocOpBuilder &b, IndexOp op, LayoutAttr layout,
@@ -78,45 +60,19 @@ Value buildIndices(ImplicitLocOpBuilder &b, IndexOp op, LayoutAttr layout,
 
 /// Null if the layout does not keep the bits of a row's number apart.
 Value buildGather(ImplicitLocOpBuilder &b, GatherOp op, LayoutAttr layout,
-                  VectorType type, ScheduleAttr schedule);
+                  VectorType type);
 
-/// The sums that `op` starts from: its accumulator, or zeros.
-SmallVector<Value> getInitialSums(ImplicitLocOpBuilder &b, MmaOp op,
-                                  VectorType type);
+/// `SharedType::locate`, for a row and a byte that are i32.
+Value buildSwizzledOffset(ImplicitLocOpBuilder &b, SharedType tile, Value row,
+                          Value byte);
 
-Value buildMmaSync(ImplicitLocOpBuilder &b, MmaOp op, LayoutAttr rhsLayout,
-                   VectorType type, const Chip &chip);
+/// Fails if the layout does not keep the bits of a coordinate apart.
+LogicalResult buildLocalStore(ImplicitLocOpBuilder &b, LocalStoreOp op,
+                              Value fragment, LayoutAttr layout);
 
-/// The words of an MMA's scales, of which a row has one for each `block`.
-SmallVector<Value> packScales(ImplicitLocOpBuilder &b, Value fragment,
-                              int64_t block);
-
-/// Adds a product to `sums`, which like the result are opaque fragments.
-Value buildWmma(ImplicitLocOpBuilder &b, std::array<Value, 2> operands,
-                std::array<LayoutAttr, 2> layouts, Value sums, int64_t warps);
-
-/// Brings such fragments into `layout`, through shared memory.
-Value revealFragments(ImplicitLocOpBuilder &b, Value sums, LayoutAttr layout,
-                      int64_t warps);
-
-/// Moves the loads that feed such MMAs in `loop` to where they are needed. With
-/// many rows registers are short, and the arithmetic moves too.
-void sinkSharedLoads(scf::ForOp loop, ScheduleAttr schedule);
-
-Value buildDotProducts(ImplicitLocOpBuilder &b, MmaOp op, int64_t depth,
-                       VectorType type);
-
-/// For atoms whose 16 rows are columns of the tile, of which a thread holds
-/// `columns`: the sums for one `pair` of those, in the instruction's order, and
-/// the four words of their weights for one `step` along K.
-SmallVector<Value *> getSwappedSums(MutableArrayRef<Value> sums,
-                                    int64_t columns, int64_t pair);
-SmallVector<Value> getSwappedWords(ArrayRef<Value> words, int64_t columns,
-                                   int64_t pair, int64_t step);
-
-/// `qgemm.sum_splits` on vectors whose lengths are multiples of 4.
-SmallVector<Value> buildSumOfSplits(ImplicitLocOpBuilder &b, ValueRange sums,
-                                    ScheduleAttr schedule);
+/// For vectors whose lengths are multiples of 4. Returns the combined ones, and
+/// moves `b` to where only their owner runs.
+SmallVector<Value> buildCombination(ImplicitLocOpBuilder &b, CombineOp op);
 
 } // namespace mlir::qgemm
 

@@ -5,9 +5,7 @@
 // register.
 #include "Fragments.h"
 
-#include "qgemm/Utils/PassUtils.h"
-
-#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Emission/Threads.h"
 
 #include <map>
 
@@ -109,7 +107,7 @@ private:
   Value buildAddress(ArrayRef<int64_t> parts, int64_t place) {
     Value &own = threadOffsets[SmallVector<int64_t>(parts)];
     if (!own) {
-      Value thread = NVVM::ThreadIdXOp::create(b, b.getI32Type());
+      Value thread = buildThreadNumber(b);
       own = i32(0);
       for (auto [bit, part] : llvm::enumerate(parts)) {
         Value isSet = arith::AndIOp::create(
@@ -204,15 +202,13 @@ std::optional<unsigned> findSide(Value tile) {
 } // namespace
 
 Value qgemm::buildGather(ImplicitLocOpBuilder &b, GatherOp op,
-                         LayoutAttr layout, VectorType type,
-                         ScheduleAttr schedule) {
+                         LayoutAttr layout, VectorType type) {
   // Only the rows' most significant digit may be of any extent.
   if (!llvm::all_of(
           layout.getRows().drop_front(layout.getRows().empty() ? 0 : 1),
           [](LayoutDigit digit) { return llvm::isPowerOf2_64(digit.extent); }))
     return {};
-  // With few rows, there are registers for a whole step's operands.
-  bool hasManyRows = schedule.getRows() > kFewRowsOfTile;
+  bool isLate = op->getParentOp()->hasAttr(kLateOperandsAttr);
   return Gatherer(b, op, layout)
-      .build(type, hasManyRows ? findSide(op->getResult(0)) : std::nullopt);
+      .build(type, isLate ? findSide(op->getResult(0)) : std::nullopt);
 }

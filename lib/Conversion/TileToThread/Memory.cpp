@@ -1,8 +1,7 @@
 // Turns a window of global memory into one thread's accesses.
 #include "Fragments.h"
 
-#include "qgemm/Utils/PassUtils.h"
-#include "qgemm/Utils/TileCounts.h"
+#include "qgemm/Emission/Threads.h"
 
 #include "qgemm/Analysis/IndexMath.h"
 
@@ -76,7 +75,7 @@ class Accesses : public Points {
 public:
   template <typename OpTy>
   Accesses(ImplicitLocOpBuilder &b, OpTy op, LayoutAttr layout,
-           ScheduleAttr schedule, Offsets added = {})
+           Offsets added = {})
       : Points(b, op, layout), added(std::move(added)),
         pointer(castToPointer(b, b.getLoc(), op.getBuffer())) {
     elementBytes = getStorageBytes(op.getBuffer().getType().getElementType());
@@ -94,7 +93,7 @@ public:
       AffineExpr limit = op.getLimits().getResult(dim);
       bool isWhole = side && dim == 1
                          ? limit % (layout.getShape()[1] * step[1]) == 0
-                         : isCovered(limit, side.value_or(dim), loop, schedule);
+                         : isCovered(limit, side.value_or(dim), loop);
       if (map.isFunctionOfDim(dim) || std::is_same_v<OpTy, StoreOp>)
         if (!isWhole)
           limits[dim] = buildAffine(b, b.getLoc(), limit, {}, symbols);
@@ -143,14 +142,11 @@ public:
 
 private:
   /// Whether every tile provably ends within `limit`.
-  static bool isCovered(AffineExpr limit, unsigned dim, ForTilesOp loop,
-                        ScheduleAttr schedule) {
+  static bool isCovered(AffineExpr limit, unsigned dim, ForTilesOp loop) {
     if (!loop)
       return false;
-    std::optional<int64_t> tiles =
-        getConstant(countTiles(loop.getExtents(), schedule)[dim]);
-    int64_t extent = dim == 0 ? schedule.getRows() : schedule.getColumns();
-    return tiles && getConstant(limit) >= *tiles * extent;
+    std::optional<int64_t> tiles = getConstant(loop.countTiles()[dim]);
+    return tiles && getConstant(limit) >= *tiles * loop.getShape()[dim];
   }
 
   Value locate(size_t reg, Value row, Value column) {
@@ -170,23 +166,6 @@ private:
   /// Null where no check is needed.
   std::array<Value, 2> limits, lasts;
 };
-
-/// Whether this thread is the first of those that hold the same elements; null
-/// if it is the only one.
-Value buildIsFirstCopy(ImplicitLocOpBuilder &b, LayoutAttr layout,
-                       int64_t warps) {
-  int64_t used = layout.getUsedBits(Owner::Lane) |
-                 layout.getUsedBits(Owner::Warp) * kWarpSize;
-  int64_t unused =
-      (int64_t(llvm::bit_ceil<uint64_t>(warps)) * kWarpSize - 1) & ~used;
-  if (!unused)
-    return {};
-  Value copy =
-      arith::AndIOp::create(b, NVVM::ThreadIdXOp::create(b, b.getI32Type()),
-                            buildI32(b, b.getLoc(), unused));
-  return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, copy,
-                               buildI32(b, b.getLoc(), 0));
-}
 
 /// The byte at which a dense tile keeps an element.
 AffineExpr locateElement(SharedType tile, AffineExpr row, AffineExpr column) {
@@ -223,8 +202,7 @@ std::optional<SmallVector<int64_t>> findConstantIndices(IndexOp op,
 
 } // namespace
 
-void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op,
-                               ScheduleAttr schedule) {
+void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op) {
   constexpr int64_t kCopiesPerTrip = 2;
   Location loc = b.getLoc();
   SharedType tile = op.getTile().getType();
@@ -248,7 +226,7 @@ void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op,
   op.getRowMutable().set(buildAffineI32(b, loc, first + row * op.getStep()[0],
                                         {op.getRow(), loop.getInductionVar()},
                                         {}));
-  Accesses accesses(b, op, layout, schedule);
+  Accesses accesses(b, op, layout);
 
   SmallVector<Value> place = {loop.getInductionVar(),
                               buildThreadOffset(b, layout, 0),
@@ -306,9 +284,8 @@ Value qgemm::buildIndices(ImplicitLocOpBuilder &b, IndexOp op,
 }
 
 Value qgemm::buildLoad(ImplicitLocOpBuilder &b, LoadOp op, LayoutAttr layout,
-                       VectorType type, ScheduleAttr schedule,
-                       const Offsets &offsets) {
-  Accesses accesses(b, op, layout, schedule, offsets);
+                       VectorType type, const Offsets &offsets) {
+  Accesses accesses(b, op, layout, offsets);
   SmallVector<Value> words;
   for (size_t reg = 0; reg < accesses.size(); reg += accesses.getWidth()) {
     Value address = accesses.getClampedAddress(reg);
@@ -325,12 +302,11 @@ Value qgemm::buildLoad(ImplicitLocOpBuilder &b, LoadOp op, LayoutAttr layout,
 }
 
 void qgemm::buildStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
-                       LayoutAttr layout, ScheduleAttr schedule,
-                       const Offsets &offsets) {
-  Accesses accesses(b, op, layout, schedule, offsets);
+                       LayoutAttr layout, const Offsets &offsets) {
+  Accesses accesses(b, op, layout, offsets);
   Value bits = vector::BitCastOp::create(b, accesses.getWordsType(), fragment);
   ValueRange words = vector::ToElementsOp::create(b, bits).getResults();
-  Value isFirstCopy = buildIsFirstCopy(b, layout, schedule.getWarps());
+  Value isFirstCopy = buildIsFirstCopy(b, layout, getRole(b).warps);
 
   // Neighbouring accesses under the same condition share a branch.
   std::array<Value, 2> guarded;

@@ -1,7 +1,7 @@
 // One thread's part in accesses at offsets that are data, and in reporting.
 #include "Fragments.h"
 
-#include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Emission/Threads.h"
 
 #include <numeric>
 

@@ -1,6 +1,6 @@
 #include "qgemm/Dialect/AsyncOps.h"
 
-#include "qgemm/Dialect/Atoms.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -20,6 +20,69 @@ Filler qgemm::getFiller(Value ring) {
   return create ? create.getFiller() : Filler::Engine;
 }
 
+WarpRole WarpRole::of(Region *region) {
+  WarpRole role;
+  for (; region; region = region->getParentRegion()) {
+    Operation *parent = region->getParentOp();
+    if (auto roles = dyn_cast<RolesOp>(parent);
+        roles && region->getRegionNumber() > 0) {
+      role.number = region->getRegionNumber();
+      role.firstWarp = llvm::sum_of(roles.getWarps().take_front(role.number));
+      role.warps = roles.getWarps()[role.number];
+      break;
+    }
+    if (auto warps = parent->getAttrOfType<IntegerAttr>(kWarpsAttr)) {
+      auto teams = parent->getAttrOfType<IntegerAttr>(kTeamsAttr);
+      role.warps = warps.getValue().getLimitedValue(INT32_MAX);
+      role.teams = teams ? teams.getValue().getLimitedValue(INT32_MAX) : 1;
+      break;
+    }
+  }
+  return role;
+}
+
+static LogicalResult verifyRegisters(RolesOp op, ArrayRef<int64_t> registers) {
+  constexpr int64_t kGroup = 4, kRegistersPerSm = 65536;
+  int64_t first = 0, all = 0, previous = 0;
+  for (auto [warps, each] : llvm::zip(op.getWarps(), registers)) {
+    if (each < 24 || each > 256 || each % 8 != 0 ||
+        (first % kGroup != 0 && each != previous))
+      return op.emitOpError()
+             << "expected a multiple of 8 from 24 to 256 registers, the same "
+                "in each four warps, but got "
+             << each;
+    first += warps;
+    all += warps * kWarpSize * each;
+    previous = each;
+  }
+  if (first % kGroup != 0 || all > kRegistersPerSm)
+    return op.emitOpError()
+           << "expected whole groups of four warps with at most "
+           << kRegistersPerSm << " registers, but got " << first
+           << " warps with " << all;
+  return success();
+}
+
+LogicalResult RolesOp::verify() {
+  ArrayRef<int64_t> warps = getWarps();
+  if (warps.empty() || warps.size() > WarpRole::kMaxRoles ||
+      warps.size() != getRoles().size() ||
+      getRegisters().value_or(warps).size() != warps.size())
+    return emitOpError()
+           << "expected 1 to " << WarpRole::kMaxRoles
+           << " regions, with warps and perhaps registers for each";
+  if (*llvm::min_element(warps) < 1 || *llvm::max_element(warps) > 32 ||
+      llvm::sum_of(warps) > 32)
+    return emitOpError() << "expected a warp for each role and at most 32 in "
+                            "all, but got "
+                         << warps;
+  return getRegisters() ? verifyRegisters(*this, *getRegisters()) : success();
+}
+
+LogicalResult PrefetchBoxOp::verify() {
+  return verifyCoordinates(*this, getCoordinates());
+}
+
 static LogicalResult expectTile(Operation *op, RingType ring, uint64_t tile) {
   if (tile < ring.getTiles().size())
     return success();
@@ -34,10 +97,8 @@ LogicalResult CopyOp::verify() {
 }
 
 LogicalResult CopyBoxOp::verify() {
-  if (getCoordinates().empty() || getCoordinates().size() > 5)
-    return emitOpError() << "expected 1 to 5 coordinates, but got "
-                         << getCoordinates().size();
-  if (failed(expectTile(*this, getRing().getType(), getTile())))
+  if (failed(verifyCoordinates(*this, getCoordinates())) ||
+      failed(expectTile(*this, getRing().getType(), getTile())))
     return failure();
   uint64_t panels = getRing().getType().getTiles()[getTile()].countPanels();
   if (getEdge() && !getMissing())
@@ -74,24 +135,30 @@ LogicalResult CopyElementsOp::verify() {
 
 LogicalResult ReadOp::verify() {
   SharedType tile = getTile().getType();
-  if (getType().getNumElements() != tile.getRows() ||
+  if (getType().getNumElements() > tile.getRows() ||
       !llvm::is_contained(getType().getShape(), 1))
-    return emitOpError() << "expected a row or a column of " << tile.getRows()
-                         << " elements, but got " << getType();
+    return emitOpError() << "expected a row or a column of up to "
+                         << tile.getRows() << " elements, but got "
+                         << getType();
   return expectDense(*this, tile, getType().getElementType());
 }
 
 LogicalResult MmaStartOp::verify() {
-  const TensorAtom *atom = findTensorAtom(getAtom());
-  if (atom && !atom->isAsync())
+  MmaAtom atom = getAtom();
+  if (!atom.isElementwise() && !atom.runsAlone())
     return emitOpError() << "expected an asynchronous atom, but got "
-                         << stringifyAtom(getAtom());
+                         << stringifyAtom(atom.getKind());
+  auto memory = dyn_cast<TmemType>(getType());
+  if ((memory || getStaging()) && atom.getSumStorage() != Storage::Tensor)
+    return emitOpError() << "expected no tensor memory for "
+                         << stringifyAtom(atom.getKind());
   Type rhs = getRhs().getType();
   // Words say nothing of their tile, so the narrowest one stands in.
-  if (SharedType lhs = getLhs().getType(); atom && isa<VectorType>(rhs))
+  if (SharedType lhs = getLhs().getType(); isa<VectorType>(rhs))
     rhs = RankedTensorType::get(
-        {atom->unit[1], atom->getDepth(lhs.getElementType())},
+        {atom.getUnit()[1], atom.getDepth(lhs.getElementType())},
         lhs.getElementType());
-  return verifyMmaOperands(*this, getAtom(), getLhs().getType(), rhs, getFrom(),
-                           getScales().getTypes(), getType());
+  return verifyMmaOperands(
+      *this, atom, getLhs().getType(), rhs, getFrom(), getScales().getTypes(),
+      memory ? memory.getElementType() : getElementTypeOrSelf(getType()));
 }

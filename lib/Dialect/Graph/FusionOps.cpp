@@ -1,6 +1,5 @@
 #include "qgemm/Dialect/FusionOps.h"
 
-#include "qgemm/Dialect/Atoms.h"
 #include "qgemm/Dialect/GraphOps.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -35,10 +34,9 @@ LogicalResult FusionOp::verifyRegions() {
 }
 
 bool ProductOp::promotesEachStep() {
-  const TensorAtom *atom = findTensorAtom(getAtom());
   auto lhs = cast<ShapedType>(getLhs().getType());
-  int64_t limit = atom && getType().getElementType().isF32()
-                      ? atom->getPromotionDepth(lhs.getElementType())
+  int64_t limit = getType().getElementType().isF32()
+                      ? getMmaAtom().getPromotionDepth(lhs.getElementType())
                       : 0;
   return (!getBlock() &&
           (getLhsScales() || getRhsScales() || getRhsOffsets())) ||
@@ -46,9 +44,7 @@ bool ProductOp::promotesEachStep() {
 }
 
 Type ProductOp::getSumType() {
-  const TensorAtom *atom = findTensorAtom(getAtom());
-  Type element = getElementTypeOrSelf(getLhs());
-  return atom ? atom->getSumType(element) : getAccumulatorType(element);
+  return getMmaAtom().getSumType(getElementTypeOrSelf(getLhs()));
 }
 
 SmallVector<Value, 2> ProductOp::getFactors(unsigned side) {
@@ -89,11 +85,11 @@ static LogicalResult verifyGroupsAndShapes(ProductOp op) {
                                  op.getType().getShape())));
 }
 
-static LogicalResult verifyScales(ProductOp op, const TensorAtom *atom) {
+static LogicalResult verifyScales(ProductOp op, MmaAtom atom) {
   auto isBits = [](Value scales) {
     return scales && getElementTypeOrSelf(scales).isInteger();
   };
-  if (!atom || !atom->takesScales())
+  if (!atom.takesScales())
     return op.getBlock() || isBits(op.getLhsScales()) ||
                    isBits(op.getRhsScales())
                ? op.emitOpError() << "expected scales of f32 and no block for "
@@ -103,16 +99,19 @@ static LogicalResult verifyScales(ProductOp op, const TensorAtom *atom) {
   if (!isBits(op.getLhsScales()) || !isBits(op.getRhsScales()) ||
       op.getRhsOffsets() || !op.getType().getElementType().isF32() ||
       !isScaleBlock(element, int64_t(op.getBlock())) ||
-      op.getDepth() != uint64_t(atom->getMaxDepth(element)))
+      op.getDepth() != uint64_t(atom.getMaxDepth(element)))
     return op.emitOpError()
            << "expected scales of i8 on both sides, a block of "
            << (element.isInteger() ? "8 or 16" : "32") << ", a depth of "
-           << atom->getMaxDepth(element) << " and a result of f32 for "
+           << atom.getMaxDepth(element) << " and a result of f32 for "
            << stringifyAtom(op.getAtom());
   return success();
 }
 
 LogicalResult ProductOp::verify() {
+  MmaAtom atom = getMmaAtom();
+  if (!atom)
+    return emitOpError("expected a context with qgemm's atoms");
   auto lhs = cast<ShapedType>(getLhs().getType());
   auto rhs = cast<ShapedType>(getRhs().getType());
   if (failed(verifyGroupsAndShapes(*this)))
@@ -120,34 +119,33 @@ LogicalResult ProductOp::verify() {
   Type element = lhs.getElementType(), sum = getType().getElementType();
   if (sum.isInteger() && (!element.isInteger() || promotesEachStep()))
     return emitOpError("expected integers and no scales for a result of i32");
-  const TensorAtom *atom = findTensorAtom(getAtom());
   if (failed(verifyScales(*this, atom)))
     return failure();
-  if (getStrict() && (atom || !sum.isF32()))
+  if (getStrict() && (!atom.isElementwise() || !sum.isF32()))
     return emitOpError("expected fma and a result of f32 with 'strict'");
-  if (!atom) {
+  if (atom.isElementwise()) {
     if (element != sum || rhs.getElementType() != sum || getDepth() != 1 ||
         promotesEachStep())
       return emitOpError() << "expected " << sum
                            << " operands, depth 1 and no scales for fma";
     return success();
   }
-  if (!atom->accepts(element, rhs.getElementType()))
+  if (!atom.accepts(element, rhs.getElementType()))
     return emitOpError() << "expected operands that "
                          << stringifyAtom(getAtom()) << " multiplies, but got "
                          << element << " and " << rhs.getElementType();
   if (lhs.isDynamicDim(1) || rhs.isDynamicDim(rhs.getRank() - 1) ||
       lhs.getDimSize(1) == 0)
     return emitOpError("expected a static K of 1 or more");
-  if (getRhsOffsets() && !atom->decodes())
+  if (getRhsOffsets() && atom.readsShared(1))
     return emitOpError() << "expected no offsets for "
                          << stringifyAtom(getAtom());
-  uint64_t bytes = getDepth() * lhs.getElementTypeBitWidth() / 8;
-  if (!llvm::isPowerOf2_64(getDepth()) || bytes < uint64_t(atom->depthBytes) ||
-      getDepth() > uint64_t(atom->getMaxDepth(element)))
+  if (!llvm::isPowerOf2_64(getDepth()) ||
+      getDepth() < uint64_t(atom.getDepth(element)) ||
+      getDepth() > uint64_t(atom.getMaxDepth(element)))
     return emitOpError() << "expected a step of a power of two from "
-                         << atom->getDepth(element) << " to "
-                         << atom->getMaxDepth(element) << " elements, but got "
+                         << atom.getDepth(element) << " to "
+                         << atom.getMaxDepth(element) << " elements, but got "
                          << getDepth();
   return success();
 }

@@ -1,6 +1,6 @@
 #include "qgemm/Dialect/TileAttrs.h"
 
-#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Target/Chip.h"
 
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -24,22 +24,10 @@ ScheduleAttr ScheduleAttr::of(Operation *op) {
   return op->getAttrOfType<ScheduleAttr>(kAttrName);
 }
 
-bool ScheduleAttr::isComplete() const {
-  const TensorAtom *atom = findTensorAtom(getAtom().value_or(Atom::Fma));
-  return getAtom() && getRows() && getColumns() && getParts() && getStrips() &&
-         getWarps() && getRun() && getStages() && getCluster() && getBand() &&
-         (!atom || !atom->decodes() || !atom->usesRing() ||
-          (getDepth() && getDepthRun() && getSplit() && getBlocks()));
-}
-
-bool ScheduleAttr::isPersistent() const {
-  const TensorAtom *atom = findTensorAtom(getAtom().value_or(Atom::Fma));
-  return atom && atom->isAsync() && countSplits() == 1 && getBlocks() <= 1;
-}
-
-int64_t ScheduleAttr::countCopyWarps() const {
-  const TensorAtom *atom = findTensorAtom(getAtom().value_or(Atom::Fma));
-  return atom ? atom->warps : 1;
+Filler qgemm::getFiller(const Chip &chip) {
+  return chip.has(Feature::TensorCopy)  ? Filler::Engine
+         : chip.has(Feature::AsyncCopy) ? Filler::Async
+                                        : Filler::Registers;
 }
 
 LogicalResult ScheduleAttr::verify(
@@ -47,38 +35,37 @@ LogicalResult ScheduleAttr::verify(
     int64_t rows, int64_t columns, int64_t parts, int64_t strips, int64_t warps,
     int64_t run, int64_t stages, int64_t cluster, int64_t band, int64_t depth,
     int64_t depthRun, int64_t split, int64_t teams, int64_t blocks,
-    int64_t horizon, int64_t turns) {
-  // Only warps that each take their own columns can be of any number.
-  auto trim = [&](int64_t value) {
-    const TensorAtom *row = findTensorAtom(atom.value_or(Atom::Fma));
-    return value > 0 && row && row->usesRing() && !row->isAsync()
-               ? int64_t(llvm::bit_ceil<uint64_t>(
-                     std::min<int64_t>(value, 1 << 20)))
-               : value;
-  };
+    int64_t horizon, int64_t turns, int64_t stream, int64_t stores) {
   struct Field {
     StringRef name;
-    int64_t value;
-    int64_t max;
+    int64_t value, max;
+    /// If not 0, its multiples are allowed beside the powers of two.
+    int64_t unit = 0;
   };
-  for (Field field : {Field{"rows", rows, 1 << 15},
-                      {"columns", trim(columns), 1 << 15},
-                      {"parts", parts, 4},
-                      {"strips", strips, 8},
-                      {"warps", trim(warps), 32},
-                      {"run", run, 64},
-                      {"cluster", cluster, 4},
-                      {"band", band, 64},
-                      {"depth", depth, 1024},
-                      {"teams", teams, 8},
-                      {"depth_run", depthRun, 64},
-                      {"horizon", horizon, 2},
-                      {"turns", turns, 2}})
-    if (field.value < 0 || field.value > field.max ||
-        (field.value && !llvm::isPowerOf2_64(field.value)))
-      return emitError() << "expected '" << field.name
-                         << "' to be a power of two up to " << field.max
-                         << ", but got " << field.value;
+  for (auto [name, value, max, unit] : {Field{"rows", rows, 1 << 15, 8},
+                                        {"columns", columns, 1 << 15, 8},
+                                        {"parts", parts, 4},
+                                        {"strips", strips, 8},
+                                        {"run", run, 64},
+                                        {"cluster", cluster, 4},
+                                        {"band", band, 64},
+                                        {"depth", depth, 1024},
+                                        {"teams", teams, 8},
+                                        {"depth_run", depthRun, 64},
+                                        {"horizon", horizon, 2},
+                                        {"turns", turns, 2},
+                                        {"stores", stores, 2}})
+    if (value < 0 || value > max ||
+        (value && !llvm::isPowerOf2_64(value) && (!unit || value % unit != 0)))
+      return emitError() << "expected '" << name << "' to be a power of two "
+                         << (unit ? "or a multiple of 8 " : "") << "up to "
+                         << max << ", but got " << value;
+  if (warps < 0 || warps > 32)
+    return emitError() << "expected 1 to 32 warps, but got " << warps;
+  if (stream < 0 || stream > 8)
+    return emitError() << "expected a stream of 1 to 8, but got " << stream;
+  if (split > 1 && stream > 1)
+    return emitError() << "expected a split or a stream, but got both";
   if (stages < 0 || stages > 64)
     return emitError() << "expected 1 to 64 stages, but got " << stages;
   if (split < 0 || split > 8)

@@ -1,30 +1,11 @@
 #include "qgemm/Dialect/TileOps.h"
 
-#include "qgemm/Dialect/Atoms.h"
 #include "qgemm/Dialect/Blocks.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
-
-static ParseResult parseAtom(OpAsmParser &parser, AtomAttr &attr) {
-  SMLoc loc = parser.getCurrentLocation();
-  StringRef name;
-  if (failed(parser.parseOptionalKeyword(&name)))
-    return success();
-  std::optional<Atom> atom = symbolizeAtom(name);
-  if (!atom)
-    return parser.emitError(loc)
-           << "expected an atom or an operand, but got '" << name << "'";
-  attr = AtomAttr::get(parser.getContext(), *atom);
-  return success();
-}
-
-static void printAtom(OpAsmPrinter &printer, Operation *, AtomAttr attr) {
-  if (attr)
-    printer << ' ' << stringifyAtom(attr.getValue());
-}
 
 #define GET_OP_CLASSES
 #include "qgemm/Dialect/TileOps.cpp.inc"
@@ -74,6 +55,13 @@ LogicalResult qgemm::verifyWindow(Operation *op, ValueRange symbols,
       failed(expectMap(op, "the limits", limits, 0, symbols.size(), 2)));
 }
 
+LogicalResult qgemm::verifyCoordinates(Operation *op, ValueRange coordinates) {
+  if (!coordinates.empty() && coordinates.size() <= 5)
+    return success();
+  return op->emitOpError() << "expected 1 to 5 coordinates, but got "
+                           << coordinates.size();
+}
+
 static LogicalResult expectElements(Operation *op, BufferType buffer,
                                     Type element) {
   if (buffer.getElementType() == element)
@@ -84,31 +72,63 @@ static LogicalResult expectElements(Operation *op, BufferType buffer,
 }
 
 LogicalResult ForTilesOp::verify() {
-  GroupingAttr grouping = getGroupingAttr();
+  // The steps of two waves of tiles are counted in 32 bits.
+  constexpr int64_t kMaxTileExtent = 1 << 15, kMaxSteps = 1 << 21;
+  bool hasGroups = getDistribution().hasGroups();
   TypeRange types = getBody()->getArgumentTypes();
-  if (types.size() != (grouping ? 2 + kGroupSymbols : 2) ||
+  if (types.size() != 2 + (hasGroups ? kGroupSymbols : 0) +
+                          (getSteps() ? kShareArguments : 0) ||
       !llvm::all_of(types, [](Type type) { return type.isInteger(32); }))
-    return emitOpError() << "expected the body to take an i32 row and column"
-                         << (grouping
-                                 ? ", and its group's start, count and number"
-                                 : "");
-  if (bool(grouping) != bool(getGroups()) ||
-      bool(grouping) != bool(getStatus()))
-    return emitOpError("expected groups, a grouping and a status, or none");
-  if (grouping) {
-    Type entry = getGroups().getType().getElementType();
-    bool hasIndices = grouping.getKind() == GroupKind::Indices;
-    uint64_t spare = grouping.getKind() == GroupKind::Offsets ? 1 : 0;
-    if (getExperts() < 1 || getExperts() > GroupingAttr::kMaxGroups ||
-        !(entry.isInteger(32) || (hasIndices && entry.isInteger(64))) ||
-        (!hasIndices && getEntries() - getExperts() > spare))
-      return emitOpError() << "expected 1 to " << GroupingAttr::kMaxGroups
-                           << " groups with an integer each, but got "
-                           << getExperts() << " with " << getEntries() << " of "
-                           << entry;
-  }
-  return expectMap(*this, "the extents", getExtents(), 0, getSymbols().size(),
-                   2);
+    return emitOpError()
+           << "expected the body to take an i32 row and column"
+           << (hasGroups ? ", and its group's start, count and number" : "")
+           << (getSteps() ? ", and its begin, end, place and sharers" : "");
+  if (*llvm::max_element(getShape()) > kMaxTileExtent ||
+      getShape()[1] % getParts() != 0)
+    return emitOpError() << "expected a shape of up to " << kMaxTileExtent
+                         << " that divides into " << getParts()
+                         << " parts, but got " << formatShape(getShape());
+  if (getSteps() && (!getDealing().scope || getSteps() > kMaxSteps))
+    return emitOpError() << "expected steps, at most " << kMaxSteps
+                         << ", only where blocks share tiles";
+  return failure(failed(getDistribution().verifyLoop(*this)) ||
+                 failed(expectMap(*this, "the extents", getExtents(), 0,
+                                  getSymbols().size(), 2)));
+}
+
+std::array<AffineExpr, 2> ForTilesOp::countTiles() {
+  int64_t multicast = getDealing().multicast;
+  return {getExtents().getResult(0).ceilDiv(getShape()[0] * multicast) *
+              multicast,
+          getExtents().getResult(1).ceilDiv(getShape()[1])};
+}
+
+Share ForTilesOp::getShare() {
+  if (!getSteps())
+    return {};
+  ValueRange last = getBody()->getArguments().take_back(kShareArguments);
+  return {Value(), last[0], last[1], last[2], last[3]};
+}
+
+LogicalResult CombineOp::verify() {
+  if (getValues().empty() ||
+      !llvm::equal(getValues().getTypes(), getBody()->getArgumentTypes()))
+    return emitOpError("expected tiles, and a body that takes their types");
+  if (getCombiner() != Combiner::Add &&
+      llvm::any_of(getValues(), [](Value tile) {
+        return getElementTypeOrSelf(tile).isInteger();
+      }))
+    return emitOpError("expected integers only to be added");
+  auto tiles = (*this)->getParentOfType<ForTilesOp>();
+  if (getScope() != Scope::Warps &&
+      !(tiles && tiles.getSteps() && tiles.getDealing().scope == getScope()))
+    return emitOpError() << "expected to be in a tile that blocks of a "
+                         << stringifyScope(getScope()) << " share";
+  bool isGrid = getScope() == Scope::Grid;
+  if (bool(getPartials()) != isGrid || bool(getCounters()) != isGrid)
+    return emitOpError(
+        "expected partials and counters for a grid, and only then");
+  return success();
 }
 
 static LogicalResult verifyOffsets(Operation *op, Value offsets,
@@ -156,161 +176,6 @@ LogicalResult StageOp::verify() {
     return emitOpError() << "expected a swizzled tile of elements as wide as "
                          << stored << ", but got " << getType();
   return success();
-}
-
-RankedTensorType qgemm::getAsTensor(Type tile) {
-  if (auto shared = dyn_cast<SharedType>(tile))
-    return RankedTensorType::get({shared.getRows(), shared.getColumns()},
-                                 shared.getElementType());
-  return cast<RankedTensorType>(tile);
-}
-
-static LogicalResult verifyMmaPlace(Operation *op, const TensorAtom &atom,
-                                    Type tile, unsigned side) {
-  StringRef name = side == 0 ? "lhs" : "rhs";
-  auto shared = dyn_cast<SharedType>(tile);
-  if (atom.inRegisters[side] ? !isa<RankedTensorType>(tile) : !shared)
-    return op->emitOpError()
-           << "expected " << name << " in "
-           << (atom.inRegisters[side] ? "registers" : "shared memory")
-           << " for " << stringifyAtom(atom.atom) << ", but got " << tile;
-  if (shared && shared.getDense())
-    return op->emitOpError("expected swizzled operands, but got a dense one");
-  if (shared && side == 0 && shared.getRun() != SharedType::kPlainRun)
-    return op->emitOpError() << "expected lhs in plain order, but got a run of "
-                             << shared.getRun();
-  if (int64_t rows = getAsTensor(tile).getDimSize(0);
-      rows == 0 || rows % atom.unit[side] != 0)
-    return op->emitOpError() << "expected " << name << " to have a multiple of "
-                             << atom.unit[side] << " rows, but got " << rows;
-  return success();
-}
-
-static LogicalResult verifyMmaScales(Operation *op, const TensorAtom &atom,
-                                     TypeRange scales,
-                                     ArrayRef<RankedTensorType> sides) {
-  if (scales.size() != (atom.takesScales() ? 2 : 0))
-    return op->emitOpError()
-           << "expected " << (atom.takesScales() ? "two" : "no")
-           << " tiles of scales for " << stringifyAtom(atom.atom)
-           << ", but got " << scales.size();
-  for (auto [type, side] : llvm::zip(scales, sides)) {
-    auto tile = dyn_cast<RankedTensorType>(type);
-    auto first = dyn_cast<RankedTensorType>(scales.front());
-    int64_t count = tile && first ? first.getDimSize(1) : 0;
-    if (tile &&
-        (count == 0 || count % 4 != 0 ||
-         tile.getShape() != ArrayRef<int64_t>{side.getDimSize(0), count} ||
-         side.getDimSize(1) % count != 0 ||
-         !isScaleBlock(side.getElementType(), side.getDimSize(1) / count)))
-      return op->emitOpError() << "expected whole words of scales for the "
-                                  "blocks of each row of "
-                               << side << ", but got " << tile;
-  }
-  return success();
-}
-
-LogicalResult qgemm::verifyMmaOperands(Operation *op, Atom atom, Type lhsTile,
-                                       Type rhsTile, int64_t from,
-                                       TypeRange scales, Type result) {
-  const TensorAtom *row = findTensorAtom(atom);
-  StringRef name = stringifyAtom(atom);
-  if (!row)
-    return op->emitOpError() << "expected a tensor-core atom, but got " << name;
-  if (failed(verifyMmaPlace(op, *row, lhsTile, 0)) ||
-      failed(verifyMmaPlace(op, *row, rhsTile, 1)))
-    return failure();
-  RankedTensorType lhs = getAsTensor(lhsTile), rhs = getAsTensor(rhsTile);
-  if (!row->accepts(lhs.getElementType(), rhs.getElementType()))
-    return op->emitOpError()
-           << "expected operands that " << name << " multiplies, but got "
-           << lhs.getElementType() << " and " << rhs.getElementType();
-  if (failed(verifyMmaScales(op, *row, scales, {lhs, rhs})))
-    return failure();
-  if (Type sum = row->getSumType(lhs.getElementType());
-      sum != getElementTypeOrSelf(result))
-    return op->emitOpError() << "expected a result of " << sum << ", but got "
-                             << getElementTypeOrSelf(result);
-  int64_t all = lhs.getDimSize(1), depth = rhs.getDimSize(1);
-  int64_t unit = row->getDepth(lhs.getElementType());
-  if (row->inRegisters[0] == row->inRegisters[1] && depth != all)
-    return op->emitOpError() << "expected rhs to have the " << all
-                             << " columns of lhs, but got " << depth;
-  if (depth == 0 || depth % unit != 0 || from < 0 || from % unit != 0 ||
-      from > all - depth)
-    return op->emitOpError()
-           << "expected whole steps of " << unit << " within the " << all
-           << " columns of lhs, but got " << depth << " from " << from;
-  return success();
-}
-
-static LogicalResult expectResultShape(MmaOp op, ShapedType lhs,
-                                       ShapedType rhs) {
-  Extents shape = {lhs.getDimSize(0), rhs.getDimSize(0)};
-  if (op.getType().getShape() == ArrayRef(shape))
-    return success();
-  return op.emitOpError() << "expected a result of shape " << formatShape(shape)
-                          << ", but got "
-                          << formatShape(op.getType().getShape());
-}
-
-static bool canWarpMultiply(Type lhs, Type rhs) {
-  auto isFp8 = llvm::IsaPred<Float8E4M3FNType, Float8E5M2Type>;
-  return (isFp8(lhs) && isFp8(rhs)) ||
-         (lhs == rhs &&
-          (lhs.isF16() || lhs.isBF16() || lhs.isSignlessInteger(8)));
-}
-
-static LogicalResult verifyWarpForm(MmaOp op) {
-  for (Operation *parent = op->getParentOp(); parent;
-       parent = parent->getParentOp())
-    if (parent->hasAttr(ScheduleAttr::kAttrName))
-      return op.emitOpError() << "expected an atom in a kernel with a "
-                              << ScheduleAttr::kAttrName << ", but got none";
-  for (Type type :
-       {op.getLhs().getType(), op.getRhs().getType(), Type(op.getType())})
-    if (auto matrix = dyn_cast<VectorType>(type);
-        !matrix || matrix.getRank() != 2)
-      return op.emitOpError()
-             << "expected vectors of rank 2 without an atom, but got " << type;
-  if (!op.getScales().empty())
-    return op.emitOpError("expected no scales without an atom");
-  if (op.getFrom() != 0)
-    return op.emitOpError() << "expected no 'from' without an atom, but got "
-                            << op.getFromAttr().getInt();
-  auto lhs = cast<VectorType>(op.getLhs().getType());
-  auto rhs = cast<VectorType>(op.getRhs().getType());
-  if (!canWarpMultiply(lhs.getElementType(), rhs.getElementType()))
-    return op.emitOpError()
-           << "expected two operands of f16, of bf16, of i8, or of f8E4M3FN or "
-              "f8E5M2, but got "
-           << lhs.getElementType() << " and " << rhs.getElementType();
-  if (Type sum = getAccumulatorType(lhs.getElementType());
-      sum != op.getType().getElementType())
-    return op.emitOpError() << "expected a result of " << sum << ", but got "
-                            << op.getType().getElementType();
-  int64_t m = lhs.getDimSize(0), n = rhs.getDimSize(0), k = lhs.getDimSize(1);
-  if (rhs.getDimSize(1) != k)
-    return op.emitOpError() << "expected rhs to have the " << k
-                            << " columns of lhs, but got " << rhs.getDimSize(1);
-  if (m % 16 != 0 || n % 8 != 0 || k % 16 != 0)
-    return op.emitOpError()
-           << "expected M, N and K to be multiples of 16, 8 and 16, but got "
-           << m << ", " << n << " and " << k;
-  return expectResultShape(op, lhs, rhs);
-}
-
-LogicalResult MmaOp::verify() {
-  if (isWarpForm())
-    return verifyWarpForm(*this);
-  if (isa<VectorType>(getType()))
-    return emitOpError() << "expected no atom for a result of " << getType()
-                         << ", but got " << stringifyAtom(getAtom());
-  Type lhs = getLhs().getType(), rhs = getRhs().getType();
-  if (failed(verifyMmaOperands(*this, getAtom(), lhs, rhs, getFrom(),
-                               getScales().getTypes(), getType())))
-    return failure();
-  return expectResultShape(*this, getAsTensor(lhs), getAsTensor(rhs));
 }
 
 int64_t qgemm::evaluateAt(AffineExpr expr, ArrayRef<int64_t> dims) {

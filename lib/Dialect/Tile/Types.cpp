@@ -91,12 +91,28 @@ bool SharedType::canBeDense(int64_t elements, Type element) {
          elements <= kMaxDenseElements && llvm::isPowerOf2_64(elements);
 }
 
+bool SharedType::canHaveRows(int64_t columns, Type element) {
+  int64_t bytes = getStorageBytes(element);
+  return columns >= kVectorBytes / bytes && columns <= kMaxRowBytes / bytes &&
+         (llvm::isPowerOf2_64(columns) ||
+          columns * bytes % kMaxPanelBytes == 0);
+}
+
+LogicalResult TmemType::verify(function_ref<InFlightDiagnostic()> emitError,
+                               int64_t columns, Type elementType) {
+  if (columns >= 1 && columns <= kColumns &&
+      (elementType.isF32() || elementType.isSignlessInteger(32)))
+    return success();
+  return emitError() << "expected 1 to " << kColumns
+                     << " columns of f32 or i32, but got " << columns << " of "
+                     << elementType;
+}
+
 LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t rows, int64_t columns,
                                  Type elementType, int64_t run, bool dense) {
   if (failed(verifyStored(emitError, elementType)))
     return failure();
-  int64_t bytes = getStorageBytes(elementType);
   if (dense) {
     if (rows < 1 || columns < 1 ||
         !canBeDense(llvm::SaturatingMultiply<uint64_t>(rows, columns),
@@ -107,16 +123,16 @@ LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
                          << rows << "x" << columns << "x" << elementType;
     return success();
   }
-  if (!llvm::isPowerOf2_64(columns) || columns < kVectorBytes / bytes ||
-      columns > kMaxRowBytes / bytes)
-    return emitError() << "expected rows of a power of two from 16 to "
-                       << kMaxRowBytes << " bytes, but got " << columns
+  if (!canHaveRows(columns, elementType))
+    return emitError() << "expected rows of 16, 32 or 64 bytes, or of a "
+                          "multiple of 128 up to "
+                       << kMaxRowBytes << ", but got " << columns
                        << " elements of " << elementType;
   if (run < kPlainRun || run > 64 || !llvm::isPowerOf2_64(run))
     return emitError() << "expected a run that is a power of two from 2 to 64, "
                           "but got "
                        << run;
-  if (rows < 1 || rows > 256 || rows % (4 * run) != 0)
+  if (!canHaveHeight(rows, run))
     return emitError() << "expected at most 256 rows, a multiple of " << 4 * run
                        << ", but got " << rows;
   return success();

@@ -4,7 +4,7 @@
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Analysis/Ranges.h"
-#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Dialect/FusionOps.h"
 #include "qgemm/Pipeline/Passes.h"
 #include "qgemm/Pipeline/Stages.h"

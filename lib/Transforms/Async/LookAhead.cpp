@@ -100,9 +100,16 @@ void lookAhead(scf::ForOp loop) {
 
 struct LookAhead : qgemm::impl::LookAheadPassBase<LookAhead> {
   void runOnOperation() override {
-    auto run = [](gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-      if (schedule.getHorizon() > 1) {
+    auto run = [](gpu::GPUFuncOp kernel) {
+      if (takeDecision(kernel, Decision::Horizon) > 1) {
         kernel.walk(lookAhead);
+        // No MMA's wait then lies between the reads of scales and their
+        // release.
+        kernel.walk([](RingReleaseOp op) {
+          op.setSync(
+              llvm::any_of(op.getRing().getType().getTiles(),
+                           [](SharedType tile) { return tile.getDense(); }));
+        });
         removeRedundantOps(kernel);
       }
       return success();

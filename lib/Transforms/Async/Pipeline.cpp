@@ -3,7 +3,6 @@
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
-#include "qgemm/Dialect/Atoms.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -18,18 +17,19 @@ using namespace mlir::qgemm;
 namespace {
 
 /// Replaces the stages of a loop by the slots of a new ring.
-Value buildRing(scf::ForOp loop, Operation *nest, ScheduleAttr schedule) {
+Value buildRing(scf::ForOp loop, Operation *nest, int64_t depth) {
   auto stages = llvm::to_vector(loop.getOps<StageOp>());
   auto types =
       llvm::map_to_vector(stages, [](StageOp op) { return op.getType(); });
+  auto tiles = loop->getParentOfType<ForTilesOp>();
   bool multicast =
       llvm::any_of(stages, [](StageOp op) { return op.getMulticast(); });
+  int64_t blocks = multicast && tiles ? tiles.getDealing().multicast : 1;
   Location loc = loop.getLoc();
   OpBuilder builder(nest);
-  Value ring = RingCreateOp::create(builder, loc,
-                                    RingType::get(loop.getContext(), types),
-                                    schedule.getStages(), multicast);
-  if (multicast) {
+  Value ring = RingCreateOp::create(
+      builder, loc, RingType::get(loop.getContext(), types), depth, blocks);
+  if (blocks > 1) {
     builder.setInsertionPointAfter(nest);
     RingDrainOp::create(builder, loc, ring);
   }
@@ -58,7 +58,7 @@ Value buildRing(scf::ForOp loop, Operation *nest, ScheduleAttr schedule) {
 
 SmallVector<MmaOp> findAsyncMmas(scf::ForOp loop) {
   return llvm::filter_to_vector(loop.getOps<MmaOp>(), [](MmaOp op) {
-    return findTensorAtom(op.getAtom())->isAsync();
+    return op.getAtomAttr().runsAlone();
   });
 }
 
@@ -81,7 +81,7 @@ bool mayOverlapIterations(scf::ForOp loop, ArrayRef<MmaOp> mmas) {
   std::optional<APInt> trips = loop.getStaticTripCount();
   Value first = MmaOp(mmas.front()).getRhs();
   // Registers of the first MMA are written while the last one still runs.
-  return trips && !trips->isZero() &&
+  return (trips ? !trips->isZero() : runsShare(loop)) &&
          (isa<SharedType>(first.getType())
               ? mmas.size() <= kMaxPending
               : first != MmaOp(mmas.back()).getRhs()) &&
@@ -102,9 +102,9 @@ void overlapIterations(scf::ForOp loop, ArrayRef<MmaOp> mmas, Value ring) {
     if (auto carried = dyn_cast<BlockArgument>(Value(op.getAccumulator())))
       sums.push_back(loop.getTiedLoopResult(carried));
     op->replaceAllUsesWith(MmaStartOp::create(
-        builder, op.getLoc(), op.getType(), op.getAtom(), op.getLhs(),
+        builder, op.getLoc(), op.getType(), op.getAtomAttr(), op.getLhs(),
         op.getRhs(), op.getAccumulator(), ValueRange(), /*overwrite=*/false,
-        op.getFrom(), op.getScales()));
+        op.getFrom(), op.getScales(), /*staging=*/Value()));
     // The next operand takes the registers of the one before this.
     if (decodes) {
       auto wait = MmaWaitOp::create(builder, loc, TypeRange(), ValueRange(), 1);
@@ -198,9 +198,10 @@ void waitForEach(scf::ForOp loop, ArrayRef<MmaOp> mmas, Value ring) {
     }
     rewriter.setInsertionPoint(op);
     Value running = MmaStartOp::create(
-        rewriter, loc, op.getType(), op.getAtom(), op.getLhs(), op.getRhs(),
+        rewriter, loc, op.getType(), op.getAtomAttr(), op.getLhs(), op.getRhs(),
         accumulator ? accumulator : scratch, readers,
-        /*overwrite=*/!accumulator, op.getFrom(), op.getScales());
+        /*overwrite=*/!accumulator, op.getFrom(), op.getScales(),
+        /*staging=*/Value());
     Value result =
         MmaWaitOp::create(rewriter, loc, op.getType(), running, 0).getResult(0);
     if (op == mmas.back())
@@ -217,21 +218,17 @@ void waitForEach(scf::ForOp loop, ArrayRef<MmaOp> mmas, Value ring) {
 /// A release does not wait for the thread's loads, and the copy engine does not
 /// queue behind them, so it could overwrite what is still to be read.
 void fenceGathers(scf::ForOp loop) {
-  if (loop.getOps<GatherOp>().empty() ||
-      !loop.getOps<NVVM::FenceProxyOp>().empty())
+  if (loop.getOps<GatherOp>().empty() || !loop.getOps<ProxyFenceOp>().empty())
     return;
   // A release that lags is in a branch of the next iteration.
   auto releases = loop.getOps<RingReleaseOp>();
   OpBuilder builder(releases.empty() ? loop.getBody()->getTerminator()
                                      : *releases.begin());
-  NVVM::FenceProxyOp::create(
-      builder, loop.getLoc(), NVVM::ProxyKind::async_shared,
-      NVVM::SharedSpaceAttr::get(loop.getContext(),
-                                 NVVM::SharedSpace::shared_cta));
+  ProxyFenceOp::create(builder, loop.getLoc());
 }
 
-LogicalResult pipeline(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
-                       const Chip &chip) {
+LogicalResult pipeline(gpu::GPUFuncOp kernel, const Chip &chip) {
+  int64_t stages = takeDecision(kernel, Decision::Stages);
   SetVector<Operation *> loops;
   WalkResult walk = kernel.walk([&](StageOp op) -> WalkResult {
     bool feedsMmas =
@@ -249,8 +246,8 @@ LogicalResult pipeline(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
     return failure();
 
   for (auto loop : llvm::map_range(loops, llvm::CastTo<scf::ForOp>)) {
-    Value ring = buildRing(loop, kernel.getBody().findAncestorOpInRegion(*loop),
-                           schedule);
+    Value ring =
+        buildRing(loop, kernel.getBody().findAncestorOpInRegion(*loop), stages);
     repeatSharedMmas(loop);
     SmallVector<MmaOp> mmas = findAsyncMmas(loop);
     if (getFiller(chip) != Filler::Engine) {
@@ -258,14 +255,14 @@ LogicalResult pipeline(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
         return chip.require(Feature::TensorCopy, loop.getLoc(),
                             "a tensor copy engine");
       if (failed(runCopiesAhead(loop, ring.getDefiningOp<RingCreateOp>(),
-                                getFiller(chip), schedule.countTeams())))
+                                getFiller(chip), WarpRole::of(loop).teams)))
         return failure();
       continue;
     }
     auto end = OpBuilder::atBlockTerminator(loop.getBody());
     if (mmas.empty())
       RingReleaseOp::create(end, loop.getLoc(), ring, /*lag=*/0);
-    else if (schedule.getStages() > 1 && mayOverlapIterations(loop, mmas))
+    else if (stages > 1 && mayOverlapIterations(loop, mmas))
       overlapIterations(loop, mmas, ring);
     else
       waitForEach(loop, mmas, ring);
@@ -280,9 +277,7 @@ struct Pipeline : qgemm::impl::PipelinePassBase<Pipeline> {
 
   void runOnOperation() override {
     const Chip *target = findChip(chip, getOperation().getLoc());
-    auto run = [&](gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-      return pipeline(kernel, schedule, *target);
-    };
+    auto run = [&](gpu::GPUFuncOp kernel) { return pipeline(kernel, *target); };
     if (!target || failed(forEachKernel(getOperation(), run)))
       signalPassFailure();
   }

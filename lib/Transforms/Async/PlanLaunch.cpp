@@ -1,8 +1,6 @@
 #include "PlannedLaunch.h"
 #include "qgemm/Transforms/Passes.h"
 
-#include "qgemm/Utils/TileCounts.h"
-
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_PLANLAUNCHPASS
 #include "qgemm/Transforms/Passes.h.inc"
@@ -38,22 +36,28 @@ namespace {
 
 LogicalResult describeGrid(PlannedLaunch &planned, ForTilesOp loop) {
   PlanLaunchOp launch = planned.launch;
-  ScheduleAttr schedule = planned.schedule;
-  AffineExpr perRow =
-      countTiles(loop.getExtents(), schedule)[1] * schedule.countSplits();
-  SmallVector<AffineExpr, 2> tiles = boundTileRows(loop, schedule);
+  Dealing dealing = loop.getDealing();
+  AffineExpr perRow = loop.countTiles()[1] * dealing.sharers;
+  SmallVector<AffineExpr, 2> tiles = loop.getDistribution().boundTileRows(loop);
   for (AffineExpr &count : tiles)
     count = planned.toPlan(count * perRow, loop.getSymbols());
   if (llvm::is_contained(tiles, AffineExpr()))
     return loop.emitOpError(
         "expected extents that depend only on the plan's sizes");
-  bool hasRoles = !planned.kernel.front().getOps<RolesOp>().empty();
+  gpu::GPUFuncOp kernel = planned.kernel;
+  SmallVector<RolesOp> roles = collectOps<RolesOp>(kernel);
   launch.setTiles(planned.getPlanMap(tiles));
-  launch.setThreads(
-      (schedule.getWarps() + (hasRoles ? schedule.countCopyWarps() : 0)) *
-      kWarpSize);
-  launch.setCluster(schedule.getCluster() * schedule.countSplits());
-  launch.setPersistent(schedule.isPersistent());
+  launch.setThreads(kWarpSize * (roles.empty()
+                                     ? WarpRole::of(loop).warps
+                                     : llvm::sum_of(roles.front().getWarps())));
+  launch.setCluster(dealing.getClusterSize());
+  launch.setPersistent(dealing.isPersistent);
+  if (int64_t blocks = takeDecision(kernel, Decision::Blocks))
+    launch.setBlocks(blocks);
+  bool isOpen = takeDecision(kernel, Decision::OpenBound) && !roles.empty();
+  if (int64_t blocks = takeDecision(kernel, Decision::MinBlocks);
+      blocks && !isOpen)
+    launch.setMinBlocks(blocks);
   return success();
 }
 
@@ -66,18 +70,22 @@ LogicalResult dropUnusedParameters(PlanLaunchOp launch, gpu::GPUFuncOp kernel) {
 }
 
 LogicalResult planLaunch(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
-                         ScheduleAttr schedule, const Chip &chip) {
+                         const Chip &chip) {
   PlannedLaunch planned = {
-      launch, kernel, schedule,
+      launch,
+      kernel,
       llvm::to_vector_of<Value>(
-          launch->getParentOfType<PlanOp>().getOps<PlanSizeOp>())};
+          launch->getParentOfType<PlanOp>().getOps<PlanSizeOp>()),
+      takeDecision(kernel, Decision::Fetch),
+      takeDecision(kernel, Decision::EarlyBytes),
+      takeDecision(kernel, Decision::EvictFirst) != 0};
   SmallVector<CopyOp> copies;
   ForTilesOp loop;
   kernel.walk([&](CopyOp op) {
     if (getFiller(op.getRing()) == Filler::Engine)
       copies.push_back(op);
   });
-  kernel.walk([&](ForTilesOp op) { loop = op; });
+  kernel.walk([&](ForTilesOp op) { loop = loop ? loop : op; });
   if (!loop)
     return kernel.emitOpError("expected a qgemm.for_tiles");
   if (llvm::any_of(kernel.front().getOps<RingCreateOp>(),
@@ -87,12 +95,14 @@ LogicalResult planLaunch(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
       kernel.front().getOps<RolesOp>().empty())
     return kernel.emitOpError("has a ring, but no warps that fill it; run "
                               "--qgemm-specialize-warps");
-  for (CopyOp copy : copies)
-    if (failed(chip.require(Feature::TensorCopy, copy.getLoc(),
-                            "a tensor copy engine")) ||
-        failed(describeCopy(planned, copy)))
-      return failure();
-  if (failed(describeGrid(planned, loop)))
+  auto describe = [&](auto copy) {
+    return succeeded(chip.require(Feature::TensorCopy, copy.getLoc(),
+                                  "a tensor copy engine")) &&
+           succeeded(describeCopy(planned, copy));
+  };
+  if (!llvm::all_of(copies, describe) ||
+      !llvm::all_of(collectOps<CopyOutOp>(kernel), describe) ||
+      failed(describeGrid(planned, loop)))
     return failure();
   if (chip.has(Feature::DependentLaunch))
     overlapWithNeighbours(planned, loop);
@@ -105,10 +115,9 @@ struct PlanLaunch : qgemm::impl::PlanLaunchPassBase<PlanLaunch> {
 
   void runOnOperation() override {
     const Chip *target = findChip(chip, getOperation().getLoc());
-    auto plan = [&](PlanLaunchOp launch, gpu::GPUFuncOp kernel,
-                    ScheduleAttr schedule) {
+    auto plan = [&](PlanLaunchOp launch, gpu::GPUFuncOp kernel) {
       return launch.getTiles() ? success()
-                               : planLaunch(launch, kernel, schedule, *target);
+                               : planLaunch(launch, kernel, *target);
     };
     if (!target || failed(forEachLaunch(getOperation(), plan)))
       signalPassFailure();

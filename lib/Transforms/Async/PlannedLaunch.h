@@ -5,6 +5,7 @@
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/MemoryOps.h"
 #include "qgemm/Dialect/PlanOps.h"
 
 namespace mlir::qgemm {
@@ -19,13 +20,16 @@ struct PlannedLaunch {
 
   PlanLaunchOp launch;
   gpu::GPUFuncOp kernel;
-  ScheduleAttr schedule;
   SmallVector<Value> sizes;
+  /// See `Decision`.
+  int64_t fetchBytes, earlyBytes;
+  bool evictsFirst;
   SmallVector<CopyBoxOp> weightCopies = {};
 };
 
 /// Replaces `op` by copies of the boxes of a tensor map.
 LogicalResult describeCopy(PlannedLaunch &planned, CopyOp op);
+LogicalResult describeCopy(PlannedLaunch &planned, CopyOutOp op);
 
 /// Lets the kernel set up while its predecessor ends, and its successor while
 /// it does.

@@ -2,8 +2,8 @@
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
-#include "qgemm/Dialect/Atoms.h"
 
+#include "mlir/IR/Dominance.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::qgemm {
@@ -25,6 +25,10 @@ SmallVector<LoadOp> findLoads(scf::ForOp loop) {
   });
 }
 
+int64_t countDenseRows(LoadOp op) {
+  return int64_t(llvm::bit_ceil<uint64_t>(op.getType().getNumElements()));
+}
+
 /// The dimension along which the tile of `op` is a vector that can be copied.
 std::optional<unsigned> getVectorDim(LoadOp op) {
   AffineExpr offset = op.getMap().getResult(0);
@@ -32,16 +36,16 @@ std::optional<unsigned> getVectorDim(LoadOp op) {
   if (op.getSide() || op.getOffsets() || offset.isFunctionOfDim(1 - dim) ||
       op.getType().getDimSize(1 - dim) != 1 ||
       !isa<BlockArgument>(op.getBuffer()) ||
-      !SharedType::canBeDense(op.getType().getNumElements() * kScaleSteps,
+      !SharedType::canBeDense(countDenseRows(op) * kScaleSteps,
                               op.getType().getElementType()))
     return std::nullopt;
   return dim;
 }
 
-/// Copies the vectors that `op` loads in the steps from `counter` on, as the
+/// Copies the vectors that `op` loads in the steps from `first` on, as the
 /// columns of `tile`.
 void copySteps(OpBuilder &builder, LoadOp op, unsigned dim, Value counter,
-               int64_t steps, Value tile) {
+               Value first, int64_t steps, Value tile) {
   AffineExpr element, step;
   bindDims(op.getContext(), element, step);
   SmallVector<AffineExpr> symbols;
@@ -55,7 +59,7 @@ void copySteps(OpBuilder &builder, LoadOp op, unsigned dim, Value counter,
       {op.getLimits().getResult(dim), builder.getAffineConstantExpr(steps)},
       op.getContext());
   CopyElementsOp::create(builder, op.getLoc(), op.getBuffer(), tile,
-                         dim == 0 ? op.getRow() : op.getColumn(), counter,
+                         dim == 0 ? op.getRow() : op.getColumn(), first,
                          op.getSymbols(), map, limits,
                          Extents{op.getStep()[dim], 1});
 }
@@ -68,10 +72,10 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
   for (LoadOp op : findLoads(loop)) {
     if (std::optional<unsigned> dim = getVectorDim(op)) {
       loads.emplace_back(op, *dim);
-      types.push_back(
-          SharedType::get(op.getContext(), op.getType().getNumElements(),
-                          kScaleSteps, op.getType().getElementType(),
-                          SharedType::kPlainRun, /*dense=*/true));
+      types.push_back(SharedType::get(op.getContext(), countDenseRows(op),
+                                      kScaleSteps,
+                                      op.getType().getElementType(),
+                                      SharedType::kPlainRun, /*dense=*/true));
     }
   }
   if (loads.empty())
@@ -80,16 +84,13 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
   Location loc = loop.getLoc();
   ImplicitLocOpBuilder b(loc, nest);
   Value ring = RingCreateOp::create(b, RingType::get(loop.getContext(), types),
-                                    kScaleSlots, /*multicast=*/false);
+                                    kScaleSlots);
   auto getSlot = [&](size_t tile, bool awaited) {
     return RingSlotOp::create(b, types[tile], ring, tile, awaited);
   };
-  auto equals = [&](Value value, int64_t constant) -> Value {
-    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, value,
-                                 buildI32(b, loc, constant));
-  };
-  auto enterIf = [&](Value condition) {
-    b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
+  auto i32 = [&](int64_t value) { return buildI32(b, loc, value); };
+  auto equals = [&](Value x, Value y) -> Value {
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, x, y);
   };
 
   // The operands' copies start first, unless a scale is read before them.
@@ -100,12 +101,20 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
   Value counter = loop.getInductionVar();
   Value column =
       arith::RemUIOp::create(b, counter, buildI32(b, loc, kScaleSteps));
-  Value endsSlot = equals(column, kScaleSteps - 1);
-  endsSlot = arith::OrIOp::create(b, endsSlot, equals(counter, steps - 1));
-  enterIf(equals(column, 0));
+  Value endsSlot = equals(column, i32(kScaleSteps - 1));
+  Value last = b.createOrFold<arith::SubIOp>(loop.getUpperBound(), i32(1));
+  endsSlot = arith::OrIOp::create(b, endsSlot, equals(counter, last));
+  Value startsSlot = equals(column, i32(0)), first = counter;
+  // A share may start in the middle of a slot.
+  if (!isZeroInteger(loop.getLowerBound())) {
+    startsSlot = arith::OrIOp::create(b, startsSlot,
+                                      equals(counter, loop.getLowerBound()));
+    first = arith::SubIOp::create(b, counter, column);
+  }
+  enterIf(b, startsSlot);
   RingAcquireOp::create(b, ring);
   for (auto [tile, load] : llvm::enumerate(loads))
-    copySteps(b, load.first, load.second, counter, steps,
+    copySteps(b, load.first, load.second, counter, first, steps,
               getSlot(tile, /*awaited=*/false));
   RingCommitOp::create(b, ring);
   RingWaitOp::create(b, ring);
@@ -113,7 +122,7 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
   // One lane releases. Under the wait's branch, that would make the ring's
   // counter look divergent to ptxas, and with it every descriptor.
   b.setInsertionPoint(loop.getBody()->getTerminator());
-  enterIf(endsSlot);
+  enterIf(b, endsSlot);
   RingReleaseOp::create(b, ring, /*lag=*/0);
 
   for (auto [tile, op] : llvm::enumerate(llvm::make_first_range(loads))) {
@@ -186,44 +195,50 @@ void hoistInvariants(scf::ForOp loop) {
       op.moveBefore(loop);
 }
 
-/// A block with few rows is short, and would wait a good part of its time for
-/// the epilogue's scalars and vectors.
+/// Moves the loads of the epilogue's scalars and vectors in front of `loop`.
 void loadEpilogueEarly(scf::ForOp loop) {
-  auto rest = llvm::make_range(loop->getIterator(), loop->getBlock()->end());
+  DominanceInfo dominance;
   auto isKnown = [&](Value value) {
-    Operation *source = value.getDefiningOp();
-    return !source || source->getBlock() != loop->getBlock() ||
-           source->isBeforeInBlock(loop);
+    return dominance.properlyDominates(value, loop);
   };
-  for (Operation &op : llvm::make_early_inc_range(rest))
-    if (auto load = dyn_cast<LoadOp>(op);
-        load && load.getType().getDimSize(0) == 1 &&
-        llvm::all_of(op.getOperands(), isKnown))
-      op.moveBefore(loop);
+  SmallVector<LoadOp> loads;
+  for (Operation &op :
+       llvm::make_range(loop->getIterator(), loop->getBlock()->end())) {
+    if (auto load = dyn_cast<LoadOp>(op))
+      loads.push_back(load);
+    if (auto combine = dyn_cast<CombineOp>(op))
+      llvm::append_range(loads, combine.getOps<LoadOp>());
+  }
+  for (LoadOp load : loads)
+    if (load.getType().getDimSize(0) == 1 &&
+        llvm::all_of(load->getOperands(), isKnown))
+      load->moveBefore(loop);
 }
 
-LogicalResult prefetch(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-  const TensorAtom *atom =
-      findTensorAtom(schedule.getAtom().value_or(Atom::Fma));
-  if (atom && atom->traits == AtomTraits::None)
+/// The steps of the whole K loop, if `loop` takes some of them one by one; else
+/// 0.
+int64_t countSteps(scf::ForOp loop) {
+  if (runsShare(loop))
+    return int64_t(cast<ForTilesOp>(loop->getParentOp()).getSteps());
+  return isZeroInteger(loop.getLowerBound()) && isOneInteger(loop.getStep())
+             ? getConstantIntValue(loop.getUpperBound()).value_or(0)
+             : 0;
+}
+
+LogicalResult prefetch(gpu::GPUFuncOp kernel) {
+  bool batches = takeDecision(kernel, Decision::BatchScales);
+  bool loadsEpilogue = takeDecision(kernel, Decision::EarlyEpilogueLoads);
+  if (!takeDecision(kernel, Decision::Prefetch))
     return success();
-  bool decodes = atom && atom->decodes();
   kernel.walk([&](scf::ForOp loop) {
     if ((loop.getOps<MmaStartOp>().empty() && loop.getOps<MmaOp>().empty()) ||
         !loop.getInductionVar().getType().isInteger(32))
       return;
-    int64_t steps = getConstantIntValue(loop.getUpperBound()).value_or(0);
-    bool isPlain = steps > 0 && isZeroInteger(loop.getLowerBound()) &&
-                   isOneInteger(loop.getStep());
-    if (!decodes && !isPlain)
-      return;
     hoistInvariants(loop);
-    auto tiles = loop->getParentOfType<ForTilesOp>();
-    // Where SMs take many blocks, the wait is hidden and registers are short.
-    if (schedule.getRows() <= kFewRowsOfTile && schedule.getBlocks() <= 1 &&
-        tiles && !tiles.getGroups())
+    if (loadsEpilogue)
       loadEpilogueEarly(loop);
-    if (isPlain && !loop->getParentOfType<RolesOp>())
+    if (int64_t steps = countSteps(loop);
+        batches && steps > 0 && !loop->getParentOfType<RolesOp>())
       batchThroughRing(loop, steps,
                        kernel.getBody().findAncestorOpInRegion(*loop));
     loadOneStepEarly(loop);

@@ -28,7 +28,7 @@ static void copyStep(ImplicitLocOpBuilder &b, scf::ForOp loop,
 LogicalResult qgemm::runCopiesAhead(scf::ForOp loop, RingCreateOp ring,
                                     Filler filler, int64_t teams) {
   int64_t ahead = int64_t(ring.getDepth()) / teams - 1;
-  if (ahead < 1 || ring.getMulticast() ||
+  if (ahead < 1 || ring.getBlocks() > 1 ||
       !loop.getInductionVar().getType().isInteger(32))
     return loop.emitOpError("expected an i32 counter, two stages for each team "
                             "and no multicast without a copy engine");

@@ -21,10 +21,7 @@ static Value addTensorMap(PlannedLaunch &planned, PlanTensorMapOp recipe) {
       return argument;
     }
   }
-  launch.getParametersMutable().append(recipe.getResult());
-  (void)kernel.insertArgument(kernel.getNumArguments(), recipe.getType(), {},
-                              recipe.getLoc());
-  return kernel.getArguments().back();
+  return addParameter(launch, kernel, recipe);
 }
 
 /// Lets the most significant digit reach every group's rows.
@@ -70,8 +67,35 @@ static Value buildMissingRows(CopyOp op, int64_t height, bool isOneTile,
                                  buildI32(b, b.getLoc(), 0));
 }
 
-LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
-  SharedType tile = op.getRing().getType().getTiles()[op.getTile()];
+namespace {
+
+/// A window of a buffer, as one panel of a shared tile sees it.
+struct Box {
+  Value addMap(PlannedLaunch &planned, Location loc, bool trimmed) const {
+    OpBuilder host(planned.launch);
+    return addTensorMap(
+        planned, PlanTensorMapOp::create(
+                     host, loc, TensorMapType::get(loc.getContext()), buffer,
+                     strided.offsetBytes, planned.getPlanMap(extents), strides,
+                     box, panelBytes > kVectorBytes ? panelBytes : 0, trimmed,
+                     planned.fetchBytes));
+  }
+
+  Value buffer;
+  StridedRows strided;
+  AffineExpr rows;
+  int64_t panelBytes;
+  SmallVector<AffineExpr> extents;
+  SmallVector<int64_t> strides, box;
+  /// Those of the first panel.
+  SmallVector<Value> coordinates;
+};
+
+} // namespace
+
+template <typename OpTy>
+static std::optional<Box> describeBox(PlannedLaunch &planned, OpTy op,
+                                      SharedType tile) {
   AffineExpr rows =
       planned.toPlan(op.getLimits().getResult(0), op.getSymbols());
   AffineExpr columns =
@@ -88,10 +112,13 @@ LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
     strided =
         describeRows(op.getMap().getResult(0), rows,
                      getStorageBytes(tile.getElementType()), tile.getRun());
-  if (!strided || (isGrouped && strided->shift == 0) ||
+  if (!strided || !fillsBoxes(*strided, tile.getRows()) ||
+      (isGrouped && strided->shift == 0) ||
       (strided->shift != 0 &&
-       !(getConstant(columns) && buffer.getDefiningOp<PlanBufferOp>())))
-    return op.emitOpError("expected rows that a tensor map can describe");
+       !(getConstant(columns) && buffer.getDefiningOp<PlanBufferOp>()))) {
+    op.emitOpError("expected rows that a tensor map can describe");
+    return std::nullopt;
+  }
   if (strided->shift != 0)
     extendToBuffer(*strided, buffer.getDefiningOp<PlanBufferOp>(),
                    getConstant(columns).value_or(1));
@@ -117,36 +144,49 @@ LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
                                          op.getRow(), op.getSymbols()));
   }
 
+  return Box{buffer,  *strided, rows, tile.getPanelBytes(),
+             extents, strides,  box,  coordinates};
+}
+
+LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOutOp op) {
+  std::optional<Box> box = describeBox(planned, op, op.getTile().getType());
+  if (!box)
+    return failure();
+  OpBuilder builder(op);
+  CopyOutBoxOp::create(builder, op.getLoc(), op.getTile(),
+                       box->addMap(planned, op.getLoc(), /*trimmed=*/false),
+                       box->coordinates);
+  op.erase();
+  return success();
+}
+
+LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
+  SharedType tile = op.getRing().getType().getTiles()[op.getTile()];
+  std::optional<Box> box = describeBox(planned, op, tile);
+  if (!box)
+    return failure();
   auto tiles = op->getParentOfType<ForTilesOp>();
-  // Groups stream their weights from memory, which prefers long pieces of rows.
-  int64_t fetchBytes = tiles && tiles.getGroups() ? 256 : 128;
-  auto addMap = [&](bool trimmed) {
-    OpBuilder host(planned.launch);
-    return addTensorMap(
-        planned,
-        PlanTensorMapOp::create(
-            host, op.getLoc(), TensorMapType::get(op.getContext()), buffer,
-            strided->offsetBytes, planned.getPlanMap(extents), strides, box,
-            tile.getPanelBytes() > kVectorBytes ? tile.getPanelBytes() : 0,
-            trimmed, fetchBytes));
-  };
   bool isWeights = tiles && op.getRow() != tiles.getBody()->getArgument(0);
   int64_t height = tile.getRows();
   // The engine takes several times as long to fill a row with zeros as to copy
   // one.
-  bool isTrimmed = !isWeights && strided->shift == 0 &&
-                   strided->digits.size() == 1 &&
-                   !areEqual(rows % height, rows * 0);
-  bool isOneTile = isTrimmed && isAtMost(planned.launch, rows, height);
-  Value map = addMap(isOneTile), edge, missing;
+  bool isTrimmed = !isWeights && box->strided.shift == 0 &&
+                   box->strided.digits.size() == 1 &&
+                   !areEqual(box->rows % height, box->rows * 0);
+  bool isOneTile = isTrimmed && isAtMost(planned.launch, box->rows, height);
+  Value map = box->addMap(planned, op.getLoc(), isOneTile), edge, missing;
+  SmallVector<Value> &coordinates = box->coordinates;
   if (isTrimmed) {
     missing = buildMissingRows(op, height, isOneTile, coordinates.back());
-    edge = isOneTile ? Value() : addMap(/*trimmed=*/true);
+    edge = isOneTile ? Value()
+                     : box->addMap(planned, op.getLoc(), /*trimmed=*/true);
   }
+  OpBuilder builder(op);
   for (int64_t panel = 0; panel < tile.countPanels(); ++panel) {
-    coordinates.front() = buildAffineI32(
-        builder, op.getLoc(), builder.getAffineDimExpr(0) + panel * box.front(),
-        op.getColumn(), {});
+    coordinates.front() =
+        buildAffineI32(builder, op.getLoc(),
+                       builder.getAffineDimExpr(0) + panel * box->box.front(),
+                       op.getColumn(), {});
     auto copy = CopyBoxOp::create(builder, op.getLoc(), map, op.getRing(),
                                   coordinates, op.getTile(), op.getMulticast(),
                                   panel, missing, edge);

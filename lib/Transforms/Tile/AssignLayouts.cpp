@@ -3,8 +3,8 @@
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/AsyncOps.h"
-#include "qgemm/Dialect/Atoms.h"
 #include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Dialect/MemoryOps.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_ASSIGNLAYOUTSPASS
@@ -16,15 +16,13 @@ using namespace mlir::qgemm;
 
 namespace {
 
-Arrangement arrange(MmaOp op, ScheduleAttr schedule) {
+/// `plan` has what the kernel's MMAs share.
+Arrangement arrange(MmaOp op, Arrangement plan) {
   Type rhs = op.getRhs().getType();
-  auto shared = dyn_cast<SharedType>(rhs);
-  return {schedule.getPartShape(),
-          schedule.getWarps(),
-          shared ? shared.getRun() : schedule.getRun(),
-          schedule.getDepthRun(),
-          getStorageBytes(getAsTensor(rhs).getElementType()),
-          schedule.countTeams()};
+  if (auto shared = dyn_cast<SharedType>(rhs))
+    plan.run = shared.getRun();
+  plan.elementBytes = getStorageBytes(getAsTensor(rhs).getElementType());
+  return plan;
 }
 
 /// Whether the codes behind `operand` have their rows next to each other.
@@ -41,13 +39,13 @@ bool isColumnMajor(Value operand) {
          areEqual(offset.replace(row, row + 1), offset + 1);
 }
 
-FailureOr<LayoutAttr> findAnchor(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-  Extents shape = schedule.getPartShape();
-  int64_t warps = schedule.getWarps();
+FailureOr<LayoutAttr> findAnchor(gpu::GPUFuncOp kernel,
+                                 const Arrangement &plan) {
+  Extents shape = plan.shape;
+  int64_t warps = plan.warps;
   LayoutAttr anchor;
   WalkResult walk = kernel.walk([&](MmaOp op) -> WalkResult {
-    LayoutAttr layout = findTensorAtom(op.getAtom())
-                            ->getLayout(op.getContext(), arrange(op, schedule));
+    LayoutAttr layout = op.getAtomAttr().getSumLayout(arrange(op, plan));
     if (op.getType().getShape() != ArrayRef(shape) || !layout)
       return op.emitOpError()
              << "expected a result of " << shape[0] << "x" << shape[1]
@@ -68,9 +66,9 @@ FailureOr<LayoutAttr> findAnchor(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
     return kernel.emitOpError()
            << "expected at most 512 elements per thread, but got "
            << shape[0] * shape[1] / (warps * kWarpSize);
-  anchor = LayoutAttr::getCoalesced(kernel.getContext(), shape, warps,
-                                    schedule.getRun());
-  if (!anchor)
+  anchor =
+      LayoutAttr::getCoalesced(kernel.getContext(), shape, warps, plan.run);
+  if (!anchor || anchor.getShape() != shape)
     return kernel.emitOpError()
            << "expected a tile that divides among " << warps
            << " warps, but got " << shape[0] << "x" << shape[1];
@@ -193,7 +191,8 @@ private:
   DenseMap<std::pair<Value, LayoutAttr>, Value> copies;
 };
 
-LogicalResult assignOperandLayouts(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
+LogicalResult assignOperandLayouts(gpu::GPUFuncOp kernel,
+                                   const Arrangement &common,
                                    LayoutAttr anchor) {
   OperandLayouts layouts;
   WalkResult walk = kernel.walk([&](Operation *op) -> WalkResult {
@@ -210,22 +209,21 @@ LogicalResult assignOperandLayouts(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
     }
     auto mma = dyn_cast<MmaOp>(op);
     for (unsigned side = 0; mma && side < 2; ++side) {
-      const TensorAtom &atom = *findTensorAtom(mma.getAtom());
-      Arrangement plan = arrange(mma, schedule);
+      MmaAtom atom = mma.getAtomAttr();
+      Arrangement plan = arrange(mma, common);
       plan.isColumnMajor = isColumnMajor(op->getOperand(side));
       if (atom.takesScales()) {
         OpOperand &scales = mma.getScalesMutable()[side];
         int64_t count = cast<ShapedType>(scales.get().getType()).getDimSize(1);
-        if (failed(layouts.require(
-                scales, getScaleLayout(atom, anchor, plan, side, count))))
+        if (failed(layouts.require(scales,
+                                   atom.getScaleLayout(plan, side, count))))
           return failure();
       }
       auto type = dyn_cast<RankedTensorType>(op->getOperand(side).getType());
       if (!type)
         continue;
-      LayoutAttr layout =
-          getOperandLayout(atom, anchor, plan, side, type.getDimSize(1));
-      if (!layout && atom.usesRing())
+      LayoutAttr layout = atom.getOperandLayout(plan, side, type.getDimSize(1));
+      if (!layout)
         return op->emitOpError()
                << "expected a multiple of four times the depth_run along K, "
                   "but got "
@@ -240,24 +238,35 @@ LogicalResult assignOperandLayouts(gpu::GPUFuncOp kernel, ScheduleAttr schedule,
 
 bool hasLayouts(gpu::GPUFuncOp kernel) {
   return kernel
-      .walk([](StoreOp op) {
-        auto type = dyn_cast<RankedTensorType>(op->getOperand(0).getType());
+      .walk([](Operation *op) {
+        auto type =
+            isa<StoreOp, LocalStoreOp>(op)
+                ? dyn_cast<RankedTensorType>(op->getOperand(0).getType())
+                : nullptr;
         return type && type.getEncoding() ? WalkResult::interrupt()
                                           : WalkResult::advance();
       })
       .wasInterrupted();
 }
 
-LogicalResult assignLayouts(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
+LogicalResult assignLayouts(gpu::GPUFuncOp kernel) {
+  int64_t run = takeDecision(kernel, Decision::Run);
+  int64_t depthRun = takeDecision(kernel, Decision::DepthRun);
   // Once MMAs are split, their anchor can no longer be found.
-  if (kernel.walk([](MmaStartOp) { return WalkResult::interrupt(); })
-          .wasInterrupted() ||
-      hasLayouts(kernel))
+  if (containsOp<MmaStartOp>(kernel) || hasLayouts(kernel))
     return success();
-  FailureOr<LayoutAttr> anchor = findAnchor(kernel, schedule);
+  if (containsOp<AccumulateOp>(kernel))
+    return kernel.emitOpError("expected MMAs; run --qgemm-promote-sums");
+  SmallVector<ForTilesOp> loops = collectOps<ForTilesOp>(kernel);
+  if (loops.empty())
+    return success();
+  WarpRole role = WarpRole::of(loops.front());
+  Arrangement plan = {loops.front().getPartShape(), role.warps, run, depthRun,
+                      /*elementBytes=*/0,           role.teams};
+  FailureOr<LayoutAttr> anchor = findAnchor(kernel, plan);
   if (failed(anchor))
     return failure();
-  if (failed(assignOperandLayouts(kernel, schedule, *anchor)))
+  if (failed(assignOperandLayouts(kernel, plan, *anchor)))
     return failure();
   return retypeTiles(kernel, [&](Value tile, RankedTensorType type) -> Type {
     if (type.getEncoding())

@@ -29,7 +29,8 @@ RankedTensorType getStripType(Type tile, int64_t strips) {
     return type;
   LayoutDigit &top = columns.front();
   if (top.owner != Owner::Reg ||
-      (top.extent % strips != 0 && columns.size() > 1))
+      (top.extent % strips != 0 &&
+       (columns.size() > 1 || strips % top.extent != 0)))
     return {};
   top.extent = std::max<int64_t>(top.extent / strips, 1);
   layout =
@@ -40,9 +41,9 @@ RankedTensorType getStripType(Type tile, int64_t strips) {
 
 class Splitter {
 public:
-  Splitter(ArrayRef<Operation *> ops, ScheduleAttr schedule)
-      : ops(ops), builder(ops.front()), strips(schedule.getStrips()),
-        width(schedule.getPartShape()[1] / strips) {}
+  Splitter(ArrayRef<Operation *> ops, int64_t columns, int64_t strips)
+      : ops(ops), builder(ops.front()), strips(strips),
+        width(columns / strips) {}
 
   bool canSplit() const {
     auto splits = [&](Type type) {
@@ -121,25 +122,28 @@ private:
   int64_t strips, width;
 };
 
-LogicalResult splitEpilogue(gpu::GPUFuncOp kernel, ScheduleAttr schedule) {
-  if (schedule.getStrips() == 1)
+LogicalResult splitEpilogue(gpu::GPUFuncOp kernel) {
+  int64_t strips = takeDecision(kernel, Decision::Strips);
+  if (strips == 1)
     return success();
   WalkResult walk = kernel.walk([&](ForTilesOp tiles) -> WalkResult {
     auto loops = tiles.getOps<scf::ForOp>();
-    bool isSplit = !tiles.getOps<tensor::ExtractSliceOp>().empty();
-    if (loops.empty() || isSplit)
+    if (loops.empty())
       return WalkResult::advance();
     SmallVector<Operation *> epilogue;
     for (Operation *op = (*loops.begin())->getNextNode(); op;
          op = op->getNextNode())
       epilogue.push_back(op);
+    if (epilogue.size() == 1 && isa<CombineOp>(epilogue.front()))
+      epilogue = llvm::to_vector(llvm::make_pointer_range(
+          *cast<CombineOp>(epilogue.front()).getBody()));
     if (epilogue.empty())
       return WalkResult::advance();
-    Splitter splitter(epilogue, schedule);
+    Splitter splitter(epilogue, tiles.getPartShape()[1], strips);
     if (!splitter.canSplit())
       return tiles.emitOpError()
-             << "expected an epilogue with layouts that split into "
-             << schedule.getStrips() << " strips";
+             << "expected an epilogue with layouts that split into " << strips
+             << " strips";
     splitter.split();
     return WalkResult::advance();
   });

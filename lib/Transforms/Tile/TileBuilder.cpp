@@ -2,9 +2,7 @@
 
 #include "qgemm/Utils/PassUtils.h"
 
-#include "qgemm/Analysis/Boxes.h"
 #include "qgemm/Analysis/IndexMath.h"
-#include "qgemm/Dialect/Atoms.h"
 #include "qgemm/Dialect/Constants.h"
 
 #include "mlir/IR/Matchers.h"
@@ -36,8 +34,11 @@ TileBuilder TileBuilder::forOperand(const KernelContext &operand,
 
 Extents TileBuilder::getStep(AffineExpr expr) const {
   // A tile starts at a multiple of its extent, which may not be a power of two.
-  return {getConstantRun(expr, 0, kernel.shape[0] & -kernel.shape[0]),
-          getConstantRun(expr, 1, kernel.shape[1] & -kernel.shape[1])};
+  Extents step = kernel.shape;
+  for (auto [dim, extent] : llvm::enumerate(step))
+    if (expr.isFunctionOfDim(dim))
+      extent = getConstantRun(expr, dim, extent & -extent);
+  return step;
 }
 
 RankedTensorType TileBuilder::getTileType(Extents step, Type element) const {
@@ -54,35 +55,46 @@ Value TileBuilder::buildExtent(AffineExpr extent, Location loc) {
   return buildAffineI32(builder, loc, extent, {}, symbols);
 }
 
-Value TileBuilder::buildSplat(Location loc, TypedAttr value, Extents shape) {
+Value qgemm::buildSplatTile(OpBuilder &builder, Location loc, TypedAttr value,
+                            Extents shape) {
   auto type = RankedTensorType::get(shape, value.getType());
   return arith::ConstantOp::create(builder, loc,
                                    DenseElementsAttr::get(type, value));
 }
 
-Value TileBuilder::broadcast(Value tile, Extents shape) {
+Value qgemm::broadcastTile(OpBuilder &builder, Value tile, Extents shape) {
   Extents own = getShape(tile);
   if (own == shape)
     return tile;
   if (SplatElementsAttr splat; matchPattern(tile, m_Constant(&splat)))
-    return buildSplat(tile.getLoc(), splat.getSplatValue<TypedAttr>(), shape);
+    return buildSplatTile(builder, tile.getLoc(),
+                          splat.getSplatValue<TypedAttr>(), shape);
   return BlockBroadcastOp::create(
       builder, tile.getLoc(), cast<ShapedType>(tile.getType()).clone(shape),
       tile, Extents{shape[0] / own[0], shape[1] / own[1]}, ValueRange());
 }
 
 Value TileBuilder::refine(Value tile, Extents step) {
-  return broadcast(tile,
-                   {kernel.shape[0] / step[0], kernel.shape[1] / step[1]});
+  return broadcastTile(builder, tile,
+                       {kernel.shape[0] / step[0], kernel.shape[1] / step[1]});
 }
 
-SmallVector<Value> TileBuilder::unify(ValueRange operands) {
+SmallVector<Value> qgemm::unifyTiles(OpBuilder &builder, ValueRange operands) {
   Extents finest = {1, 1};
   for (Value tile : operands)
     for (unsigned dim : {0, 1})
       finest[dim] = std::max(finest[dim], getShape(tile)[dim]);
-  return llvm::map_to_vector(
-      operands, [&](Value tile) { return broadcast(tile, finest); });
+  return llvm::map_to_vector(operands, [&](Value tile) {
+    return broadcastTile(builder, tile, finest);
+  });
+}
+
+Value qgemm::convertSum(OpBuilder &builder, Value sum, Type element) {
+  auto type = cast<ShapedType>(sum.getType());
+  if (type.getElementType() == element)
+    return sum;
+  return arith::SIToFPOp::create(builder, sum.getLoc(), type.clone(element),
+                                 sum);
 }
 
 /// Keeps the low bits, or adds zero bits.
@@ -141,51 +153,16 @@ Value TileBuilder::clearPastK(Value tile) {
   AffineExpr k = builder.getAffineDimExpr(1), total = kernel.domain[1];
   int64_t step = std::max(getPowerOfTwoDivisor(total, kernel.shape[1]),
                           kernel.shape[1] / getShape(tile)[1]);
-  // The copy engine has done it already for elements that are read as stored.
-  auto gather = tile.getDefiningOp<GatherOp>();
-  if (step == kernel.shape[1] || (gather && gather.getColumns().isIdentity()))
+  if (step == kernel.shape[1])
     return tile;
-  return mask(tile, k.floorDiv(step) - total.ceilDiv(step),
+  tile = mask(tile, k.floorDiv(step) - total.ceilDiv(step),
               builder.getZeroAttr(getElementTypeOrSelf(tile)));
-}
-
-Value TileBuilder::loadThroughShared(Location loc, AffineExpr offset,
-                                     Value buffer) {
-  auto type = cast<BufferType>(buffer.getType());
-  Type element = type.getElementType();
-  std::optional<StepWindow> window;
-  const TensorAtom *atom =
-      findTensorAtom(kernel.schedule.getAtom().value_or(Atom::Fma));
-  if (kernel.side && atom->usesRing() &&
-      (atom->isAsync() || kernel.schedule.getStages() > 1) &&
-      isa<BlockArgument>(buffer) && type.getAlignment() >= kVectorBytes)
-    window = describeSteps(offset, kernel.domain[0],
-                           getConstant(kernel.domain[1]).value_or(1),
-                           kernel.shape[1], getStorageBytes(element));
-  if (!window || kernel.shape[0] % window->rowMultiple != 0)
-    return {};
-  AffineExpr at = builder.getAffineDimExpr(0);
-  Value column = buildAffineI32(builder, loc,
-                                at.floorDiv(kernel.shape[1]) * window->columns,
-                                origin[1], {});
-  Value staged = StageOp::create(
-      builder, loc,
-      SharedType::get(loc.getContext(), kernel.shape[0], window->columns,
-                      element, SharedType::kPlainRun, /*dense=*/false),
-      buffer, origin[0], column, symbols, getMap(2, window->offset),
-      getMap(0,
-             {kernel.domain[0], builder.getAffineConstantExpr(window->extent)}),
-      /*multicast=*/kernel.side == 1 && kernel.schedule.getCluster() > 1);
-  int64_t step = getStep(offset)[1];
-  return GatherOp::create(
-      builder, loc, getTileType({1, step}, element), staged,
-      AffineMap::get(1, 0, window->column.replace(at, at * step)));
+  tile.getDefiningOp()->setAttr(kClearsTailAttr, builder.getUnitAttr());
+  return tile;
 }
 
 Value TileBuilder::load(Read read, Value buffer) {
   AffineExpr offset = rules.getOffset(read);
-  if (Value tile = loadThroughShared(read.first.getLoc(), offset, buffer))
-    return castElements(tile, getElementTypeOrSelf(read.first));
   Extents step = getStep(offset);
   Type stored = cast<BufferType>(buffer.getType()).getElementType();
   // Without the column, the parts' loads of a row vector are the same op.
@@ -200,7 +177,7 @@ Value TileBuilder::load(Read read, Value buffer) {
 }
 
 Value TileBuilder::stage(Read product, unsigned side, Value k, int64_t depth,
-                         int64_t run) {
+                         int64_t run, bool multicast) {
   auto op = product.first.getDefiningOp<ProductOp>();
   Read read = rules.getStagedRead(product, side, [&](Value value) {
     return kernel.buffers.contains(value);
@@ -210,10 +187,10 @@ Value TileBuilder::stage(Read product, unsigned side, Value k, int64_t depth,
                               /*dense=*/false);
   AffineMap limits =
       getMap(0, {kernel.domain[side], kernel.shapes.getShape(op.getLhs())[1]});
-  return StageOp::create(
-      builder, op.getLoc(), type, kernel.buffers.lookup(read.first),
-      origin[side], k, symbols, getMap(2, rules.getOffset(read)), limits,
-      /*multicast=*/side == 1 && kernel.schedule.getCluster() > 1);
+  return StageOp::create(builder, op.getLoc(), type,
+                         kernel.buffers.lookup(read.first), origin[side], k,
+                         symbols, getMap(2, rules.getOffset(read)), limits,
+                         multicast);
 }
 
 void TileBuilder::store(const Output &output, Extents padding, Value buffer,

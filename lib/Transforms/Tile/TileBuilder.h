@@ -7,6 +7,18 @@
 
 namespace mlir::qgemm {
 
+/// On the `arith.select` that zeroes what an operand's last step has past K.
+constexpr StringLiteral kClearsTailAttr = "qgemm.clears_tail";
+
+Value buildSplatTile(OpBuilder &builder, Location loc, TypedAttr value,
+                     Extents shape);
+/// Repeats each element of `tile` over its block of `shape`.
+Value broadcastTile(OpBuilder &builder, Value tile, Extents shape);
+/// Broadcasts the tiles to the finest shape among them.
+SmallVector<Value> unifyTiles(OpBuilder &builder, ValueRange tiles);
+/// Converts integer sums to `element`, if that is a float.
+Value convertSum(OpBuilder &builder, Value sum, Type element);
+
 /// What all tiles of a kernel share.
 struct KernelContext {
   const Shapes &shapes;
@@ -17,7 +29,6 @@ struct KernelContext {
   DenseMap<Value, Value> buffers;
   /// The shape of one part of the tile.
   Extents shape;
-  ScheduleAttr schedule;
   /// Where bad indices are reported; null if the launch has no indices.
   Value status;
   /// Set if the domain is not the launch's, but the rows of this side of its
@@ -45,20 +56,24 @@ public:
   void define(Read read, Value tile) { tiles[read] = tile; }
 
   /// Stages one side of a product, from column `k` on.
-  Value stage(Read product, unsigned side, Value k, int64_t depth, int64_t run);
+  Value stage(Read product, unsigned side, Value k, int64_t depth, int64_t run,
+              bool multicast);
   /// Zeroes what the last step's tile of an operand has past K.
   Value clearPastK(Value tile);
   /// Also zeroes what lies before the next multiples of `padding` points.
   void store(const Output &output, Extents padding, Value buffer, Location loc);
 
   Value buildExtent(AffineExpr extent, Location loc);
-  Value buildSplat(Location loc, TypedAttr value, Extents shape);
   /// Broadcasts `tile` to one element per `step` points.
   Value refine(Value tile, Extents step = {1, 1});
-  /// Broadcasts the tiles to the finest shape among them.
-  SmallVector<Value> unify(ValueRange tiles);
 
 private:
+  Value buildSplat(Location loc, TypedAttr value, Extents shape) {
+    return buildSplatTile(builder, loc, value, shape);
+  }
+  SmallVector<Value> unify(ValueRange operands) {
+    return unifyTiles(builder, operands);
+  }
   SmallVector<Read> getDependencies(Read read) const;
   Value buildOne(Read read, ValueRange operands);
   Value buildSource(Read read);
@@ -74,8 +89,6 @@ private:
   Value buildOffsets(const Indexing &indexing, Value indices, Location loc);
 
   Value load(Read read, Value buffer);
-  /// Null if the copy engine cannot bring the operand's tile.
-  Value loadThroughShared(Location loc, AffineExpr offset, Value buffer);
   Value buildIndex(Location loc, AffineExpr expr);
   /// `fill` wherever `excess` is not negative.
   Value mask(Value tile, AffineExpr excess, TypedAttr fill);
@@ -83,7 +96,6 @@ private:
   /// domain may end inside a block of `multiple` points.
   Value maskEdges(Value tile, Extents multiple, TypedAttr fill);
   Value castElements(Value tile, Type element);
-  Value broadcast(Value tile, Extents shape);
 
   Extents getStep(AffineExpr expr) const;
   RankedTensorType getTileType(Extents step, Type element) const;
@@ -97,11 +109,19 @@ private:
   DenseMap<Read, Value> tiles;
 };
 
+struct StepShape {
+  /// The elements of K in a step.
+  int64_t depth;
+  /// How weights in shared memory are kept, and whether a cluster shares them.
+  int64_t run;
+  bool multicast;
+};
+
 /// Builds the loop over K for all products of a launch, and defines their tiles
 /// in each part's builder.
-void buildProductLoop(OpBuilder &builder, const KernelContext &kernel,
-                      ArrayRef<Read> products,
-                      MutableArrayRef<TileBuilder> parts);
+void buildKLoop(OpBuilder &builder, const KernelContext &kernel,
+                ArrayRef<Read> products, MutableArrayRef<TileBuilder> parts,
+                StepShape step);
 
 } // namespace mlir::qgemm
 

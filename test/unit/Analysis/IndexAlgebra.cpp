@@ -1,6 +1,6 @@
 // Compares layouts and index analyses with plain enumeration.
 #include "qgemm/Analysis/IndexMath.h"
-#include "qgemm/Dialect/Atoms.h"
+#include "qgemm/Atoms/Atoms.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

@@ -1,0 +1,95 @@
+#ifndef QGEMM_DIALECT_MEMORYOPS_TD
+#define QGEMM_DIALECT_MEMORYOPS_TD
+
+include "qgemm/Dialect/TileBase.td"
+
+def QGemm_ScratchOp : QGemm_Op<"scratch"> {
+  let summary = "Internal: a pointer to shared memory";
+  let description = [{
+    The area lives until its `qgemm.scratch.free`, or to the end of the kernel, and
+    may take the place of those that have ended. It is `synchronized` if the role's
+    warps meet at a barrier before they write it.
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<16777216>]>:$bytes,
+      ConfinedAttr<I64Attr, [IntPositive, IntPowerOf2, IntMaxValue<1024>]>:$alignment,
+      UnitAttr:$synchronized);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $bytes `align` $alignment (`synchronized` $synchronized^)? attr-dict `:` type($result)
+  }];
+}
+
+def QGemm_ScratchFreeOp : QGemm_Op<"scratch.free"> {
+  let summary = "Internal: nothing uses the area once this role's warps have come here";
+  let arguments = (ins AnyType:$area);
+  let assemblyFormat = "$area attr-dict `:` type($area)";
+}
+
+def QGemm_LocalAllocOp : QGemm_Op<"local_alloc", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "Internal: a tile of shared memory that lasts to the end of the kernel";
+  let results = (outs QGemm_SharedType:$result);
+  let assemblyFormat = "attr-dict `:` qualified(type($result))";
+}
+
+def QGemm_LocalStoreOp : QGemm_Op<"local_store"> {
+  let summary = "Internal: writes a tile from registers to shared memory";
+  let arguments = (ins QGemm_Tile:$value, QGemm_SharedType:$tile);
+  let assemblyFormat = "$value `,` $tile attr-dict `:` type($value) `,` qualified(type($tile))";
+  let hasVerifier = 1;
+}
+
+def QGemm_CopyOutOp : QGemm_WindowOp<"copy_out"> {
+  let summary = "Internal: starts to write a shared tile to global memory";
+  let description = [{
+    `map` gives each point's offset in the buffer, with a step of 1. Points outside
+    the limits are not written. The role's first thread starts the copy.
+  }];
+  let arguments = !con((ins QGemm_SharedType:$tile, QGemm_BufferType:$buffer), window);
+  let assemblyFormat = "$tile `,` $buffer ``" # windowFormat # [{
+    attr-dict `:` qualified(type($tile)) `,` qualified(type($buffer))
+  }];
+}
+
+def QGemm_CopyOutBoxOp : QGemm_Op<"copy_out.box"> {
+  let summary = "Internal: a `qgemm.copy_out` through a tensor map, a box for each panel";
+  let arguments = (ins QGemm_SharedType:$tile, QGemm_TensorMapType:$target,
+                       Variadic<I32>:$coordinates);
+  let assemblyFormat = [{
+    $tile `,` $target `[` $coordinates `]` attr-dict `:` qualified(type($tile))
+  }];
+  let hasVerifier = 1;
+}
+
+def QGemm_CopyOutWaitOp : QGemm_Op<"copy_out.wait"> {
+  let summary = "Internal: waits until at most `pending` copies still read their tiles";
+  let description = [{
+    Only the thread that started them waits, so a barrier must tell the others.
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<63>]>:$pending);
+  let assemblyFormat = "`pending` $pending attr-dict";
+}
+
+def QGemm_TmemAllocOp : QGemm_Op<"tmem.alloc", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "Internal: tensor memory that lives until its last use";
+  let description = [{
+    `qgemm-allocate-tensor-memory` gives it its first `column`.
+  }];
+  let arguments = (ins OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<511>]>>:$column);
+  let results = (outs QGemm_TmemType:$result);
+  let assemblyFormat = "(`at` $column^)? attr-dict `:` qualified(type($result))";
+}
+
+def QGemm_TmemStoreOp : QGemm_Op<"tmem.store"> {
+  let summary = "Internal: writes sums from registers to tensor memory";
+  let arguments = (ins QGemm_Accumulator:$value, QGemm_TmemType:$memory);
+  let assemblyFormat = "$value `,` $memory attr-dict `:` type($value) `,` qualified(type($memory))";
+}
+
+def QGemm_TmemLoadOp : QGemm_Op<"tmem.load"> {
+  let summary = "Internal: reads sums from tensor memory, once no MMA works on them";
+  let arguments = (ins QGemm_TmemType:$memory);
+  let results = (outs QGemm_Accumulator:$result);
+  let assemblyFormat = "$memory attr-dict `:` qualified(type($memory)) `->` type($result)";
+}
+
+#endif // QGEMM_DIALECT_MEMORYOPS_TD

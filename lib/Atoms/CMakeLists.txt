@@ -1,0 +1,14 @@
+qgemm_add_library(QGemmAtoms
+  Atoms.cpp
+  Dp4a.cpp
+  Fma.cpp
+  MmaSync.cpp
+  Swapped.cpp
+  Tcgen05.cpp
+  Wgmma.cpp
+  WgmmaGuards.cpp
+  Wmma.cpp
+  LINK
+  QGemmEmission
+  MLIRSCFTransforms
+  MLIRSCFUtils)

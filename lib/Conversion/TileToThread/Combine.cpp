@@ -1,0 +1,316 @@
+// Combines the tiles of those who share a K loop.
+#include "Fragments.h"
+
+#include "qgemm/Dialect/GraphOps.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+using Predicate = arith::CmpIPredicate;
+
+namespace {
+
+/// A thread moves its registers in pieces of four. The threads' first pieces
+/// lie next to each other, then their second ones, and so on.
+class Combination {
+public:
+  Combination(ImplicitLocOpBuilder &b, CombineOp op)
+      : b(b), op(op), role(getRole(b)), threads(role.warps * kWarpSize) {
+    if (auto tiles = op->getParentOfType<ForTilesOp>()) {
+      dealing = tiles.getDealing();
+      share = tiles.getShare();
+    }
+    for (Value value : op.getBody()->getArguments())
+      types.push_back(cast<VectorType>(value.getType()));
+    for (auto [value, type] : llvm::zip(op->getOperands(), types))
+      for (int64_t at = 0; at < type.getNumElements(); at += kWidth)
+        pieces.push_back(
+            vector::ExtractStridedSliceOp::create(b, value, at, kWidth, 1));
+  }
+
+  SmallVector<Value> build() {
+    return join(op.getScope() == Scope::Grid ? meetInGrid()
+                                             : meetInSharedMemory());
+  }
+
+private:
+  static constexpr int64_t kWidth = 4;
+  /// A counter is this above its 8 bits of count. Anything else counts as 0, so
+  /// workspace needs no clearing. Read as two f32, it holds a NaN that no
+  /// arithmetic produces.
+  static constexpr int64_t kCounterTag = 0x7F9B'3C6E'A54D'F700,
+                           kCountMask = 0xFF;
+
+  Value i32(int64_t value) { return buildI32(b, b.getLoc(), value); }
+  Value i64(int64_t value) {
+    return arith::ConstantIntOp::create(b, value, 64);
+  }
+  Value compare(Predicate predicate, Value x, Value y) {
+    return arith::CmpIOp::create(b, predicate, x, y);
+  }
+  Value offset(Value pointer, Value bytes) {
+    return buildByteOffset(b, b.getLoc(), pointer, bytes);
+  }
+  int64_t countBytes() const {
+    return int64_t(pieces.size()) * threads * kVectorBytes;
+  }
+  Value locateOwn(Value area) {
+    return offset(area, arith::MulIOp::create(b, buildThreadNumber(b),
+                                              i32(kVectorBytes)));
+  }
+  Value locatePiece(Value first, size_t piece) {
+    return offset(first, i32(int64_t(piece) * threads * kVectorBytes));
+  }
+
+  void storePieces(Value first) {
+    for (auto [piece, value] : llvm::enumerate(pieces))
+      LLVM::StoreOp::create(b, value, locatePiece(first, piece), kVectorBytes);
+  }
+
+  /// Combines `start` with the pieces of each place from `first` up to `end`.
+  ValueRange combinePlaces(ValueRange start, Value first, Value end,
+                           function_ref<Value(Value place)> locate) {
+    constexpr int64_t kMaxUnrolledRegisters = 16;
+    auto loop = scf::ForOp::create(
+        b, first, end, i32(1), start,
+        [&](OpBuilder &, Location, Value place, ValueRange before) {
+          Value theirs = locate(place);
+          SmallVector<Value> after;
+          for (auto [piece, value] : llvm::enumerate(before)) {
+            Value term = LLVM::LoadOp::create(
+                b, value.getType(), locatePiece(theirs, piece), kVectorBytes);
+            after.push_back(
+                getElementTypeOrSelf(value).isF32()
+                    ? buildCombine(b, b.getLoc(), op.getCombiner(), value, term)
+                    : arith::AddIOp::create(b, value, term));
+          }
+          scf::YieldOp::create(b, after);
+        });
+    if (int64_t(pieces.size()) * kWidth > kMaxUnrolledRegisters ||
+        !getConstantIntValue(end))
+      limitUnrolling(loop, 1);
+    return loop.getResults();
+  }
+
+  SmallVector<Value> join(ValueRange all) {
+    SmallVector<Value> elements, totals;
+    for (Value piece : all)
+      llvm::append_range(elements,
+                         vector::ToElementsOp::create(b, piece).getResults());
+    ArrayRef<Value> rest = elements;
+    for (VectorType type : types) {
+      totals.push_back(vector::FromElementsOp::create(
+          b, type, rest.take_front(type.getNumElements())));
+      rest = rest.drop_front(type.getNumElements());
+    }
+    return totals;
+  }
+
+  /// The first team of the first block is the owner.
+  ValueRange meetInSharedMemory() {
+    int64_t blocks = op.getScope() == Scope::Cluster ? dealing.sharers : 1;
+    // Other roles take no part: a cluster's barrier only counts threads that
+    // live.
+    auto synchronize = [&] {
+      if (blocks == 1)
+        return synchronizeRole(b);
+      NVVM::ClusterArriveOp::create(b, UnitAttr());
+      NVVM::ClusterWaitOp::create(b, UnitAttr());
+    };
+    TemporaryArea area(b, countBytes(), kVectorBytes, /*synchronized=*/false);
+    Value own = locateOwn(area.get());
+    Value number = buildTeamNumber(b, b.getLoc(), role.teams);
+    if (blocks > 1)
+      number = arith::OrIOp::create(b, number, share.place);
+    Value gives = compare(Predicate::ne, number, i32(0));
+    buildIf(b, gives, [&] { storePieces(own); });
+    synchronize();
+    auto branch = scf::IfOp::create(b, gives, /*withElseRegion=*/true);
+    // The next tile must not overwrite what the owner has yet to read.
+    if (dealing.isPersistent)
+      synchronizeRole(b);
+    // This barrier keeps a block's memory alive until it has been read.
+    b.setInsertionPoint(branch.thenYield());
+    if (blocks > 1)
+      synchronize();
+
+    b.setInsertionPoint(branch.elseYield());
+    ValueRange totals = combinePlaces(
+        pieces, i32(1), i32(blocks * role.teams), [&](Value giver) -> Value {
+          AffineExpr at = b.getAffineDimExpr(0);
+          Value theirs = offset(
+              own, buildAffineI32(b, b.getLoc(),
+                                  at % role.teams * kWarpSize * kVectorBytes,
+                                  giver, {}));
+          if (blocks == 1)
+            return theirs;
+          return NVVM::MapaOp::create(
+              b, getClusterPointerType(b.getContext()), theirs,
+              buildAffineI32(b, b.getLoc(), at.floorDiv(role.teams), giver,
+                             {}));
+        });
+    // Exiting completes the barrier's phase as well, but may take long.
+    if (blocks > 1)
+      NVVM::ClusterArriveOp::create(b, UnitAttr());
+    return totals;
+  }
+
+  /// The block that has `place` among this tile's sharers.
+  Value findBlock(Value place) {
+    Value distance =
+        arith::MulIOp::create(b, arith::SubIOp::create(b, share.place, place),
+                              i32(dealing.multicast));
+    return arith::AddIOp::create(b, NVVM::BlockIdXOp::create(b, b.getI32Type()),
+                                 distance);
+  }
+
+  /// A block has the first place in one tile at most, and another place in one
+  /// more, so it needs two areas.
+  Value locatePartials(Value place) {
+    Value isFirst = arith::ExtUIOp::create(
+        b, b.getI32Type(), compare(Predicate::eq, place, i32(0)));
+    Value area = arith::AddIOp::create(
+        b, arith::MulIOp::create(b, findBlock(place), i32(2)), isFirst);
+    return locateOwn(offset(castToPointer(b, b.getLoc(), op.getPartials()),
+                            arith::MulIOp::create(b, area, i32(countBytes()))));
+  }
+
+  Value locateCounter() {
+    return offset(
+        castToPointer(b, b.getLoc(), op.getCounters()),
+        arith::MulIOp::create(b, findBlock(i32(0)), i32(sizeof(int64_t))));
+  }
+
+  Value loadCounter(Value counter) {
+    auto load =
+        LLVM::LoadOp::create(b, b.getI64Type(), counter, sizeof(int64_t));
+    load.setOrdering(LLVM::AtomicOrdering::acquire);
+    load.setSyncscope("device");
+    return load;
+  }
+
+  Value getCount(Value word) {
+    Value isTagged =
+        compare(Predicate::eq, arith::AndIOp::create(b, word, i64(~kCountMask)),
+                i64(kCounterTag));
+    return arith::SelectOp::create(
+        b, isTagged, arith::AndIOp::create(b, word, i64(kCountMask)), i64(0));
+  }
+
+  /// Adds one to the counter, and returns the word that it had.
+  Value arrive(Value counter) {
+    Type word = b.getI64Type();
+    auto retry = scf::WhileOp::create(
+        b, word, loadCounter(counter),
+        [&](OpBuilder &, Location, ValueRange expected) {
+          Value next = arith::AddIOp::create(b, getCount(expected[0]),
+                                             i64(kCounterTag + 1));
+          Value outcome = LLVM::AtomicCmpXchgOp::create(
+              b, counter, expected[0], next, LLVM::AtomicOrdering::acq_rel,
+              LLVM::AtomicOrdering::acquire, "device");
+          Value found = LLVM::ExtractValueOp::create(b, outcome, 0);
+          scf::ConditionOp::create(
+              b, compare(Predicate::ne, found, expected[0]), found);
+        },
+        [&](OpBuilder &, Location, ValueRange found) {
+          scf::YieldOp::create(b, found);
+        });
+    return retry.getResult(0);
+  }
+
+  /// Whether all other sharers had arrived at the word that the first thread
+  /// gets from `read`. The barriers pass its ordering on to the whole block.
+  Value buildIsLast(function_ref<Value(Value counter)> read) {
+    TemporaryArea area(b, sizeof(int32_t), sizeof(int32_t));
+    synchronizeRole(b);
+    buildIf(b, buildIsFirstThread(b), [&] {
+      Value count = arith::TruncIOp::create(b, b.getI32Type(),
+                                            getCount(read(locateCounter())));
+      LLVM::StoreOp::create(b, count, area.get());
+    });
+    synchronizeRole(b);
+    Value others =
+        makeUniform(b, LLVM::LoadOp::create(b, b.getI32Type(), area.get()));
+    return compare(Predicate::eq, arith::AddIOp::create(b, others, i32(1)),
+                   share.sharers);
+  }
+
+  Value buildIdentity(Value piece) {
+    auto type = cast<VectorType>(piece.getType());
+    if (type.getElementType().isInteger())
+      return arith::ConstantOp::create(b, b.getZeroAttr(type));
+    float identity = op.getCombiner() == Combiner::Add
+                         ? -0.0F
+                         : getIdentity(op.getCombiner());
+    return arith::ConstantOp::create(b, DenseElementsAttr::get(type, identity));
+  }
+
+  ValueRange choose(Value condition, function_ref<SmallVector<Value>()> build,
+                    ValueRange otherwise) {
+    return scf::IfOp::create(
+               b, condition,
+               [&](OpBuilder &, Location) { scf::YieldOp::create(b, build()); },
+               [&](OpBuilder &, Location) {
+                 scf::YieldOp::create(b, otherwise);
+               })
+        .getResults();
+  }
+
+  /// The last block to arrive is the owner, so none ever waits. That is usually
+  /// the one with the first place, which then keeps its values in registers.
+  ValueRange meetInGrid() {
+    Value isShared = compare(Predicate::ugt, share.sharers, i32(1));
+    Value mayKeep = arith::AndIOp::create(
+        b, isShared, compare(Predicate::eq, share.place, i32(0)));
+    Value always = arith::ConstantIntOp::create(b, 1, 1);
+    Value gives = choose(
+                      mayKeep,
+                      [&]() -> SmallVector<Value> {
+                        Value isLast = buildIsLast([&](Value counter) {
+                          return loadCounter(counter);
+                        });
+                        return {arith::XOrIOp::create(b, isLast, always)};
+                      },
+                      isShared)
+                      .front();
+
+    // Whether the block owns the tile, the first place that it must read, and
+    // what it starts from.
+    SmallVector<Value> kept = {always, i32(1)};
+    kept.append(pieces);
+    ValueRange state = choose(
+        gives,
+        [&] {
+          storePieces(locatePartials(share.place));
+          SmallVector<Value> given = {
+              buildIsLast([&](Value counter) { return arrive(counter); }),
+              i32(0)};
+          for (Value piece : pieces)
+            given.push_back(buildIdentity(piece));
+          return given;
+        },
+        kept);
+
+    enterIf(b, state[0]);
+    buildIf(b, arith::AndIOp::create(b, isShared, buildIsFirstThread(b)), [&] {
+      LLVM::StoreOp::create(b, i64(0), locateCounter(), sizeof(int64_t));
+    });
+    return combinePlaces(state.drop_front(2), state[1], share.sharers,
+                         [&](Value place) { return locatePartials(place); });
+  }
+
+  ImplicitLocOpBuilder &b;
+  CombineOp op;
+  WarpRole role;
+  int64_t threads;
+  Dealing dealing;
+  Share share;
+  SmallVector<VectorType> types;
+  SmallVector<Value> pieces;
+};
+
+} // namespace
+
+SmallVector<Value> qgemm::buildCombination(ImplicitLocOpBuilder &b,
+                                           CombineOp op) {
+  return Combination(b, op).build();
+}

@@ -1,0 +1,65 @@
+#include "TileOrder.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+/// Tile numbers run down a band of rows before they move to the next column, so
+/// that blocks that run together share operands, and a cluster shares a column.
+static std::array<Value, 2> locateTile(ImplicitLocOpBuilder &b, Value tile,
+                                       Value rows, Value columns,
+                                       int64_t band) {
+  if (band == 1)
+    return {arith::DivUIOp::create(b, tile, columns),
+            arith::RemUIOp::create(b, tile, columns)};
+  Value height = buildI32(b, b.getLoc(), band);
+  Value perBand = arith::MulIOp::create(b, height, columns);
+  Value firstRow = arith::MulIOp::create(
+      b, arith::DivUIOp::create(b, tile, perBand), height);
+  Value inBand = arith::RemUIOp::create(b, tile, perBand);
+  height = arith::MinUIOp::create(b, height,
+                                  arith::SubIOp::create(b, rows, firstRow));
+  Value row = arith::AddIOp::create(b, firstRow,
+                                    arith::RemUIOp::create(b, inBand, height));
+  return {row, arith::DivUIOp::create(b, inBand, height)};
+}
+
+SmallVector<Value> qgemm::buildTileLoop(ImplicitLocOpBuilder &b, ForTilesOp op,
+                                        Value rows, bool isExact,
+                                        GroupFinder find) {
+  Location loc = b.getLoc();
+  Value columns =
+      buildAffineI32(b, loc, op.countTiles()[1], {}, op.getSymbols());
+  Share share = op.getDistribution().buildShare(
+      b, arith::MulIOp::create(b, rows, columns), int64_t(op.getSteps()),
+      isExact);
+  Value tile = share.tile;
+  SmallVector<Value> arguments(2);
+  if (find) {
+    GroupedRow group = find(arith::DivUIOp::create(b, tile, columns));
+    tile = arith::SubIOp::create(
+        b, tile, arith::MulIOp::create(b, group.firstRow, columns));
+    rows = group.rows;
+    arguments.append({group.start, group.count, group.number});
+  }
+  for (auto [origin, number, extent] : llvm::zip(
+           arguments, locateTile(b, tile, rows, columns, op.getDealing().band),
+           op.getShape()))
+    origin = arith::MulIOp::create(b, number, buildI32(b, loc, extent),
+                                   arith::IntegerOverflowFlags::nsw |
+                                       arith::IntegerOverflowFlags::nuw);
+  if (op.getSteps())
+    arguments.append({share.begin, share.end, share.place, share.sharers});
+  return arguments;
+}
+
+LogicalResult qgemm::expectGroupOperands(Operation *loop, bool expected) {
+  auto op = cast<ForTilesOp>(loop);
+  if (bool(op.getGroups()) == expected && bool(op.getStatus()) == expected)
+    return success();
+  return op.emitOpError(
+      "expected groups and a status with #qgemm.grouped, and only then");
+}
+
+void qgemm::enterIfBelow(ImplicitLocOpBuilder &b, Value value, Value limit) {
+  enterIf(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit));
+}

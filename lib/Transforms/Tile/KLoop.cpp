@@ -1,0 +1,145 @@
+// The loop over K in its one canonical form.
+#include "TileBuilder.h"
+
+#include "qgemm/Utils/PassUtils.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+namespace {
+
+/// Builds one step along K for one part of the tile.
+class Step {
+public:
+  Step(OpBuilder &builder, const KernelContext &kernel,
+       ArrayRef<KernelContext> operands, const TileBuilder &part, Value counter,
+       Value k, StepShape shape)
+      : builder(builder), rules(kernel.rules), tiles(part.inLoops(counter)),
+        k(k), shape(shape) {
+    for (const KernelContext &operand : operands)
+      sides.push_back(part.forOperand(operand, k));
+  }
+
+  /// Weights come from furthest away, so those in registers are read before any
+  /// MMA, and no later one waits for them.
+  void readWeights(Read product) {
+    select(product);
+    if (decodesWeights())
+      buildOperand(1);
+  }
+
+  Value accumulate(Read product, Value sum) {
+    select(product);
+    if (decodesWeights() && !atom.takesScales())
+      for (Value factor : op.getFactors(1))
+        buildFactor(factor, 1);
+    Value lhs = buildOperand(0), rhs = buildOperand(1);
+    Value lhsScales = buildFactor(op.getLhsScales(), 0);
+    Value rhsScales = buildFactor(op.getRhsScales(), 1);
+    return AccumulateOp::create(
+        builder, op.getLoc(), sum.getType(), atom, lhs, rhs, sum, lhsScales,
+        rhsScales, buildFactor(op.getRhsOffsets(), 1),
+        /*from=*/0, shape.depth, op.promotesEachStep() ? op.getDepth() : 0,
+        op.getStrict());
+  }
+
+private:
+  void select(Read product) {
+    read = product;
+    op = product.first.getDefiningOp<ProductOp>();
+    atom = op.getMmaAtom();
+  }
+
+  bool decodesWeights() const {
+    return !atom.isElementwise() && !atom.readsShared(1);
+  }
+
+  /// The step's one column of `value`, as a column or a row of the sums.
+  Value readAcrossSums(Value value, unsigned side) {
+    return tiles.build(rules.getStepRead(read, value, side));
+  }
+
+  /// The step's tile of `value`, one element of which covers `step` of K.
+  Value readAlongK(Value value, unsigned side, int64_t step, bool refines) {
+    TileBuilder &operand = sides[side];
+    Value tile = operand.build(rules.getOperandRead(read, value, side, step));
+    return operand.clearPastK(refines ? operand.refine(tile, {1, step}) : tile);
+  }
+
+  Value buildOperand(unsigned side) {
+    if (atom.isElementwise())
+      return readAcrossSums(op->getOperand(side), side);
+    if (atom.readsShared(side))
+      return tiles.stage(read, side, k, shape.depth,
+                         side == 1 ? shape.run : SharedType::kPlainRun,
+                         side == 1 && shape.multicast);
+    return readAlongK(op->getOperand(side), side, /*step=*/1, /*refines=*/true);
+  }
+
+  Value buildFactor(Value factor, unsigned side) {
+    if (!factor)
+      return {};
+    if (atom.readsShared(side) && op.getFactorDepth() == shape.depth)
+      return readAcrossSums(factor, side);
+    return readAlongK(factor, side, op.getFactorDepth(), atom.takesScales());
+  }
+
+  OpBuilder &builder;
+  ReadRules rules;
+  TileBuilder tiles;
+  SmallVector<TileBuilder, 2> sides;
+  Value k;
+  StepShape shape;
+  /// The product at hand.
+  Read read;
+  ProductOp op;
+  MmaAtom atom;
+};
+
+} // namespace
+
+void qgemm::buildKLoop(OpBuilder &builder, const KernelContext &kernel,
+                       ArrayRef<Read> products,
+                       MutableArrayRef<TileBuilder> parts, StepShape shape) {
+  auto first = products.front().first.getDefiningOp<ProductOp>();
+  Location loc = first.getLoc();
+  AffineExpr total = kernel.shapes.getShape(first.getLhs())[1];
+  SmallVector<KernelContext, 2> operands;
+  if (first.getMmaAtom().computesOperands())
+    for (unsigned side : {0, 1})
+      operands.push_back({kernel.shapes,
+                          kernel.rules,
+                          {kernel.domain[side], total},
+                          kernel.buffers,
+                          {kernel.shape[side], shape.depth},
+                          kernel.status,
+                          side});
+
+  Type element =
+      first.promotesEachStep() ? builder.getF32Type() : first.getSumType();
+  SmallVector<Value> zeros(
+      parts.size() * products.size(),
+      buildSplatTile(builder, loc, builder.getZeroAttr(element), kernel.shape));
+  auto buildBody = [&](OpBuilder &, Location, Value counter, ValueRange sums) {
+    Value k = arith::MulIOp::create(builder, loc, counter,
+                                    buildI32(builder, loc, shape.depth));
+    SmallVector<Value> next;
+    for (TileBuilder &part : parts) {
+      Step step(builder, kernel, operands, part, counter, k, shape);
+      for (Read product : products)
+        step.readWeights(product);
+      for (Read product : products)
+        next.push_back(step.accumulate(product, sums[next.size()]));
+    }
+    scf::YieldOp::create(builder, loc, next);
+  };
+  Value steps = parts.front().buildExtent(total.ceilDiv(shape.depth), loc);
+  auto loop = scf::ForOp::create(builder, loc, buildI32(builder, loc, 0), steps,
+                                 buildI32(builder, loc, 1), zeros, buildBody);
+
+  auto next = loop.result_begin();
+  for (TileBuilder &part : parts)
+    for (Read product : products)
+      part.define(product, convertSum(builder, *next++,
+                                      getElementTypeOrSelf(product.first)));
+}

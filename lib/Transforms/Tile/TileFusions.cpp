@@ -1,0 +1,354 @@
+#include "TileBuilder.h"
+
+#include "qgemm/Transforms/Passes.h"
+#include "qgemm/Utils/PassUtils.h"
+
+#include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Distributions/Distributions.h"
+#include "qgemm/Transforms/Signature.h"
+
+#include <numeric>
+
+namespace mlir::qgemm {
+#define GEN_PASS_DEF_TILEFUSIONSPASS
+#include "qgemm/Transforms/Passes.h.inc"
+} // namespace mlir::qgemm
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+namespace {
+
+/// A legal PTX symbol for any function name.
+std::string getKernelName(StringRef function) {
+  constexpr size_t kMaxLength = 128;
+  std::string name = "qgemm_";
+  for (char c : function.take_front(kMaxLength))
+    name += llvm::isAlnum(c) ? c : '_';
+  // Later passes add globals, which they find again by these names.
+  bool isGlobal = function == "shared" || function == "zeros" ||
+                  StringRef(name).starts_with("qgemm_scaled_f8E");
+  // ptxas crashes on a kernel with the name of another's parameter, which a
+  // number that is added to make it unique could complete.
+  if (isGlobal || StringRef(name).rtrim("_0123456789").ends_with("_param"))
+    name += "_kernel";
+  return name;
+}
+
+/// The points to a multiple of which an output's order pads it. Rows after a
+/// group are left alone unless the next group cannot start among them.
+Extents getPadding(const Launch &launch, const Output &output) {
+  Extents padding = {1, 1};
+  for (unsigned dim : {0, 1})
+    if (output.order && output.order.getPadding(dim) > 1)
+      padding[dim] = output.order.getPadding(dim) * output.step[dim];
+  if (launch.groups && launch.groups.grouping.getAlign() % padding[0] != 0)
+    padding[0] = 1;
+  return padding;
+}
+
+Extents getPartShape(Operation *holder) {
+  return {peekDecision(holder, Decision::Rows),
+          peekDecision(holder, Decision::Columns) /
+              peekDecision(holder, Decision::Parts)};
+}
+
+ForTilesOp buildTileLoop(OpBuilder &builder, Location loc, const Launch &launch,
+                         const KernelContext &kernel, ValueRange sizes,
+                         Operation *decisions) {
+  Shape extents = launch.domain;
+  Extents multiples = {1, 1};
+  for (const Output &output : launch.outputs)
+    for (auto [multiple, padding] :
+         llvm::zip(multiples, getPadding(launch, output)))
+      multiple = std::lcm(multiple, padding);
+  for (unsigned dim = launch.groups ? 1 : 0; dim < 2; ++dim)
+    extents[dim] = extents[dim].ceilDiv(multiples[dim]) * multiples[dim];
+  WorkDistribution distribution = takeWorkDistribution(decisions);
+  if (!distribution)
+    distribution = builder.getAttr<GridAttr>(1, 1, 1);
+  Value entries;
+  if (Groups groups = launch.groups; groups.isBatch) {
+    distribution = builder.getAttr<BatchedAttr>(distribution, groups.count);
+  } else if (groups) {
+    entries = kernel.buffers.lookup(groups.entries);
+    bool hasIndices = groups.grouping.getKind() == GroupKind::Indices;
+    distribution = builder.getAttr<GroupedAttr>(
+        distribution, groups.grouping, groups.count,
+        hasIndices ? 0
+                   : cast<ShapedType>(groups.entries.getType()).getDimSize(0),
+        multiples[0] > 1 ? groups.grouping.getAlign() : 1);
+  }
+  Extents shape = {takeDecision(decisions, Decision::Rows),
+                   takeDecision(decisions, Decision::Columns)};
+  return ForTilesOp::create(
+      builder, loc, sizes,
+      AffineMap::get(0, sizes.size(), extents, loc.getContext()), shape,
+      distribution, takeDecision(decisions, Decision::Parts), /*steps=*/0,
+      takeDecision(decisions, Decision::Turns), entries,
+      entries ? kernel.status : Value());
+}
+
+LogicalResult checkDecisions(FusionOp fusion, const Launch &launch) {
+  if (!fusion->hasAttr(kDecisionsAttr))
+    return fusion.emitOpError(
+        "expected decisions; run --qgemm-unfold-schedule");
+  if (failed(verifyDecisions(fusion)))
+    return failure();
+  Extents part = getPartShape(fusion);
+  if (part[0] % launch.minTile[0] != 0 || part[1] % launch.minTile[1] != 0 ||
+      peekDecision(fusion, Decision::Columns) %
+              peekDecision(fusion, Decision::Parts) !=
+          0)
+    return fusion.emitOpError("has a schedule that does not fit it; run "
+                              "--qgemm-select-schedule");
+  if (launch.products.empty())
+    return success();
+  auto product = launch.products.front().first.getDefiningOp<ProductOp>();
+  MmaAtom atom = product.getMmaAtom();
+  int64_t depth = peekDecision(fusion, Decision::Depth);
+  bool hasFactors = product.promotesEachStep() || product.getBlock();
+  if (atom.isElementwise() || atom.readsShared(1)
+          ? depth != int64_t(product.getDepth())
+          : hasFactors && depth % product.getDepth() != 0)
+    return fusion.emitOpError() << "expected a depth of whole steps of "
+                                << product.getDepth() << ", but got " << depth;
+  for (unsigned side : {0, 1})
+    if (atom.readsShared(side) &&
+        failed(SharedType::verify(
+            [&] { return fusion.emitOpError("cannot stage its operands: "); },
+            part[side], depth, getElementTypeOrSelf(product.getLhs()),
+            side == 1 ? peekDecision(fusion, Decision::Run)
+                      : SharedType::kPlainRun,
+            /*dense=*/false)))
+      return failure();
+  return success();
+}
+
+/// Whether a copy of a function can use the buffers of its `original`.
+bool haveSameParts(const Signature &copy, const Signature &original) {
+  auto same = [](Value a, Value b) {
+    return a.getType() == b.getType() &&
+           a.getDefiningOp()->getAttrDictionary() ==
+               b.getDefiningOp()->getAttrDictionary();
+  };
+  return llvm::equal(copy.arguments, original.arguments, same) &&
+         llvm::equal(copy.results, original.results, same) &&
+         llvm::equal(copy.sizes, original.sizes, same);
+}
+
+class FunctionTiler {
+public:
+  FunctionTiler(func::FuncOp function, const Shapes &shapes,
+                gpu::GPUModuleOp kernels, SymbolTable &kernelNames)
+      : function(function), shapes(shapes), kernels(kernels),
+        kernelNames(kernelNames) {}
+
+  /// `signatures` has those of the functions before, by name.
+  LogicalResult run(DenseMap<Attribute, Signature> &signatures) {
+    SmallVector<std::pair<FusionOp, Launch>, 1> launches;
+    for (FusionOp fusion : function.getOps<FusionOp>()) {
+      FailureOr<Launch> launch = Launch::trace(fusion, shapes);
+      if (failed(launch) || failed(checkDecisions(fusion, *launch)) ||
+          failed(checkStored(fusion, launch->inputs.getArrayRef(), true)))
+        return failure();
+      launches.emplace_back(fusion, std::move(*launch));
+    }
+    Operation *terminator = function.front().getTerminator();
+    SmallVector<Value> results = terminator->getOperands();
+    if (failed(checkStored(terminator, results, false)))
+      return failure();
+
+    signature = buildSignature(function, shapes);
+    if (Attribute name = function->getAttr(kCopyOfAttr)) {
+      Signature original = signatures.lookup(name);
+      bool matches = original.plan && haveSameParts(signature, original);
+      signature.plan.erase();
+      if (!matches)
+        return function.emitOpError() << "expected to follow a function "
+                                      << name << " of its own shapes";
+      signature = original;
+      for (auto buffer : signature.plan.getOps<PlanBufferOp>())
+        if (buffer.getRole() == Role::Workspace)
+          spareWorkspace.push_back(buffer);
+    }
+    signatures[function.getSymNameAttr()] = signature;
+    for (auto [value, buffer] :
+         llvm::zip(function.getArguments(), signature.arguments))
+      buffers[value] = buffer;
+    for (auto [value, buffer] : llvm::zip(results, signature.results))
+      buffers[value] = buffer;
+    for (auto &[fusion, launch] : launches)
+      addLaunch(fusion, launch);
+    function.erase();
+    return success();
+  }
+
+private:
+  static LogicalResult checkStored(Operation *user, ArrayRef<Value> values,
+                                   bool allowArguments) {
+    DenseSet<Value> seen;
+    for (Value value : values)
+      if (!seen.insert(value).second ||
+          !(value.getDefiningOp<FusionOp>() ||
+            (allowArguments && isa<BlockArgument>(value))))
+        return user->emitOpError("expected values that come from distinct "
+                                 "fusion results; run --qgemm-fuse");
+    return success();
+  }
+
+  /// Only one copy of a function runs, so they share what they can.
+  Value takeWorkspace(OpBuilder &builder, Value value) {
+    auto own = buildPlanBuffer(builder, Role::Workspace, value, shapes)
+                   .getDefiningOp<PlanBufferOp>();
+    auto *spare = llvm::find_if(spareWorkspace, [&](PlanBufferOp other) {
+      return other.getType() == own.getType() &&
+             other.getShape() == own.getShape();
+    });
+    if (spare == spareWorkspace.end())
+      return own;
+    own.erase();
+    Value taken = *spare;
+    spareWorkspace.erase(spare);
+    return taken;
+  }
+
+  void addLaunch(FusionOp fusion, const Launch &launch) {
+    auto builder = OpBuilder::atBlockEnd(signature.plan.getBody());
+    SmallVector<Value> parameters;
+    for (Value input : launch.inputs)
+      parameters.push_back(buffers.lookup(input));
+    for (Value output : fusion.getResults()) {
+      if (!buffers.contains(output))
+        buffers[output] = takeWorkspace(builder, output);
+      parameters.push_back(buffers.lookup(output));
+    }
+    parameters.append(signature.sizes);
+    if (reportsFaults(launch))
+      parameters.push_back(PlanStatusOp::create(
+          builder, fusion.getLoc(),
+          BufferType::get(builder.getContext(), builder.getI32Type(), 4)));
+    gpu::GPUFuncOp kernel =
+        buildKernel(fusion, launch, ValueRange(parameters).getTypes());
+    auto symbol = SymbolRefAttr::get(kernels.getSymNameAttr(),
+                                     FlatSymbolRefAttr::get(kernel));
+    auto planned = PlanLaunchOp::create(
+        builder, fusion.getLoc(), symbol, parameters,
+        AffineMapAttr::get(AffineMap::get(0, signature.sizes.size(),
+                                          launch.domain, builder.getContext())),
+        /*tiles=*/AffineMapAttr(),
+        function->getAttrOfType<DenseI64ArrayAttr>(kRangeAttr));
+    // Only for those who read the plan.
+    if (ScheduleAttr schedule = ScheduleAttr::of(fusion))
+      planned->setAttr(ScheduleAttr::kAttrName, schedule);
+  }
+
+  static bool reportsFaults(const Launch &launch) {
+    return (launch.groups && !launch.groups.isBatch) || launch.hasIndices;
+  }
+
+  /// The parameters are the inputs, the outputs, the sizes and perhaps the
+  /// status.
+  gpu::GPUFuncOp buildKernel(FusionOp fusion, const Launch &launch,
+                             TypeRange parameters) {
+    Location loc = fusion.getLoc();
+    OpBuilder builder(function.getContext());
+    auto kernel = gpu::GPUFuncOp::create(
+        builder, loc, getKernelName(function.getSymName()),
+        builder.getFunctionType(parameters, {}));
+    kernel->setAttr(gpu::GPUDialect::getKernelFuncAttrName(),
+                    builder.getUnitAttr());
+    kernel->setAttr(kDecisionsAttr, fusion->getAttr(kDecisionsAttr));
+    kernel->setAttr(kWarpsAttr, builder.getI64IntegerAttr(
+                                    takeDecision(kernel, Decision::Warps)));
+    if (int64_t teams = takeDecision(kernel, Decision::Teams); teams > 1)
+      kernel->setAttr(kTeamsAttr, builder.getI64IntegerAttr(teams));
+    kernelNames.insert(kernel);
+
+    ValueRange arguments = kernel.getArguments();
+    ValueRange outputs = arguments.drop_front(launch.inputs.size());
+    ValueRange sizes = outputs.drop_front(launch.outputs.size());
+    Value status = reportsFaults(launch) ? sizes.back() : Value();
+    sizes = sizes.take_front(signature.sizes.size());
+    ReadRules rules = launch.getRules(shapes);
+    KernelContext context = {shapes,
+                             rules,
+                             rules.getLimits(),
+                             DenseMap<Value, Value>(),
+                             getPartShape(kernel),
+                             status};
+    for (auto [input, buffer] : llvm::zip(launch.inputs, arguments))
+      context.buffers[input] = buffer;
+
+    builder.setInsertionPointToStart(&kernel.front());
+    ForTilesOp loop =
+        buildTileLoop(builder, loc, launch, context, sizes, kernel);
+    gpu::ReturnOp::create(builder, loc);
+    Block *body = builder.createBlock(&loop.getRegion());
+    while (body->getNumArguments() < 2 + rules.countSymbols() - sizes.size())
+      body->addArgument(builder.getI32Type(), loc);
+    SmallVector<Value> symbols(sizes);
+    llvm::append_range(symbols, body->getArguments().drop_front(2));
+
+    SmallVector<TileBuilder, 1> parts;
+    for (int64_t part = 0; part < int64_t(loop.getParts()); ++part) {
+      Value column = body->getArgument(1);
+      if (part > 0)
+        column = arith::AddIOp::create(
+            builder, loc, column,
+            buildI32(builder, loc, part * context.shape[1]));
+      parts.emplace_back(builder, context, body->getArgument(0), column,
+                         symbols);
+    }
+    if (!launch.products.empty())
+      buildKLoop(builder, context, launch.products, parts,
+                 {takeDecision(kernel, Decision::Depth),
+                  peekDecision(kernel, Decision::Run),
+                  loop.getDealing().multicast > 1});
+    for (TileBuilder &part : parts) {
+      // Stores come last, so that no load has to wait behind one.
+      for (const Output &output : launch.outputs)
+        part.build(output.read);
+      for (auto [output, buffer] : llvm::zip(launch.outputs, outputs))
+        part.store(output, getPadding(launch, output), buffer,
+                   output.read.first.getLoc());
+    }
+    removeRedundantOps(kernel);
+    return kernel;
+  }
+
+  func::FuncOp function;
+  const Shapes &shapes;
+  gpu::GPUModuleOp kernels;
+  SymbolTable &kernelNames;
+  Signature signature;
+  SmallVector<PlanBufferOp> spareWorkspace;
+  DenseMap<Value, Value> buffers;
+};
+
+struct TileFusions : qgemm::impl::TileFusionsPassBase<TileFusions> {
+  void runOnOperation() override {
+    gpu::GPUModuleOp kernels;
+    std::optional<SymbolTable> kernelNames;
+    DenseMap<Attribute, Signature> signatures;
+    auto tile = [&](func::FuncOp function) {
+      FailureOr<Shapes> shapes = Shapes::infer(function);
+      if (failed(shapes))
+        return failure();
+      if (!kernels) {
+        OpBuilder builder(&getContext());
+        kernels =
+            gpu::GPUModuleOp::create(builder, function.getLoc(), "kernels");
+        SymbolTable(getOperation()).insert(kernels);
+        kernelNames.emplace(kernels);
+      }
+      return FunctionTiler(function, *shapes, kernels, *kernelNames)
+          .run(signatures);
+    };
+    if (failed(forEachTensorFunction(getOperation(), tile)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
