@@ -70,21 +70,20 @@ private:
   ValueRange combinePlaces(ValueRange start, Value first, Value end,
                            function_ref<Value(Value place)> locate) {
     constexpr int64_t kMaxUnrolledRegisters = 16;
-    auto loop = scf::ForOp::create(
-        b, first, end, i32(1), start,
-        [&](OpBuilder &, Location, Value place, ValueRange before) {
-          Value theirs = locate(place);
-          SmallVector<Value> after;
-          for (auto [piece, value] : llvm::enumerate(before)) {
-            Value term = LLVM::LoadOp::create(
-                b, value.getType(), locatePiece(theirs, piece), kVectorBytes);
-            after.push_back(
-                getElementTypeOrSelf(value).isF32()
-                    ? buildCombine(b, b.getLoc(), op.getCombiner(), value, term)
-                    : arith::AddIOp::create(b, value, term));
-          }
-          scf::YieldOp::create(b, after);
-        });
+    auto loop = scf::ForOp::create(b, first, end, i32(1), start);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(loop.getBody());
+    Value theirs = locate(loop.getInductionVar());
+    SmallVector<Value> after;
+    for (auto [piece, value] : llvm::enumerate(loop.getRegionIterArgs())) {
+      Value term = LLVM::LoadOp::create(
+          b, value.getType(), locatePiece(theirs, piece), kVectorBytes);
+      after.push_back(
+          getElementTypeOrSelf(value).isF32()
+              ? buildCombine(b, b.getLoc(), op.getCombiner(), value, term)
+              : arith::AddIOp::create(b, value, term));
+    }
+    scf::YieldOp::create(b, after);
     if (int64_t(pieces.size()) * kWidth > kMaxUnrolledRegisters ||
         !getConstantIntValue(end))
       limitUnrolling(loop, 1);
@@ -246,13 +245,14 @@ private:
 
   ValueRange choose(Value condition, function_ref<SmallVector<Value>()> build,
                     ValueRange otherwise) {
-    return scf::IfOp::create(
-               b, condition,
-               [&](OpBuilder &, Location) { scf::YieldOp::create(b, build()); },
-               [&](OpBuilder &, Location) {
-                 scf::YieldOp::create(b, otherwise);
-               })
-        .getResults();
+    auto branch = scf::IfOp::create(b, otherwise.getTypes(), condition,
+                                    /*withElseRegion=*/true);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(branch.thenBlock());
+    scf::YieldOp::create(b, build());
+    b.setInsertionPointToStart(branch.elseBlock());
+    scf::YieldOp::create(b, otherwise);
+    return branch.getResults();
   }
 
   /// The last block to arrive is the owner, so none ever waits. That is usually
