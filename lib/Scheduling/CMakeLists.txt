@@ -1,6 +1,7 @@
 qgemm_add_library(QGemmScheduling
   Accesses.cpp
   ApplyTuning.cpp
+  AtomList.cpp
   Candidates.cpp
   Cards.cpp
   ChooseAtoms.cpp

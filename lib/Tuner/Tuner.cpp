@@ -1,9 +1,9 @@
 // Searches the schedules of each variant, one launch after another.
 #include "Bench.h"
-#include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Compiler/Schedules.h"
 #include "qgemm/Pipeline/Stages.h"
 #include "qgemm/Scheduling/ApplyTuning.h"
+#include "qgemm/Scheduling/AtomList.h"
 #include "qgemm/Target/PlanExport.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -228,10 +228,10 @@ Expected<std::vector<Search>> Tuner::planSearches(func::FuncOp variant) {
     }
 
     addCandidates(search, choice);
-    for (const TensorAtom &atom : getTensorAtoms()) {
-      if (atom.atom == choice.schedule.getAtom())
+    for (Atom atom : listTensorAtoms()) {
+      if (atom == choice.schedule.getAtom())
         continue;
-      auto request = ScheduleAttr::get(variant.getContext(), atom.atom);
+      auto request = ScheduleAttr::get(variant.getContext(), atom);
       // An atom that cannot take these operands has no candidates.
       if (auto other = llvm::expectedToOptional(forecast(
               variant, search.assign(Schedules(matmuls.size()), request), card,

@@ -1,4 +1,4 @@
-"""Rules that keep formats, epilogues and chips independent of each other."""
+"""Rules that keep formats, epilogues, chips and the levels of the compiler apart."""
 
 import re
 from pathlib import Path
@@ -23,6 +23,26 @@ RULES = {
         r'"[^"]*\b[a-z]\w+(\.[\w:]+)+ +[{\[]*\$\d|\.(visible|entry|reg) ',
         r"lib/(Emission/PTX|Simulator/)",
     ),
+    "atom trait": (
+        r"TensorAtom\b|AtomTraits|Atoms/Atoms\.h|kFewRowsOfTile|kMemoryBoundRows|\bAtom::(?!Fma)",
+        r"(lib|include/qgemm)/(Atoms|Scheduling)/",
+    ),
+    # Tiling copies it to the launch, as a record.
+    "schedule below the graph": (
+        r"ScheduleAttr",
+        r"(?!(lib|include/qgemm)/(Atoms|Conversion|Distributions|Emission|Transforms|Utils)/)"
+        r"|lib/Transforms/(Graph/|Tile/TileFusions)",
+    ),
+    "decision below distribute": (
+        r"Decision::",
+        r"(lib|include/qgemm)/(Scheduling|Transforms|Utils)/",
+    ),
+    "NVVM above the threads": (
+        r"NVVM|Emission/",
+        r"(?!(lib|include/qgemm)/(Analysis|Dialect|Recognition|Scheduling|Transforms|Utils)/)",
+    ),
+    "fork": (r"\bv?fork\(", r"(?!)"),
+    "pointer in a location": (r"OpaqueLoc", r"(?!)"),
 }
 _STRING_OR_COMMENT = re.compile(
     r"""('(?:\\.|[^\\'])'|"(?:\\.|[^\\"\n])*")|//[^\n]*|/\*.*?\*/""", re.S
@@ -41,21 +61,27 @@ def find_violations(rule, name, text):
     ]
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_sources_follow_the_rule(rule):
+@pytest.fixture(scope="module")
+def sources():
+    """The text of each C++ file of the product, by its path."""
     if not (ROOT / "CMakeLists.txt").exists():
         pytest.skip("a release has no sources")
-    sources = [
-        path
+    found = {
+        str(path.relative_to(ROOT)): path.read_text()
         for folder in ("include", "lib", "tools")
         for path in (ROOT / folder).rglob("*")
         if path.suffix in (".cpp", ".h")
-    ]
-    assert sources
+    }
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_sources_follow_the_rule(sources, rule):
     assert [
         violation
-        for path in sources
-        for violation in find_violations(rule, str(path.relative_to(ROOT)), path.read_text())
+        for name, text in sources.items()
+        for violation in find_violations(rule, name, text)
     ] == []
 
 
@@ -66,11 +92,51 @@ def test_sources_follow_the_rule(rule):
         ("activation", "Value buildSwiGLU();"),
         ("format or recipe", 'if (name == "modelopt")'),
         ("PTX", 'emit("cvt.rni.s32.f32 $0, $1;");'),
+        ("atom trait", "if (op.getAtom() == Atom::Wgmma)"),
+        ("schedule below the graph", "ScheduleAttr::of(kernel);"),
+        ("decision below distribute", "peekDecision(kernel, Decision::Rows);"),
+        ("NVVM above the threads", "NVVM::Barrier0Op::create(b);"),
+        ("fork", "pid_t child = fork();"),
+        ("pointer in a location", "op->setLoc(OpaqueLoc::get(&choice, loc));"),
     ],
 )
 def test_a_violation_is_found(rule, line):
     text = f"// {line}\n{line}\n"
-    assert find_violations(rule, "lib/Pass.cpp", text) == [f"lib/Pass.cpp:2: {line}"]
+    name = f"lib/{'Transforms/Async' if 'NVVM' in rule else 'Conversion'}/Pass.cpp"
+    assert find_violations(rule, name, text) == [f"{name}:2: {line}"]
+
+
+def find_library(path):
+    # Embedders know these two headers by names that do not show their library.
+    path = re.sub(r"^(lib|(include/)?qgemm)/", "", path)
+    return {"Target/Chip.h": "Chips", "Pipeline.h": "Pipeline"}.get(path, path.split("/")[0])
+
+
+def find_upward_includes(order, name, text):
+    return [
+        f"{name} includes {header}"
+        for header in re.findall(r'#include "((?:qgemm|\.\.)/[^"]+)"', text)
+        if header.startswith("..")
+        or order.index(find_library(header)) > order.index(find_library(name))
+    ]
+
+
+def test_libraries_depend_one_way(sources):
+    order = re.findall(r"add_subdirectory\((\w+)\)", (ROOT / "lib/CMakeLists.txt").read_text())
+    assert set(order) == {path.name for path in (ROOT / "lib").iterdir() if path.is_dir()}
+    assert [
+        violation
+        for name, text in sources.items()
+        if name.startswith(("lib/", "include/qgemm/"))
+        for violation in find_upward_includes(order, name, text)
+    ] == []
+
+
+def test_an_upward_include_is_found():
+    text = '#include "qgemm/Target/Chip.h"\n#include "qgemm/Target/PTX.h"\n'
+    assert find_upward_includes(["Chips", "Dialect", "Target"], "lib/Dialect/Ops.cpp", text) == [
+        "lib/Dialect/Ops.cpp includes qgemm/Target/PTX.h"
+    ]
 
 
 def test_the_runtime_needs_neither_llvm_nor_cuda(tool, build_dir):

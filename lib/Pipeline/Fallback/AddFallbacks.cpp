@@ -4,10 +4,10 @@
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Analysis/Ranges.h"
-#include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Dialect/FusionOps.h"
 #include "qgemm/Pipeline/Passes.h"
 #include "qgemm/Pipeline/Stages.h"
+#include "qgemm/Scheduling/AtomList.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Scheduling/Variant.h"
 #include "qgemm/Transforms/Passes.h"
@@ -123,9 +123,9 @@ private:
     });
     // If the compiler's own choice fails, every other atom gets a try.
     SmallVector<std::optional<Atom>> choices = {std::nullopt};
-    for (const TensorAtom &row : getTensorAtoms())
-      if (chip.has(row.feature) && !llvm::is_contained(unproven, row.atom))
-        choices.push_back(row.atom);
+    for (Atom atom : listTensorAtoms(&chip))
+      if (!llvm::is_contained(unproven, atom))
+        choices.push_back(atom);
     choices.push_back(Atom::Fma);
     for (std::optional<Atom> atom : choices) {
       if (atom)
@@ -295,16 +295,16 @@ struct AddFallbacks : qgemm::impl::AddFallbacksPassBase<AddFallbacks> {
     if (!target)
       return signalPassFailure();
     std::optional<Atom> named = symbolizeAtom(unproven);
-    if (!unproven.empty() && !(named && findTensorAtom(*named))) {
+    if (!unproven.empty() && !llvm::is_contained(listTensorAtoms(), named)) {
       emitError(loc) << "expected an atom other than fma to treat as unproven, "
                         "but got '"
                      << unproven << "'";
       return signalPassFailure();
     }
     SmallVector<Atom> atoms;
-    for (const TensorAtom &row : getTensorAtoms())
-      if (target->has(row.feature) && (!row.isProven || row.atom == named))
-        atoms.push_back(row.atom);
+    for (Atom atom : listTensorAtoms(target))
+      if (!isProven(atom) || atom == named)
+        atoms.push_back(atom);
     if (atoms.empty())
       return markAllAnalysesPreserved();
     if (failed(
