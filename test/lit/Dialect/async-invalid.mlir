@@ -59,7 +59,7 @@ func.func @f(%b: !qgemm.buffer<f32, 16>, %i: i32, %t: !qgemm.shared<8x8xf32>) {
 // -----
 
 func.func @f(%t: !qgemm.shared<8x8xf32, dense>, %i: i32) {
-  // expected-error @+1 {{expected a row or a column of 8 elements, but got 'tensor<2x4xf32>'}}
+  // expected-error @+1 {{expected a row or a column of up to 8 elements, but got 'tensor<2x4xf32>'}}
   %v = qgemm.read %t[%i] : !qgemm.shared<8x8xf32, dense> -> tensor<2x4xf32>
   return
 }

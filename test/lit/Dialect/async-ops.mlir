@@ -8,26 +8,26 @@
 // CHECK-LABEL: @ring
 func.func @ring(%b: !qgemm.buffer<bf16, 16>, %map: !qgemm.tensor_map, %i: i32) {
   // CHECK: %[[RING:.*]] = qgemm.ring.create depth 4 : !qgemm.ring<<128x64xbf16>, <256x64xbf16>>
-  // CHECK-NEXT: qgemm.ring.create depth 1 multicast :
+  // CHECK-NEXT: qgemm.ring.create depth 1 blocks 2 :
   %ring = qgemm.ring.create depth 4 : !qgemm.ring<<128x64xbf16>, <256x64xbf16>>
-  %shared = qgemm.ring.create depth 1 multicast : !ring
-  // CHECK-NEXT: qgemm.roles copy {
+  %shared = qgemm.ring.create depth 1 blocks 2 : !ring
+  // CHECK-NEXT: qgemm.roles warps [1, 4] {
   // CHECK-NEXT: qgemm.ring.acquire %[[RING]]
   // CHECK-NEXT: qgemm.copy %{{.*}} to %[[RING]][0] :
   // CHECK-NEXT: qgemm.copy_box %{{.*}}[%{{.*}}, %{{.*}}] to %[[RING]][1] multicast :
   // CHECK-NEXT: qgemm.ring.commit %[[RING]]
   // CHECK-NEXT: qgemm.ring.drain %[[RING]]
-  // CHECK-NEXT: } compute {
+  // CHECK-NEXT: }, {
   // CHECK-NEXT: qgemm.ring.wait %[[RING]]
   // CHECK-NEXT: qgemm.ring.slot %[[RING]][1] awaited : {{.*}} -> !qgemm.shared<256x64xbf16>
   // CHECK-NEXT: qgemm.ring.release %[[RING]] lag 1
-  qgemm.roles copy {
+  qgemm.roles warps [1, 4] {
     qgemm.ring.acquire %ring : !ring
     qgemm.copy %b[%i, %i] () at #at within #limits to %ring[0] : !qgemm.buffer<bf16, 16>, !ring
     qgemm.copy_box %map[%i, %i] to %ring[1] multicast : !ring
     qgemm.ring.commit %ring : !ring
     qgemm.ring.drain %ring : !ring
-  } compute {
+  }, {
     qgemm.ring.wait %ring : !ring
     %tile = qgemm.ring.slot %ring[1] awaited : !ring -> !qgemm.shared<256x64xbf16>
     qgemm.ring.release %ring lag 1 : !ring
@@ -65,7 +65,7 @@ func.func @mma(%a: !tile, %c: tensor<64x64xf32>, %v: vector<32xf32>) {
 func.func @scratch() {
   // CHECK: qgemm.scratch 64 align 16 : !llvm.ptr<3>
   %lasting = qgemm.scratch 64 align 16 : !llvm.ptr<3>
-  // CHECK: qgemm.scratch 8 align 4 temporary : !llvm.ptr<3>
-  %brief = qgemm.scratch 8 align 4 temporary : !llvm.ptr<3>
+  // CHECK: qgemm.scratch 8 align 4 synchronized : !llvm.ptr<3>
+  %brief = qgemm.scratch 8 align 4 synchronized : !llvm.ptr<3>
   return
 }

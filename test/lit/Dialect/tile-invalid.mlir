@@ -20,7 +20,7 @@
 
 // -----
 
-// expected-error @+1 {{expected rows of a power of two from 16 to 2048 bytes, but got 4 elements of 'f16'}}
+// expected-error @+1 {{expected rows of 16, 32 or 64 bytes, or of a multiple of 128 up to 2048, but got 4 elements of 'f16'}}
 !type = !qgemm.shared<64x4xf16>
 
 // -----
@@ -50,8 +50,8 @@
 
 // -----
 
-// expected-error @+1 {{expected 'rows' to be a power of two up to 32768, but got 96}}
-#attribute = #qgemm.schedule<rows = 96>
+// expected-error @+1 {{32768}}
+#attribute = #qgemm.schedule<rows = 65536>
 
 // -----
 
@@ -72,7 +72,7 @@
 
 func.func @f() {
   // expected-error @+1 {{expected the body to take an i32 row and column}}
-  qgemm.for_tiles() within affine_map<() -> (8, 8)> {
+  qgemm.for_tiles() within affine_map<() -> (8, 8)> shape [8, 8] by #qgemm.grid<> {
   ^bb0(%i: index, %j: index):
   }
   return
@@ -82,7 +82,7 @@ func.func @f() {
 
 func.func @f() {
   // expected-error @+1 {{expected the extents to have 0 dimensions, 0 symbols and 2 results}}
-  qgemm.for_tiles() within affine_map<() -> (8)> {
+  qgemm.for_tiles() within affine_map<() -> (8)> shape [8, 8] by #qgemm.grid<> {
   ^bb0(%i: i32, %j: i32):
   }
   return
@@ -329,7 +329,9 @@ func.func @f(%s: tensor<64x2xf32>) {
 
 func.func @f(%c: tensor<8x64xf16>) {
   // expected-error @+1 {{must be variadic of tile of 32-bit float or 32-bit signless integer}}
-  %r = qgemm.sum_splits %c : tensor<8x64xf16>
+  qgemm.combine <warps> add(%c : tensor<8x64xf16>) {
+  ^bb0(%total: tensor<8x64xf16>):
+  }
   return
 }
 
@@ -387,6 +389,6 @@ func.func @f(%b: !qgemm.buffer<f16, 16>, %i: i32) {
 // -----
 
 // expected-error @+1 {{expected the extents to have constants of at most 2^52}}
-qgemm.for_tiles() within affine_map<() -> (9223372036854775807, 64)> {
+qgemm.for_tiles() within affine_map<() -> (9223372036854775807, 64)> shape [8, 8] by #qgemm.grid<> {
 ^bb0(%i: i32, %j: i32):
 }

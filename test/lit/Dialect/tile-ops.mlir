@@ -21,9 +21,9 @@ func.func private @layouts_and_schedules() attributes {
 // CHECK-LABEL: @windows
 // CHECK-SAME: (%[[B:.*]]: !qgemm.buffer<f32, 16>, %[[M:.*]]: i32)
 func.func @windows(%b: !qgemm.buffer<f32, 16>, %m: i32) {
-  // CHECK: qgemm.for_tiles(%[[M]]) within affine_map<()[s0] -> (s0, 2048)> {
+  // CHECK: qgemm.for_tiles(%[[M]]) within affine_map<()[s0] -> (s0, 2048)> shape [128, 128] by #qgemm.grid<> {
   // CHECK-NEXT: ^bb0(%[[I:.*]]: i32, %[[J:.*]]: i32):
-  qgemm.for_tiles(%m) within affine_map<()[s0] -> (s0, 2048)> {
+  qgemm.for_tiles(%m) within affine_map<()[s0] -> (s0, 2048)> shape [128, 128] by #qgemm.grid<> {
   ^bb0(%i: i32, %j: i32):
     // CHECK: %[[BIAS:.*]] = qgemm.load %[[B]][%[[I]], %[[J]]] (%[[M]]) at affine_map<(d0, d1)[s0] -> (d1)>
     // CHECK-SAME: within affine_map<()[s0] -> (s0, 2048)> step [128, 1] : !qgemm.buffer<f32, 16> -> tensor<1x128xf32>
@@ -73,7 +73,9 @@ func.func @operands_in_registers(%a: !qgemm.shared<8x64xf16>, %w: !qgemm.shared<
   %d = qgemm.mma mma_sync %left, %right into %c : tensor<8x32xf16>, tensor<64x32xf16> -> tensor<8x64xf32>
   // CHECK: qgemm.column %{{.*}}[1] : tensor<64x2xf32> -> tensor<1x64xf32>
   %row = qgemm.column %s[1] : tensor<64x2xf32> -> tensor<1x64xf32>
-  // CHECK: qgemm.sum_splits %[[C]], %[[D]] : tensor<8x64xf32>, tensor<8x64xf32>
-  %sums:2 = qgemm.sum_splits %c, %d : tensor<8x64xf32>, tensor<8x64xf32>
+  // CHECK: qgemm.combine <warps> add(%[[C]], %[[D]] : tensor<8x64xf32>, tensor<8x64xf32>)
+  qgemm.combine <warps> add(%c, %d : tensor<8x64xf32>, tensor<8x64xf32>) {
+  ^bb0(%first: tensor<8x64xf32>, %second: tensor<8x64xf32>):
+  }
   return
 }

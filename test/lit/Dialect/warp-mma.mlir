@@ -123,8 +123,8 @@ func.func @f(%a: vector<16x16xf16>, %b: vector<16x16xf16>) {
 // -----
 
 gpu.module @kernels {
-  gpu.func @f(%a: vector<16x16xf16>) kernel attributes {qgemm.schedule = #qgemm.schedule<warps = 4>} {
-    // expected-error @+1 {{expected an atom in a kernel with a qgemm.schedule, but got none}}
+  gpu.func @f(%a: vector<16x16xf16>) kernel attributes {qgemm.warps = 4} {
+    // expected-error @+1 {{expected an atom in a kernel with qgemm.warps, but got none}}
     %c = qgemm.mma %a, %a : vector<16x16xf16>, vector<16x16xf16> -> vector<16x16xf32>
     gpu.return
   }

@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-allocate-shared --split-input-file --verify-diagnostics
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 !floats = !qgemm.buffer<f32, 16>
 
 qgemm.plan @f {
@@ -11,8 +9,7 @@ qgemm.plan @f {
 }
 gpu.module @kernels {
   // expected-error @+1 {{expected at most the 232448 bytes of shared memory of sm_90a, but needs 300000}}
-  gpu.func @f(%b: !floats, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%b: !floats, %m: i32) kernel attributes {qgemm.warps = 4} {
     %area = qgemm.scratch 300000 align 16 : !llvm.ptr<3>
     gpu.return
   }

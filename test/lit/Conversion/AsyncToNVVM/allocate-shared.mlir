@@ -3,34 +3,32 @@
 
 // UNKNOWN: error: expected one of the chips {{.*}}sm_90a, {{.*}}but got 'sm_1'
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 !floats = !qgemm.buffer<f32, 16>
 
 // CHECK-LABEL: qgemm.plan @areas
-// The temporary areas share what follows the lasting ones.
-// CHECK: qgemm.plan.launch {{.*}}shared_bytes = 232 : i64
+// The last area takes the place of the one that has ended.
+// CHECK: qgemm.plan.launch {{.*}}shared_bytes = 320 : i64
 // CHECK: llvm.mlir.global external @[[MEMORY:.*]]() {addr_space = 3 : i32, alignment = 1024 : i64}
 // CHECK: llvm.mlir.addressof @[[MEMORY]]
 // CHECK-NEXT: arith.constant 0 : i32
 // CHECK: llvm.mlir.addressof @[[MEMORY]]
-// CHECK-NEXT: arith.constant 192 : i32
+// CHECK-NEXT: arith.constant 104 : i32
 // CHECK: llvm.mlir.addressof @[[MEMORY]]
-// CHECK-NEXT: arith.constant 128 : i32
+// CHECK-NEXT: arith.constant 256 : i32
 // CHECK: llvm.mlir.addressof @[[MEMORY]]
-// CHECK-NEXT: arith.constant 192 : i32
+// CHECK-NEXT: arith.constant 104 : i32
 qgemm.plan @areas {
   %b = qgemm.plan.buffer argument affine_map<()[m] -> (m, 64)> : !floats
   %m = qgemm.plan.size %b[0] : !floats
   qgemm.plan.launch @kernels::@areas(%b, %m) : !floats, i32
 }
 gpu.module @kernels {
-  gpu.func @areas(%b: !floats, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @areas(%b: !floats, %m: i32) kernel attributes {qgemm.warps = 4} {
     %first = qgemm.scratch 100 align 4 : !llvm.ptr<3>
-    %brief = qgemm.scratch 40 align 8 temporary : !llvm.ptr<3>
+    %brief = qgemm.scratch 40 align 8 synchronized : !llvm.ptr<3>
+    qgemm.scratch.free %brief : !llvm.ptr<3>
     %second = qgemm.scratch 64 align 128 : !llvm.ptr<3>
-    %briefer = qgemm.scratch 8 align 8 temporary : !llvm.ptr<3>
+    %briefer = qgemm.scratch 8 align 8 synchronized : !llvm.ptr<3>
     gpu.return
   }
 }

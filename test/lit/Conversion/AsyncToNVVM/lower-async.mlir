@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-lower-async --split-input-file --mlir-print-local-scope | FileCheck %s
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 !lhs = !qgemm.shared<64x32xf16>
 !rhs = !qgemm.shared<16x32xf16>
 !ring = !qgemm.ring<!lhs, !rhs>
@@ -14,11 +12,7 @@
 // CHECK-COUNT-2: nvvm.mbarrier.init
 // CHECK: nvvm.fence.mbarrier.init
 // CHECK: nvvm.barrier
-// CHECK: nvvm.mbarrier.try_wait.parity
-// CHECK-COUNT-2: nvvm.cp.async.bulk.tensor
-// CHECK: %[[BYTES:.*]] = arith.subi %c5120
-// CHECK: nvvm.mbarrier.arrive.expect_tx %{{.*}}, %[[BYTES]]
-// CHECK: } else {
+// CHECK: qgemm.roles
 // CHECK: nvvm.mbarrier.try_wait.parity
 // CHECK: nvvm.wgmma.fence.aligned
 // CHECK-COUNT-2: nvvm.wgmma.mma_async {{.*}} <m = 64, n = 16, k = 16>
@@ -26,22 +20,27 @@
 // CHECK: nvvm.wgmma.commit.group.sync.aligned
 // CHECK: nvvm.wgmma.wait.group.sync.aligned 0
 // CHECK: nvvm.mbarrier.arrive %
+// CHECK: }, {
+// CHECK: nvvm.mbarrier.try_wait.parity
+// CHECK-COUNT-2: nvvm.cp.async.bulk.tensor
+// CHECK: %[[BYTES:.*]] = arith.subi %c5120
+// CHECK: nvvm.mbarrier.arrive.expect_tx %{{.*}}, %[[BYTES]]
 gpu.module @kernels {
   gpu.func @ring_and_mma(%map: !qgemm.tensor_map, %i: i32, %zeros: vector<8xf32>) kernel
-      attributes {qgemm.schedule = #schedule} {
+      attributes {qgemm.warps = 4} {
     %ring = qgemm.ring.create depth 3 : !ring
-    qgemm.roles copy {
-      qgemm.ring.acquire %ring : !ring
-      qgemm.copy_box %map[%i, %i] to %ring[0] : !ring
-      qgemm.copy_box %map[%i, %i] to %ring[1] : !ring
-      qgemm.ring.commit %ring : !ring
-    } compute {
+    qgemm.roles warps [4, 1] {
       qgemm.ring.wait %ring : !ring
       %a = qgemm.ring.slot %ring[0] awaited : !ring -> !lhs
       %w = qgemm.ring.slot %ring[1] awaited : !ring -> !rhs
       %running = qgemm.mma.start wgmma %a, %w into %zeros : !lhs, !rhs -> vector<8xf32>
       %c = qgemm.mma.wait pending 0(%running : vector<8xf32>)
       qgemm.ring.release %ring lag 0 : !ring
+    }, {
+      qgemm.ring.acquire %ring : !ring
+      qgemm.copy_box %map[%i, %i] to %ring[0] : !ring
+      qgemm.copy_box %map[%i, %i] to %ring[1] : !ring
+      qgemm.ring.commit %ring : !ring
     }
     gpu.return
   }

@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-lower-kernels --split-input-file --verify-diagnostics
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 !floats = !qgemm.buffer<f32, 16>
 
 qgemm.plan @f {
@@ -11,8 +9,7 @@ qgemm.plan @f {
   qgemm.plan.launch @kernels::@f(%b, %m) : !floats, i32
 }
 gpu.module @kernels {
-  gpu.func @f(%b: !floats, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%b: !floats, %m: i32) kernel attributes {qgemm.warps = 4} {
     %zero = arith.constant 0 : i32
     gpu.return
   }
@@ -20,8 +17,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -35,8 +30,7 @@ qgemm.plan @f {
       {threads = 256, tiles = affine_map<()[m] -> (m)>} : !floats, i32
 }
 gpu.module @kernels {
-  gpu.func @f(%b: !floats, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%b: !floats, %m: i32) kernel attributes {qgemm.warps = 4} {
     // expected-error @+1 {{expected to be lowered by an earlier pass}}
     %x = qgemm.load %b[%m, %m] () at #rows within #limits step [1, 1] : !floats -> !tile
     gpu.return

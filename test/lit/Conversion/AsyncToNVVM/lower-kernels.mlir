@@ -1,11 +1,8 @@
 // RUN: qgemm-opt %s --qgemm-lower-kernels --split-input-file --mlir-print-local-scope | FileCheck %s
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 !floats = !qgemm.buffer<f32, 16>
 
 // CHECK-LABEL: qgemm.plan @parameters
-// CHECK: qgemm.plan.launch {{.*}}qgemm.schedule = #qgemm.schedule<atom = wgmma,
 // CHECK: gpu.func @parameters(%[[B:[^:]*]]: !llvm.ptr<1>,
 // CHECK-SAME: !llvm.ptr {llvm.align = 64 : i64, llvm.byval = !llvm.array<128 x i8>, llvm.readonly},
 // CHECK-SAME: %[[M:[^:]*]]: i32) kernel attributes {nvvm.maxntid = array<i32: 256, 1, 1>, nvvm.minctasm = 1 : i32}
@@ -16,11 +13,10 @@ qgemm.plan @parameters {
   %map = qgemm.plan.tensor_map %b offset 0 extents affine_map<()[m] -> (64, m)>
       strides [256] box [32, 8] swizzle 128 : !floats
   qgemm.plan.launch @kernels::@parameters(%b, %map, %m)
-      {threads = 256, tiles = affine_map<()[m] -> (m)>} : !floats, !qgemm.tensor_map, i32
+      {min_blocks = 1, threads = 256, tiles = affine_map<()[m] -> (m)>} : !floats, !qgemm.tensor_map, i32
 }
 gpu.module @kernels {
-  gpu.func @parameters(%b: !floats, %map: !qgemm.tensor_map, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @parameters(%b: !floats, %map: !qgemm.tensor_map, %m: i32) kernel attributes {qgemm.warps = 4} {
     %p = builtin.unrealized_conversion_cast %b : !floats to !llvm.ptr<1>
     llvm.store %m, %p : i32, !llvm.ptr<1>
     gpu.return

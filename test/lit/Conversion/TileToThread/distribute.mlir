@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-distribute --split-input-file --mlir-print-local-scope | FileCheck %s
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -16,8 +14,7 @@
 // CHECK-COUNT-4: llvm.store {{.*}} : vector<2x{{.}}32>
 // CHECK-NOT: tensor<
 gpu.module @kernels {
-  gpu.func @elementwise(%b: !floats, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @elementwise(%b: !floats, %i: i32, %j: i32) kernel attributes {qgemm.warps = 4} {
     %x = qgemm.load %b[%i, %j] () at #rows within #limits step [1, 1] : !floats -> !tile
     %y = math.exp %x : !tile
     qgemm.store %y, %b[%i, %j] () at #rows within #limits step [1, 1] : !tile, !floats
@@ -27,8 +24,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -43,8 +38,7 @@ gpu.module @kernels {
 // CHECK-NOT: qgemm.scratch
 // CHECK: gpu.return
 gpu.module @kernels {
-  gpu.func @reduction_across_lanes(%b: !floats, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @reduction_across_lanes(%b: !floats, %i: i32, %j: i32) kernel attributes {qgemm.warps = 4} {
     %x = qgemm.load %b[%i, %j] () at #rows within #limits step [1, 1] : !floats -> !tile
     %max = qgemm.block_reduce maximum %x [1, 16] : !tile -> !scales
     qgemm.store %max, %b[%i, %j] () at #rows within #limits step [1, 16] : !scales, !floats
@@ -54,8 +48,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -64,13 +56,13 @@ gpu.module @kernels {
 !one = tensor<1x1xf32, #qgemm.layout<[], []>>
 
 // CHECK-LABEL: @reduction_across_warps
-// CHECK: qgemm.scratch {{.*}} temporary
+// CHECK: %[[AREA:.*]] = qgemm.scratch {{.*}} synchronized
 // CHECK: llvm.store {{.*}} !llvm.ptr<3>
 // CHECK: nvvm.barrier
 // CHECK: llvm.load {{.*}} !llvm.ptr<3>
+// CHECK: qgemm.scratch.free %[[AREA]]
 gpu.module @kernels {
-  gpu.func @reduction_across_warps(%b: !floats, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @reduction_across_warps(%b: !floats, %i: i32, %j: i32) kernel attributes {qgemm.warps = 4} {
     %x = qgemm.load %b[%i, %j] () at #rows within #limits step [1, 1] : !floats -> !tile
     %max = qgemm.block_reduce maximum %x [64, 16] : !tile -> !one
     qgemm.store %max, %b[%i, %j] () at #rows within #limits step [64, 16] : !one, !floats
@@ -80,8 +72,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
 !tile = tensor<64x16xf32, #layout>
 !lhs = !qgemm.shared<64x32xf16>
@@ -92,8 +82,7 @@ gpu.module @kernels {
 // CHECK: %[[RUNNING:.*]] = qgemm.mma.start {{.*}} into %[[ZEROS]] : {{.*}} -> vector<8xf32>
 // CHECK: qgemm.mma.wait pending 0(%[[RUNNING]] : vector<8xf32>)
 gpu.module @kernels {
-  gpu.func @accumulators(%a: !lhs, %w: !rhs) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @accumulators(%a: !lhs, %w: !rhs) kernel attributes {qgemm.warps = 4} {
     %zeros = arith.constant dense<0.0> : !tile
     %running = qgemm.mma.start wgmma %a, %w into %zeros : !lhs, !rhs -> !tile
     %c = qgemm.mma.wait pending 0(%running : !tile)

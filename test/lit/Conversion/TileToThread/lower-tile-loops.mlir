@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-lower-tile-loops --split-input-file --mlir-print-local-scope | FileCheck %s
 
-#schedule = #qgemm.schedule<atom = fma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 1, cluster = 1, band = 1>
 #limits = affine_map<() -> (200, 64)>
 
 // CHECK-LABEL: @one_tile_per_block
@@ -13,9 +11,8 @@
 // CHECK: llvm.store %[[I]],
 // CHECK: llvm.store %[[J]],
 gpu.module @kernels {
-  gpu.func @one_tile_per_block(%p: !llvm.ptr) kernel
-      attributes {qgemm.schedule = #schedule} {
-    qgemm.for_tiles() within #limits {
+  gpu.func @one_tile_per_block(%p: !llvm.ptr) kernel attributes {qgemm.warps = 4} {
+    qgemm.for_tiles() within #limits shape [64, 16] by #qgemm.grid<> {
     ^bb0(%i: i32, %j: i32):
       llvm.store %i, %p : i32, !llvm.ptr
       llvm.store %j, %p : i32, !llvm.ptr
@@ -26,8 +23,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 8>
 #limits = affine_map<() -> (200, 64)>
 
 // CHECK-LABEL: @persistent_blocks_walk_bands
@@ -42,9 +37,8 @@ gpu.module @kernels {
 // CHECK: %[[J:.*]] = arith.muli %[[COLUMN]], %c16
 // CHECK: llvm.store %[[J]],
 gpu.module @kernels {
-  gpu.func @persistent_blocks_walk_bands(%p: !llvm.ptr) kernel
-      attributes {qgemm.schedule = #schedule} {
-    qgemm.for_tiles() within #limits {
+  gpu.func @persistent_blocks_walk_bands(%p: !llvm.ptr) kernel attributes {qgemm.warps = 4} {
+    qgemm.for_tiles() within #limits shape [64, 16] by #qgemm.persistent<band = 8> {
     ^bb0(%i: i32, %j: i32):
       llvm.store %i, %p : i32, !llvm.ptr
       llvm.store %j, %p : i32, !llvm.ptr

@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-look-ahead --mlir-print-local-scope | FileCheck %s
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1, horizon = 2>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
 #column = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], []>
 !tile = tensor<64x16xf32, #layout>
@@ -33,7 +31,7 @@ gpu.module @kernels {
   // CHECK-NEXT: }
   // CHECK-NEXT: qgemm.mma.wait
   gpu.func @waits_move_behind_the_mma(%steps: i32, %a: !lhs, %w: !rhs) kernel
-      attributes {qgemm.schedule = #schedule} {
+      attributes {qgemm.warps = 4, qgemm.decisions = {pipeline = {horizon = 2}}} {
     %ring = qgemm.ring.create depth 3 : !ring
     %batches = qgemm.ring.create depth 2 : !batches
     %zero = arith.constant 0 : i32
@@ -63,7 +61,7 @@ gpu.module @kernels {
   // CHECK-LABEL: @one_slot
   // CHECK-NOT: peek
   gpu.func @one_slot(%steps: i32, %a: !lhs, %w: !rhs) kernel
-      attributes {qgemm.schedule = #schedule} {
+      attributes {qgemm.warps = 4, qgemm.decisions = {pipeline = {horizon = 2}}} {
     %ring = qgemm.ring.create depth 1 : !ring
     %zero = arith.constant 0 : i32
     %one = arith.constant 1 : i32

@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-pipeline --split-input-file --mlir-print-local-scope | FileCheck %s
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -30,7 +28,7 @@
 // CHECK: qgemm.store %[[C]],
 gpu.module @kernels {
   gpu.func @one_mma_stays_in_flight(%h: !halves, %b: !floats, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+      attributes {qgemm.warps = 4, qgemm.decisions = {pipeline = {stages = 3}}} {
     %zero = arith.constant 0 : i32
     %one = arith.constant 1 : i32
     %steps = arith.constant 9 : i32
@@ -48,8 +46,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 1, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -67,7 +63,7 @@ gpu.module @kernels {
 // CHECK: scf.yield
 gpu.module @kernels {
   gpu.func @one_stage_is_freed_at_once(%h: !halves, %b: !floats, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+      attributes {qgemm.warps = 4} {
     %zero = arith.constant 0 : i32
     %one = arith.constant 1 : i32
     %steps = arith.constant 9 : i32
@@ -85,8 +81,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 2, band = 2>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -97,7 +91,7 @@ gpu.module @kernels {
 !rhs = !qgemm.shared<16x32xf16>
 
 // CHECK-LABEL: @sums_that_are_read_each_step
-// CHECK: %[[RING:.*]] = qgemm.ring.create depth 3 multicast
+// CHECK: %[[RING:.*]] = qgemm.ring.create depth 3 blocks 2
 // CHECK: qgemm.copy {{.*}} to %[[RING]][1] multicast
 // CHECK: %[[RUNNING:.*]] = qgemm.mma.start {{.*}} overwrite
 // CHECK-NEXT: %[[STEP:.*]] = qgemm.mma.wait pending 0(%[[RUNNING]] :
@@ -106,20 +100,23 @@ gpu.module @kernels {
 // CHECK: scf.yield
 // CHECK: qgemm.ring.drain %[[RING]]
 gpu.module @kernels {
-  gpu.func @sums_that_are_read_each_step(%h: !halves, %b: !floats, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
-    %zero = arith.constant 0 : i32
-    %one = arith.constant 1 : i32
-    %steps = arith.constant 9 : i32
-    %init = arith.constant dense<0.0> : !tile
-    %c = scf.for %k = %zero to %steps step %one iter_args(%sum = %init) -> !tile : i32 {
-      %a = qgemm.stage %h[%i, %k] () at #rows within #limits : !halves -> !lhs
-      %w = qgemm.stage %h[%j, %k] () at #rows within #limits multicast : !halves -> !rhs
-      %step = qgemm.mma wgmma %a, %w : !lhs, !rhs -> !tile
-      %next = arith.addf %sum, %step : !tile
-      scf.yield %next : !tile
+  gpu.func @sums_that_are_read_each_step(%h: !halves, %b: !floats) kernel
+      attributes {qgemm.warps = 4, qgemm.decisions = {pipeline = {stages = 3}}} {
+    qgemm.for_tiles() within affine_map<() -> (200, 64)> shape [64, 16] by #qgemm.persistent<multicast = 2, band = 2> {
+    ^bb0(%i: i32, %j: i32):
+      %zero = arith.constant 0 : i32
+      %one = arith.constant 1 : i32
+      %steps = arith.constant 9 : i32
+      %init = arith.constant dense<0.0> : !tile
+      %c = scf.for %k = %zero to %steps step %one iter_args(%sum = %init) -> !tile : i32 {
+        %a = qgemm.stage %h[%i, %k] () at #rows within #limits : !halves -> !lhs
+        %w = qgemm.stage %h[%j, %k] () at #rows within #limits multicast : !halves -> !rhs
+        %step = qgemm.mma wgmma %a, %w : !lhs, !rhs -> !tile
+        %next = arith.addf %sum, %step : !tile
+        scf.yield %next : !tile
+      }
+      qgemm.store %c, %b[%i, %j] () at #rows within #limits step [1, 1] : !tile, !floats
     }
-    qgemm.store %c, %b[%i, %j] () at #rows within #limits step [1, 1] : !tile, !floats
     gpu.return
   }
 }

@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-plan-launch --split-input-file --verify-diagnostics
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -10,9 +8,8 @@
 
 gpu.module @kernels {
   // expected-error @+1 {{expected one qgemm.plan.launch, with parameters of its types}}
-  gpu.func @f(%b: !floats) kernel
-      attributes {qgemm.schedule = #schedule} {
-    qgemm.for_tiles() within #limits {
+  gpu.func @f(%b: !floats) kernel attributes {qgemm.warps = 4} {
+    qgemm.for_tiles() within #limits shape [64, 16] by #qgemm.persistent<> {
     ^bb0(%i: i32, %j: i32):
       %x = qgemm.load %b[%i, %j] () at #rows within #limits step [1, 1] : !floats -> !tile
     }
@@ -22,8 +19,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 !floats = !qgemm.buffer<f32, 16>
 
 qgemm.plan @f {
@@ -33,8 +28,7 @@ qgemm.plan @f {
 }
 gpu.module @kernels {
   // expected-error @+1 {{expected a qgemm.for_tiles}}
-  gpu.func @f(%b: !floats, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%b: !floats, %m: i32) kernel attributes {qgemm.warps = 4} {
     %zero = arith.constant 0 : i32
     gpu.return
   }
@@ -42,8 +36,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #limits = affine_map<()[m] -> (m, 64)>
 !floats = !qgemm.buffer<f32, 16>
 
@@ -53,11 +45,10 @@ qgemm.plan @f {
   qgemm.plan.launch @kernels::@f(%b, %m) : !floats, i32
 }
 gpu.module @kernels {
-  gpu.func @f(%b: !floats, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%b: !floats, %m: i32) kernel attributes {qgemm.warps = 4} {
     %n = nvvm.read.ptx.sreg.tid.x : i32
     // expected-error @+1 {{expected extents that depend only on the plan's sizes}}
-    qgemm.for_tiles(%n) within #limits {
+    qgemm.for_tiles(%n) within #limits shape [64, 16] by #qgemm.persistent<> {
     ^bb0(%i: i32, %j: i32):
     }
     gpu.return
@@ -66,8 +57,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #limits = affine_map<()[m] -> (m, 64)>
 !halves = !qgemm.buffer<f16, 16>
 !lhs = !qgemm.shared<64x32xf16>
@@ -80,19 +69,18 @@ qgemm.plan @f {
   qgemm.plan.launch @kernels::@f(%b, %m) : !halves, i32
 }
 gpu.module @kernels {
-  gpu.func @f(%h: !halves, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%h: !halves, %m: i32) kernel attributes {qgemm.warps = 4} {
     %ring = qgemm.ring.create depth 3 : !ring
-    qgemm.roles copy {
-      qgemm.for_tiles(%m) within #limits {
+    qgemm.roles warps [4, 1] {
+      qgemm.for_tiles(%m) within #limits shape [64, 16] by #qgemm.persistent<> {
+      ^bb0(%i: i32, %j: i32):
+        qgemm.ring.wait %ring : !ring
+      }
+    }, {
+      qgemm.for_tiles(%m) within #limits shape [64, 16] by #qgemm.persistent<> {
       ^bb0(%i: i32, %j: i32):
         // expected-error @+1 {{expected rows that a tensor map can describe}}
         qgemm.copy %h[%i, %j] (%m) at affine_map<(i, j)[m] -> (i * 63 + j)> within #limits to %ring[0] : !halves, !ring
-      }
-    } compute {
-      qgemm.for_tiles(%m) within #limits {
-      ^bb0(%i: i32, %j: i32):
-        qgemm.ring.wait %ring : !ring
       }
     }
     gpu.return

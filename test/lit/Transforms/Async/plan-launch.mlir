@@ -5,8 +5,6 @@
 // UNKNOWN: error: expected one of the chips {{.*}}sm_90a, {{.*}}but got 'sm_1'
 // OLDER: error: expected a chip that has a tensor copy engine, but got sm_80
 
-#schedule = #qgemm.schedule<atom = fma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 1, cluster = 1, band = 1>
 #rows = affine_map<(i, j)[m] -> (i * 64 + j)>
 #limits = affine_map<()[m] -> (m, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -15,7 +13,7 @@
 
 // CHECK-LABEL: qgemm.plan @plain
 // CHECK: qgemm.plan.launch {{.*}} {dependent, threads = 128 : i64, tiles = affine_map<()[s0] -> ((s0 ceildiv 64) * 4)>}
-// CHECK: nvvm.griddepcontrol wait
+// CHECK: qgemm.await_predecessor
 // CHECK: qgemm.load
 qgemm.plan @plain {
   %b = qgemm.plan.buffer argument affine_map<()[m] -> (m, 64)> : !floats
@@ -23,9 +21,8 @@ qgemm.plan @plain {
   qgemm.plan.launch @kernels::@plain(%b, %m) : !floats, i32
 }
 gpu.module @kernels {
-  gpu.func @plain(%b: !floats, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
-    qgemm.for_tiles(%m) within #limits {
+  gpu.func @plain(%b: !floats, %m: i32) kernel attributes {qgemm.warps = 4} {
+    qgemm.for_tiles(%m) within #limits shape [64, 16] by #qgemm.grid<> {
     ^bb0(%i: i32, %j: i32):
       %x = qgemm.load %b[%i, %j] (%m) at #rows within #limits step [1, 1] : !floats -> !tile
       qgemm.store %x, %b[%i, %j] (%m) at #rows within #limits step [1, 1] : !tile, !floats
@@ -36,8 +33,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 2, band = 2>
 #rows = affine_map<(i, j)[m] -> (i * 64 + j)>
 #limits = affine_map<()[m] -> (m, 64)>
 !halves = !qgemm.buffer<f16, 16>
@@ -51,7 +46,7 @@ gpu.module @kernels {
 // CHECK-SAME: strides [128] box [32, 64] swizzle 64
 // CHECK: %[[EDGE:.*]] = qgemm.plan.tensor_map %[[B]] {{.*}} box [32, 64] trimmed swizzle 64
 // CHECK: qgemm.plan.launch @kernels::@copies(%{{[^,]*}}, %[[MAP]], %[[EDGE]]) {cluster = 2 : i64, dependent, persistent,
-// CHECK-SAME: threads = 256 : i64, tiles = affine_map<()[s0] -> ((s0 ceildiv 128) * 8)>}
+// CHECK-SAME: threads = 160 : i64, tiles = affine_map<()[s0] -> ((s0 ceildiv 128) * 8)>}
 // CHECK: gpu.func @copies(%{{[^,]*}}: i32, %[[SOURCE:[^:]*]]: !qgemm.tensor_map, %[[TRIMMED:[^:]*]]: !qgemm.tensor_map)
 // CHECK: ^bb0(%[[I:.*]]: i32, %[[J:.*]]: i32)
 // CHECK: %[[ROW:.*]] = arith.minui %[[I]], %[[LAST:[^ ]*]] :
@@ -64,18 +59,17 @@ qgemm.plan @copies {
   qgemm.plan.launch @kernels::@copies(%b, %m) : !halves, i32
 }
 gpu.module @kernels {
-  gpu.func @copies(%h: !halves, %m: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @copies(%h: !halves, %m: i32) kernel attributes {qgemm.warps = 4} {
     %ring = qgemm.ring.create depth 3 : !ring
-    qgemm.roles copy {
-      qgemm.for_tiles(%m) within #limits {
-      ^bb0(%i: i32, %j: i32):
-        qgemm.copy %h[%i, %j] (%m) at #rows within #limits to %ring[0] : !halves, !ring
-      }
-    } compute {
-      qgemm.for_tiles(%m) within #limits {
+    qgemm.roles warps [4, 1] {
+      qgemm.for_tiles(%m) within #limits shape [64, 16] by #qgemm.persistent<multicast = 2, band = 2> {
       ^bb0(%i: i32, %j: i32):
         qgemm.ring.wait %ring : !ring
+      }
+    }, {
+      qgemm.for_tiles(%m) within #limits shape [64, 16] by #qgemm.persistent<multicast = 2, band = 2> {
+      ^bb0(%i: i32, %j: i32):
+        qgemm.copy %h[%i, %j] (%m) at #rows within #limits to %ring[0] : !halves, !ring
       }
     }
     gpu.return

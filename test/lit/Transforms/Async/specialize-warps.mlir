@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-specialize-warps --split-input-file --mlir-print-local-scope | FileCheck %s
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -14,7 +12,15 @@
 
 // CHECK-LABEL: @copies_and_mmas
 // CHECK: %[[RING:.*]] = qgemm.ring.create
-// CHECK-NEXT: qgemm.roles copy {
+// CHECK-NEXT: qgemm.roles warps [4, 1] {
+// CHECK-NEXT: qgemm.for_tiles
+// CHECK: scf.for
+// CHECK-NEXT: qgemm.ring.wait %[[RING]]
+// CHECK: qgemm.mma.start
+// CHECK: qgemm.ring.release %[[RING]]
+// CHECK: qgemm.store
+// CHECK-NOT: qgemm.ring
+// CHECK: }, {
 // CHECK-NEXT: qgemm.for_tiles
 // CHECK-NOT: tensor<
 // CHECK: scf.for %[[K:[^ ]*]] =
@@ -25,19 +31,10 @@
 // CHECK-NEXT: }
 // CHECK-NEXT: }
 // CHECK-NEXT: qgemm.ring.drain %[[RING]]
-// CHECK-NEXT: } compute {
-// CHECK-NEXT: qgemm.for_tiles
-// CHECK: scf.for
-// CHECK-NEXT: qgemm.ring.wait %[[RING]]
-// CHECK: qgemm.mma.start
-// CHECK: qgemm.ring.release %[[RING]]
-// CHECK: qgemm.store
-// CHECK-NOT: qgemm.ring
 gpu.module @kernels {
-  gpu.func @copies_and_mmas(%h: !halves, %b: !floats) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @copies_and_mmas(%h: !halves, %b: !floats) kernel attributes {qgemm.warps = 4} {
     %ring = qgemm.ring.create depth 3 : !ring
-    qgemm.for_tiles() within #limits {
+    qgemm.for_tiles() within #limits shape [64, 16] by #qgemm.persistent<> {
     ^bb0(%i: i32, %j: i32):
       %zero = arith.constant 0 : i32
       %one = arith.constant 1 : i32
@@ -65,8 +62,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 1, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -77,8 +72,7 @@ gpu.module @kernels {
 // CHECK-NOT: qgemm.roles
 // CHECK: qgemm.load
 gpu.module @kernels {
-  gpu.func @nothing_to_copy(%b: !floats, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @nothing_to_copy(%b: !floats, %i: i32, %j: i32) kernel attributes {qgemm.warps = 4} {
     %x = qgemm.load %b[%i, %j] () at #rows within #limits step [1, 1] : !floats -> !tile
     qgemm.store %x, %b[%i, %j] () at #rows within #limits step [1, 1] : !tile, !floats
     gpu.return

@@ -1,8 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-take-turns --split-input-file --verify-diagnostics | FileCheck %s
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 128, columns = 16, parts = 1, strips = 1,
-    warps = 8, run = 2, stages = 3, cluster = 1, band = 1, turns = 2>
-
 // CHECK-LABEL: @epilogues_alternate
 // CHECK: %[[SECOND:.*]] = arith.cmpi uge, %{{.*}}, %c4
 // CHECK: %[[OWN:.*]] = arith.select %[[SECOND]], %c3_i32, %c2_i32
@@ -19,8 +16,8 @@
 // CHECK-NEXT: } else {
 // CHECK-NEXT: nvvm.barrier id = %[[OWN]]
 gpu.module @kernels {
-  gpu.func @epilogues_alternate(%p: !llvm.ptr) kernel attributes {qgemm.schedule = #schedule} {
-    qgemm.for_tiles() within affine_map<() -> (200, 64)> {
+  gpu.func @epilogues_alternate(%p: !llvm.ptr) kernel attributes {qgemm.warps = 8} {
+    qgemm.for_tiles() within affine_map<() -> (200, 64)> shape [128, 16] turns 2 by #qgemm.persistent<> {
     ^bb0(%i: i32, %j: i32):
       qgemm.mma.wait pending 0()
       llvm.store %i, %p : i32, !llvm.ptr
@@ -31,12 +28,9 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 128, columns = 16, parts = 1, strips = 1,
-    warps = 8, run = 2, stages = 3, cluster = 1, band = 1, turns = 2>
-
 gpu.module @kernels {
-  gpu.func @would_deadlock() kernel attributes {qgemm.schedule = #schedule} {
-    qgemm.for_tiles() within affine_map<() -> (200, 64)> {
+  gpu.func @would_deadlock() kernel attributes {qgemm.warps = 8} {
+    qgemm.for_tiles() within affine_map<() -> (200, 64)> shape [128, 16] turns 2 by #qgemm.persistent<> {
     ^bb0(%i: i32, %j: i32):
       qgemm.mma.wait pending 0()
       // expected-error @+1 {{expected one turn where warps wait for each other}}

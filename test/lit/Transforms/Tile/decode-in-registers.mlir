@@ -1,8 +1,8 @@
 // The weights' way from memory to an MMA's registers, at each level.
 // RUN: qgemm-opt %s --qgemm-normalize --qgemm-place-scales --qgemm-expand-quantization --qgemm-fuse \
 // RUN:   --qgemm-select-schedule --qgemm-tile -o %t.tiles && FileCheck %s --check-prefix=TILE < %t.tiles
-// RUN: qgemm-opt %t.tiles --qgemm-assign-layouts --qgemm-pipeline --qgemm-specialize-warps --qgemm-plan-launch \
-// RUN:   --qgemm-distribute | FileCheck %s --check-prefix=THREAD --implicit-check-not=tensor'<'
+// RUN: qgemm-opt %t.tiles --qgemm-assign-layouts --qgemm-pipeline --qgemm-prefetch --qgemm-specialize-warps \
+// RUN:   --qgemm-plan-launch --qgemm-distribute | FileCheck %s --check-prefix=THREAD --implicit-check-not=tensor'<'
 
 // Bytes are staged as they are stored, and each group's sum is scaled.
 // TILE: %[[SUM:.*]] = scf.for
@@ -13,13 +13,13 @@
 // TILE-DAG: qgemm.mma mma_sync
 // TILE-DAG: qgemm.column %{{.*}}[1]
 // TILE-DAG: qgemm.mma mma_sync
-// TILE: %[[TOTAL:.*]] = qgemm.sum_splits %[[SUM]]
+// TILE: qgemm.combine <cluster> add(%[[SUM]] :
+// TILE-NEXT: ^bb0(%[[TOTAL:.*]]: tensor<8x64xf32>)
 // TILE-NEXT: qgemm.store %[[TOTAL]]
 
 // THREAD: qgemm.plan.launch {{.*}}cluster = 2
 // THREAD-COUNT-8: nvvm.mma.sync
 // THREAD-NOT: nvvm.mma.sync
-// THREAD: nvvm.exit
 // THREAD: nvvm.mapa
 func.func @decode(%x: tensor<8x512xbf16>, %bytes: tensor<64x256xi8>, %scales: tensor<64x8xf32>) -> tensor<8x64xf32>
     attributes {qgemm.schedule = #qgemm.schedule<atom = mma_sync, rows = 8, columns = 64, warps = 4, depth = 128, split = 2, teams = 1>} {

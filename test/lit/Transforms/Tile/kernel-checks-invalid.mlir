@@ -11,18 +11,14 @@
 // RUN: qgemm-opt %s --qgemm-allocate-shared --split-input-file --verify-diagnostics
 // RUN: qgemm-opt %s --qgemm-lower-kernels --split-input-file --verify-diagnostics
 
-#schedule = #qgemm.schedule<atom = mma_sync, rows = 8, columns = 64, parts = 1, strips = 1,
-    warps = 2, run = 1, stages = 4, cluster = 1, band = 1,
-    depth = 64, depth_run = 2, split = 1, blocks = 1, teams = 4>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 !bytes = !qgemm.buffer<i8, 16>
 !ring = !qgemm.ring<<64x64xi8>>
 
 gpu.module @kernels {
-  // expected-error @+1 {{expected warps that divide into 4 teams, but got 2}}
-  gpu.func @f(%b: !bytes, %i: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  // expected-error @+1 {{expected 1 to 32 warps that divide into 1, 2, 4 or 8 teams, but got 2 and 4}}
+  gpu.func @f(%b: !bytes, %i: i32) kernel attributes {qgemm.warps = 2, qgemm.teams = 4} {
     %ring = qgemm.ring.create depth 8 filler async : !ring
     qgemm.copy %b[%i, %i] () at #rows within #limits to %ring[0] : !bytes, !ring
     gpu.return
@@ -31,26 +27,18 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
   // expected-error @+1 {{expected no workgroup or private attributions}}
-  gpu.func @f() workgroup(%w: memref<4xf32, 3>) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f() workgroup(%w: memref<4xf32, 3>) kernel attributes {qgemm.warps = 1} {
     gpu.return
   }
 }
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
   // expected-error @+1 {{expected regions of one block, but got 2}}
-  gpu.func @f() kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f() kernel attributes {qgemm.warps = 1} {
     gpu.return
   ^unreachable:
     %x = arith.bitcast %x : i32 to i32
@@ -60,12 +48,8 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f() kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f() kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{expected to be outside a kernel}}
     builtin.module {}
     gpu.return
@@ -74,25 +58,17 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
   // expected-error @+1 {{expected tiles of rank 2 with 1 to 16777216 numbers, but got 'tensor<4xf32>'}}
-  gpu.func @f(%t: tensor<4xf32>) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%t: tensor<4xf32>) kernel attributes {qgemm.warps = 1} {
     gpu.return
   }
 }
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f() kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f() kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{but got 'tensor<*xf32>'}}
     %t = ub.poison : tensor<*xf32>
     gpu.return
@@ -101,12 +77,8 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f() kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f() kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{but got 'tensor<?x2xf32>'}}
     %t = ub.poison : tensor<?x2xf32>
     gpu.return
@@ -115,12 +87,8 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f() kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f() kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{but got 'tensor<0x2xf32>'}}
     %t = ub.poison : tensor<0x2xf32>
     gpu.return
@@ -129,12 +97,8 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f() kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f() kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{but got 'tensor<4294967296x4294967296xf32>'}}
     %t = ub.poison : tensor<4294967296x4294967296xf32>
     gpu.return
@@ -143,12 +107,8 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f() kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f() kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{but got 'tensor<1x2xi0>'}}
     %t = ub.poison : tensor<1x2xi0>
     gpu.return
@@ -157,12 +117,8 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f() kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f() kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{but got 'tensor<1x2xcomplex<f32>>'}}
     %t = ub.poison : tensor<1x2xcomplex<f32>>
     gpu.return
@@ -171,14 +127,11 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
 !codes = tensor<1x2xi2, #qgemm.layout<[], [reg(2)]>>
 !word = tensor<1x1xi8, #qgemm.layout<[], []>>
 
 gpu.module @kernels {
-  gpu.func @f(%codes: !codes) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%codes: !codes) kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{expected a tile of whole blocks of 1x4}}
     %word = qgemm.pack %codes : !codes -> !word
     gpu.return
@@ -187,14 +140,11 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
 !codes = tensor<1x2xi2, #qgemm.layout<[], [reg(2)]>>
 !word = tensor<1x1xi8, #qgemm.layout<[], []>>
 
 gpu.module @kernels {
-  gpu.func @f(%word: !word) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%word: !word) kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{expected a tile of whole blocks of 1x4}}
     %codes = qgemm.unpack %word : !word -> !codes
     gpu.return
@@ -203,12 +153,8 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f(%t: tensor<1x4xf32>) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%t: tensor<1x4xf32>) kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{expected a tile of whole blocks of 1x3}}
     %sums = qgemm.block_reduce add %t [1, 3] : tensor<1x4xf32> -> tensor<1x2xf32>
     gpu.return
@@ -217,12 +163,8 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f(%t: tensor<1x4xf32>) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%t: tensor<1x4xf32>) kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{expected static offsets and strides of 1}}
     %even = tensor.extract_slice %t[0, 0] [1, 2] [1, 2] : tensor<1x4xf32> to tensor<1x2xf32>
     gpu.return
@@ -231,12 +173,8 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = fma, rows = 1, columns = 2, parts = 1, strips = 1,
-    warps = 1, run = 2, stages = 1, cluster = 1, band = 1>
-
 gpu.module @kernels {
-  gpu.func @f(%i: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+  gpu.func @f(%i: i32) kernel attributes {qgemm.warps = 1} {
     // expected-error @+1 {{expected steps of at most}}
     %t = qgemm.index [%i, %i] () at affine_map<(i, j) -> (j)> step [1, 4611686018427387904]
         : tensor<1x2xindex>

@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-prefetch --split-input-file --mlir-print-local-scope | FileCheck %s
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
 #column = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], []>
 !tile = tensor<64x16xf32, #layout>
@@ -30,7 +28,7 @@
 // CHECK-NEXT: qgemm.ring.release %[[RING]] lag 0
 gpu.module @kernels {
   gpu.func @scales_get_a_ring(%a: !lhs, %w: !rhs, %b: !floats, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+      attributes {qgemm.warps = 4} {
     %zero = arith.constant 0 : i32
     %one = arith.constant 1 : i32
     %steps = arith.constant 9 : i32
@@ -50,8 +48,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
 #column = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], []>
 !tile = tensor<64x16xf32, #layout>
@@ -71,7 +67,7 @@ gpu.module @kernels {
 // CHECK: scf.yield %{{.*}}, %[[NEXT]]
 gpu.module @kernels {
   gpu.func @narrow_scales_come_one_step_early(%a: !lhs, %w: !rhs, %b: !halves, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+      attributes {qgemm.warps = 4} {
     %zero = arith.constant 0 : i32
     %one = arith.constant 1 : i32
     %steps = arith.constant 9 : i32
@@ -92,8 +88,6 @@ gpu.module @kernels {
 
 // -----
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 1,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
 #column = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], []>
 !tile = tensor<64x16xf32, #layout>
@@ -110,7 +104,7 @@ gpu.module @kernels {
 gpu.module @kernels {
   gpu.func @offsets_stay_with_their_load(%o: !offsets,
       %a: !lhs, %w: !rhs, %b: !floats, %i: i32, %j: i32) kernel
-      attributes {qgemm.schedule = #schedule} {
+      attributes {qgemm.warps = 4} {
     %zero = arith.constant 0 : i32
     %one = arith.constant 1 : i32
     %steps = arith.constant 9 : i32

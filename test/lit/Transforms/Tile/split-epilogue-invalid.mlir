@@ -1,7 +1,5 @@
 // RUN: qgemm-opt %s --qgemm-split-epilogue --split-input-file --verify-diagnostics
 
-#schedule = #qgemm.schedule<atom = wgmma, rows = 64, columns = 16, parts = 1, strips = 4,
-    warps = 4, run = 2, stages = 3, cluster = 1, band = 1>
 #rows = affine_map<(i, j) -> (i * 64 + j)>
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
@@ -12,9 +10,9 @@
 
 gpu.module @kernels {
   gpu.func @f(%a: !lhs, %w: !rhs, %b: !floats) kernel
-      attributes {qgemm.schedule = #schedule} {
+      attributes {qgemm.warps = 4, qgemm.decisions = {epilogue = {strips = 4}}} {
     // expected-error @+1 {{expected an epilogue with layouts that split into 4 strips}}
-    qgemm.for_tiles() within #limits {
+    qgemm.for_tiles() within #limits shape [64, 16] by #qgemm.persistent<> {
     ^bb0(%i: i32, %j: i32):
       %zero = arith.constant 0 : i32
       %one = arith.constant 1 : i32
