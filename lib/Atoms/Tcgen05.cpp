@@ -75,6 +75,9 @@ public:
         return failure();
       op->erase();
     }
+    for (TmemAllocOp op : collectOps<TmemAllocOp>(body.getParentOp()))
+      if (op.use_empty())
+        op.erase();
     b.setInsertionPointToEnd(&body);
     synchronize();
     buildIf(b, isFirstWarp(), [&] {
