@@ -7,6 +7,7 @@ A model counts if transformers itself can shrink, run, save and reload it.
 """
 
 import argparse
+import contextlib
 import copy
 import tempfile
 import warnings
@@ -41,6 +42,20 @@ SMALL: dict[Any, str] = {
     1: "n_group topk_group first_k_dense_replace pad_token_id bos_token_id eos_token_id",
     0: "num_kv_shared_layers",
 }
+HYBRID = {"num_hidden_layers": 4, "layers_block_type": ["mamba", "hybrid"] * 2}
+# Settings that depend on those.
+SPECIAL: dict[str, dict[str, Any]] = {
+    "dots1": {"n_routed_experts": 4, "n_shared_experts": 1},
+    "gpt_neo": {"num_layers": 2, "num_heads": 2, "attention_types": [[["global", "local"], 1]]},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "longcat_flash": {"head_dim": 16},
+    "mamba2": {"num_heads": 4, "n_groups": 1},
+    "mimo_v2_flash": {"num_attention_heads": 4, "head_dim": 48},
+    "xmod": {"default_language": "en_XX"},
+    "zamba": HYBRID | {"attention_hidden_size": 128},
+    "zamba2": HYBRID | {"attention_hidden_size": 128, "head_dim": 64},
+    "zaya": {"num_experts_per_tok": 1},
+}
 
 
 def shrink(config: Any, layers: int) -> Any:
@@ -55,7 +70,7 @@ def shrink(config: Any, layers: int) -> Any:
         if inner := getattr(config, name, None):
             small = shrink(inner, layers)
             sizes[name] = {"model_type": small.model_type} | small.to_dict()
-    return type(config)(**sizes)
+    return type(config)(**sizes | SPECIAL.get(config.model_type, {}))
 
 
 def run(model: Any) -> Any:
@@ -97,13 +112,13 @@ def check(theirs: Any, folder: Path) -> None:
         return qgemm.torch.from_pretrained(path, *format, dtype=dtype, device="cpu", progress=False)
 
     compare("loading", model := load(folder), run(theirs))
-    narrow = load(folder, dtype=torch.float16)
-    ours, usual = map(list_types, (narrow, AUTO.from_pretrained(folder, dtype=torch.float16)))
-    if others := {name: ours[name] for name in usual if ours[name] != usual[name]}:
-        # Some are computed from integers, and so stay in f32 here. The model must cope with that.
-        if set(others.values()) != {torch.float32}:
-            raise AssertionError(f"a model of float16 has other types than usual: {others}")
-        run(narrow)
+    ours, usual = load(folder, dtype=torch.float16), AUTO.from_pretrained(folder, dtype="float16")
+    if others := list_types(ours).items() ^ list_types(usual).items():
+        # That is right only where the usual types do not work together.
+        run(ours)
+        with contextlib.suppress(RuntimeError):
+            run(usual)
+            raise AssertionError(f"the types differ in a model of float16: {others}")
 
     qgemm.torch.quantize_model(model, FORMAT, progress=False)
     for name, _ in list(theirs.named_parameters(remove_duplicate=False)):

@@ -9,7 +9,7 @@ pytest.importorskip("transformers")
 pytest.importorskip("qgemm.torch")
 
 KINDS = """
-    llama phi3 gpt2 gpt_neox falcon opt bloom xglm bert gemma3 gemma3n_text mamba jamba
+    llama phi3 gpt2 gpt_neox falcon opt bloom xglm bert gemma3 gemma3n_text mamba zamba2
     mixtral qwen3_moe deepseek_v3 gpt_oss granitemoe llama4_text qwen3_next
 """
 

@@ -68,6 +68,15 @@ def test_transformers_alone_refuses_what_we_saved(tmp_path):
     assert run.returncode and "ignore_mismatched_sizes" in run.stderr
 
 
+def test_saving_a_model_of_which_only_the_body_was_quantized(tmp_path):
+    """`transformers` then saves the head under its old name."""
+    model = make_model("gpt_neox")
+    qt.quantize_model(model.base_model, "int8_row", **QUIET)
+    model.save_pretrained(tmp_path)
+    assert_same(qt.from_pretrained(tmp_path, **CPU), model)
+    assert_same(AUTO.from_pretrained(tmp_path), model)
+
+
 def test_options_and_the_type_come_back(tmp_path):
     model = qt.quantize_model(make_model().half(), "int8_1x32", **QUIET)
     attention = model.model.layers[0].self_attn

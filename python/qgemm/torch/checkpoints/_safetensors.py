@@ -140,8 +140,7 @@ class SafetensorsFiles:
 
     def read_array(self, name: str) -> Tensor:
         try:
-            # PyTorch aligns a copy, and the last bits of its products depend on that.
-            return self._open[self._files[name]].get_tensor(name).clone()
+            return self._open[self._files[name]].get_tensor(name)
         except (OSError, safetensors.SafetensorError) as error:
             raise Error(_explain(self._files[name], error)) from None
 
@@ -154,7 +153,8 @@ class SafetensorsFiles:
 
     def read(self, name: str) -> Tensor | Weight:
         if name not in self._weights:
-            tensor = self.read_array(name)
+            # PyTorch aligns a copy, and the last bits of its products depend on that.
+            tensor = self.read_array(name).clone()
             if tensor.ndim == 2 and name.endswith(".weight"):
                 check_plain(name, self.config)
             return tensor

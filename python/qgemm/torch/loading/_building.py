@@ -9,17 +9,22 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
-_FACTORIES = {
-    *(torch.empty, torch.zeros, torch.ones, torch.full, torch.eye, torch.rand, torch.randn),
-    *(torch.tensor, torch.arange, torch.linspace, torch.logspace),
-}
+
+def _decides_type(argument: Any) -> bool:
+    if isinstance(argument, torch.Tensor):
+        return bool(argument.is_floating_point() or argument.is_complex())
+    return isinstance(argument, torch.dtype | np.ndarray)
 
 
 class _DefaultType(TorchFunctionMode):
+    """`torch.set_default_dtype` for one thread."""
+
     def __init__(self, dtype: Any):
         super().__init__()
         self._dtype = dtype
@@ -32,11 +37,11 @@ class _DefaultType(TorchFunctionMode):
             # Models read its values, for rates of dropout.
             kwargs.setdefault("device", "cpu")
         result = function(*args, **kwargs)
-        is_default = function in _FACTORIES and kwargs.get("dtype") is None
-        is_copy = is_default and args and isinstance(args[0], torch.Tensor)
-        if is_default and not is_copy and result.dtype == torch.get_default_dtype():
-            return function(*args, **kwargs | {"dtype": self._dtype})
-        return result
+        if not isinstance(result, torch.Tensor) or result.dtype != torch.get_default_dtype():
+            return result
+        is_cast = function in (torch.Tensor.float, torch.Tensor.type)
+        is_chosen = is_cast or any(map(_decides_type, tree_leaves((args, kwargs))))
+        return result if is_chosen else result.to(self._dtype)
 
 
 def build(config: Any, dtype: Any) -> Any:

@@ -59,10 +59,11 @@ class Loader:
         # The shapes and types that the model has, without holding on to its memory.
         self.expected = {name: torch.empty_like(t, device="meta") for name, t in state.items()}
         self.groups: list[Group] = []
+        self.converts = True
         if checkpoint is not None and isinstance(files := checkpoint.files, GgufFiles):
             self.groups = plan_gguf(model, state, checkpoint, files)
         elif checkpoint is not None:
-            self.groups = plan(model, state, checkpoint)
+            self.groups, self.converts = plan(model, state, checkpoint)
         self._origins = {target: group for group in self.groups for target in group.targets}
         self._absent = self._follow_ties(state)
 
@@ -162,7 +163,8 @@ class Loader:
             return
         try:
             state = {
-                key.rpartition(".")[2]: files.read_array(key).to(device) for key in group.saved
+                key.rpartition(".")[2]: files.read_array(key).to(device, copy=True)
+                for key in group.saved
             }
             with on_device(device):
                 swapping.restore(module, state, activations=self.options.activations)

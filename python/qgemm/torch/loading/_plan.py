@@ -61,15 +61,14 @@ class _Conversion:
 class _Names:
     """The renamings and converters that `transformers` has for a model, if it is one of its own."""
 
-    def __init__(self, model: Any, state: Mapping[str, Tensor], checkpoint: Checkpoint):
+    def __init__(self, model: Any, state: Mapping[str, Tensor], converts: bool):
         self._model, self._state, self._core = model, state, None
         if not hasattr(model, "base_model_prefix"):
             return
         from transformers import conversion_mapping, core_model_loading
 
         self._core = core = core_model_loading
-        is_own = checkpoint.files.config.get("quant_method") == METHOD
-        transforms = [] if is_own else conversion_mapping.get_model_conversion_mapping(model)
+        transforms = conversion_mapping.get_model_conversion_mapping(model) if converts else []
         self._renamings = [each for each in transforms if isinstance(each, core.WeightRenaming)]
         self._converters = [each for each in transforms if isinstance(each, core.WeightConverter)]
 
@@ -94,8 +93,20 @@ class _Names:
         return Group([], targets, _Conversion(self._model, converter, target))
 
 
-def plan(model: Any, state: Mapping[str, Tensor], checkpoint: Checkpoint) -> list[Group]:
-    names, groups, saved_keys = _Names(model, state, checkpoint), {}, set()
+def plan(
+    model: Any, state: Mapping[str, Tensor], checkpoint: Checkpoint
+) -> tuple[list[Group], bool]:
+    """Also returns whether the conversions of `transformers` apply.
+
+    qgemm saves a model in its own layout, unless only a part of it was marked as quantized.
+    """
+    ways = [False, True] if checkpoint.files.config.get("quant_method") == METHOD else [True]
+    plans = [(_group(_Names(model, state, way), state, checkpoint), way) for way in ways]
+    return max(plans, key=lambda plan: sum(len(group.keys) for group in plan[0]))
+
+
+def _group(names: _Names, state: Mapping[str, Tensor], checkpoint: Checkpoint) -> list[Group]:
+    groups, saved_keys = {}, set()
     for owner, arrays in checkpoint.files.saved_modules.items():
         prefix = f"{owner}." if owner else ""
         matrices = next(each for spec, each in _MATRICES.items() if prefix + spec in arrays)

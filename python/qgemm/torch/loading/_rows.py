@@ -109,12 +109,13 @@ def find_shape(matrices: Matrices) -> tuple[int, ...]:
 
 
 def copy_to(matrices: Matrices, device: object) -> Matrices:
-    """Modules that shared memory could not be saved."""
+    """Modules that shared memory could not be saved. Stacking a list will copy it anyway."""
+    options = {"device": device, "copy": isinstance(matrices, Weight)}
 
     def copy(weight: Weight) -> Weight:
-        parts = (part.to(device, copy=True) for part in list_parts(weight.quantized).values())
+        parts = (part.to(**options) for part in list_parts(weight.quantized).values())
         vectors = {name: getattr(weight, name) for name in ARRANGEMENT}
-        vectors = {name: v.to(device, copy=True) for name, v in vectors.items() if v is not None}
+        vectors = {name: v.to(**options) for name, v in vectors.items() if v is not None}
         return replace(weight, quantized=join_parts(weight.quantized.spec, parts), **vectors)
 
     if isinstance(matrices, Weight):

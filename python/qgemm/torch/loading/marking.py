@@ -8,9 +8,9 @@ VERSION = 1
 
 def mark_quantized(model: Any) -> None:
     """Makes `save_pretrained` write a config that leads back here."""
-    for module in model.modules():
-        if hasattr(module, "save_pretrained") and hasattr(module, "config"):
-            module.config.quantization_config = {"quant_method": METHOD, "version": VERSION}
-            # Those to the original checkpoint's layout would cut or join packed arrays.
-            module._weight_conversions = []
-            return
+    owners = [module for module in model.modules() if hasattr(module, "save_pretrained")]
+    for owner in owners:
+        # Those to the original checkpoint's layout would cut or join packed arrays.
+        owner._weight_conversions = []
+    if owners and hasattr(owners[0], "config"):
+        owners[0].config.quantization_config = {"quant_method": METHOD, "version": VERSION}

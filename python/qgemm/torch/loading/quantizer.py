@@ -97,10 +97,7 @@ class Quantizer(HfQuantizer):
         return device_map if device is None else {"": device}
 
     def update_weight_conversions(self, conversions: list[Any], *_: Any) -> list[Any]:
-        """What qgemm saves has the names and the layout of the model."""
-        checkpoint = self._loader.checkpoint
-        is_own = checkpoint is not None and checkpoint.files.config.get("quant_method") == METHOD
-        return [] if is_own else conversions
+        return conversions if self._loader.converts else []
 
     def _process_model_before_weight_loading(
         self, model: Any, checkpoint_files: list[str] | None = None, **_: Any
