@@ -1,5 +1,7 @@
 """The shapes and orders of the arrays that store codes and scales."""
 
+import ctypes
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, cast
@@ -7,35 +9,55 @@ from typing import Any, cast
 from qgemm.errors import Error
 from qgemm.formats.format import Format, expect_one_of
 from qgemm.ir import Order
+from qgemm.ir.attributes import spell_order
 from qgemm.ir.types import TYPES, Block, Shape, divide_up
+from qgemm.runtime.library import library
 
 SCALE_ORDERS = {"transposed": "transposed", "128x4": "tiled_128x4"}
 SCALE_LAYOUTS = ("row", *SCALE_ORDERS)
-# For each order of codes and each width of a plane: the attribute, and how many columns it mixes.
-ORDERS: dict[str, dict[int, tuple[Order, int]]] = {
-    "plain": {bits: ("", 1) for bits in (1, 2, 4, 8, 16)},
-    "pairs_v1": {bits: (f"pairs_v1_{bits}bit", 128 // bits) for bits in (1, 2, 4, 8)},
+# For each order of codes, that of a plane of each width.
+ORDERS: dict[str, dict[int, Order]] = {
+    "plain": dict.fromkeys((1, 2, 4, 8, 16), ""),
+    "pairs_v1": {bits: f"pairs_v1_{bits}bit" for bits in (1, 2, 4, 8)},
     "executorch": {
-        1: ((("row", None, 1), ("col", None, 8), ("col", 2, 1), ("col", 4, 2)), 8),
-        2: ((("row", None, 1), ("col", None, 32), ("col", 2, 1), ("col", 4, 8), ("col", 4, 2)), 32),
-        4: ("", 1),
-        8: ("", 1),
+        1: (("row", None, 1), ("col", None, 8), ("col", 2, 1), ("col", 4, 2)),
+        2: (("row", None, 1), ("col", None, 32), ("col", 2, 1), ("col", 4, 8), ("col", 4, 2)),
+        4: "",
+        8: "",
     },
 }
 
 
-def _round_up(extent: Any, multiple: int) -> Any:
-    return divide_up(extent, multiple) * multiple
+def _ask_shape(order: Order, rows: int, columns: int) -> Shape:
+    plain, stored = (ctypes.c_int64 * 2)(rows, columns), (ctypes.c_int64 * 2)()
+    library().qgemmGetStoredShape(2, plain, None, spell_order(order).encode(), 1, stored)
+    return tuple(stored)
+
+
+@functools.cache
+def _find_tile(order: Order) -> tuple[int, int, bool]:
+    """The multiples that an order pads the stored rows and columns to, and whether it transposes.
+
+    The compiler is asked for these and not for shapes, because PyTorch's may be symbolic.
+    """
+    if not order:
+        return 1, 1, False
+    rows, columns = _ask_shape(order, 1, 1)
+    return rows, columns, _ask_shape(order, 1, rows * columns + 1)[1] == columns
+
+
+def _arrange(order: Order, rows: Any, columns: Any) -> tuple[Any, Any]:
+    height, width, transposes = _find_tile(order)
+    if transposes:
+        rows, columns = columns, rows
+    return divide_up(rows, height) * height, divide_up(columns, width) * width
 
 
 def store_shape(blocks: tuple[Any, ...], layout: str) -> tuple[Any, ...]:
     """The shape of scales in a layout. All but "row" take them as a matrix."""
     if layout == "row":
         return blocks
-    rows, columns = math.prod(blocks[:-1]), math.prod(blocks[-1:])
-    if layout == "transposed":
-        return columns, rows
-    return _round_up(rows, 128), _round_up(columns, 4)
+    return _arrange(SCALE_ORDERS[layout], math.prod(blocks[:-1]), math.prod(blocks[-1:]))
 
 
 def merge_rows(shape: Shape, format: Format, layout: str) -> tuple[Shape, Block]:
@@ -66,14 +88,18 @@ class Plane:
     bits: int
     word: str
     order: Order
-    granule: int
+
+    @property
+    def granule(self) -> int:
+        """How many columns the order mixes."""
+        return _find_tile(self.order)[1]
 
     @property
     def codes_per_word(self) -> int:
         return TYPES[self.word].bits // self.bits
 
     def count_words(self, columns: int) -> int:
-        return cast(int, divide_up(_round_up(columns, self.granule), self.codes_per_word))
+        return cast(int, divide_up(_arrange(self.order, 1, columns)[1], self.codes_per_word))
 
 
 def list_planes(format: Format, order: str, is_wide: bool) -> dict[str, Plane]:
@@ -85,5 +111,5 @@ def list_planes(format: Format, order: str, is_wide: bool) -> dict[str, Plane]:
             raise Error(f"expected codes of at most 8 bits in order {order}, but got {format.code}")
         element = format.code if bits == format.bits else "bool" if bits == 1 else f"int{bits}"
         word = "int32" if is_wide and name == "data" else format.data_type
-        planes[name] = Plane(element, bits, word, *ORDERS[order][bits])
+        planes[name] = Plane(element, bits, word, ORDERS[order][bits])
     return planes

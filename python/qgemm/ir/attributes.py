@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from qgemm.ir.types import Block, Type, Value
 
 FAST_MATH = " fastmath<arcp, afn>"
+_REST = "?"
 
 # A name, or digits of "row" or "col", each with its extent and stride. None is the rest.
 Order = str | tuple[tuple[str, int | None, int], ...]
@@ -29,10 +30,9 @@ def spell_block(block: Block) -> str:
 
 
 def spell_order(order: Order) -> str:
-    if not isinstance(order, str):
-        digits = (f"{dim}({extent or '?'}, {stride})" for dim, extent, stride in order)
-        order = f"[{', '.join(digits)}]"
-    return f"#qgemm.order<{order}>"
+    if isinstance(order, str):
+        return order
+    return f"[{', '.join(f'{dim}({extent or _REST}, {stride})' for dim, extent, stride in order)}]"
 
 
 def schedule(**fields: object) -> str:

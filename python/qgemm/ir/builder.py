@@ -289,12 +289,12 @@ class Builder:
         return self._apply(Tensor(values.type, rows + values.shape[1:]), op, values)
 
     def pack(self, source: Value, stored: Tensor, order: Order = "") -> Value:
-        clause = order and f" order({spell_order(order)})"
+        clause = order and f" order(#qgemm.order<{spell_order(order)}>)"
         return self._apply(stored, f"qgemm.pack {source.name}{clause}", source)
 
     def unpack(self, stored: Value, plain: Tensor, order: Order = "", sizes: Extents = ()) -> Value:
         """`sizes` are the dynamic extents that padding hides."""
-        clause = order and f" order({spell_order(order)})"
+        clause = order and f" order(#qgemm.order<{spell_order(order)}>)"
         op = f"qgemm.unpack {stored.name}{clause}{self._sizes_clause(sizes)}"
         return self._apply(plain, op, stored)
 

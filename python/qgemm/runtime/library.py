@@ -104,6 +104,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "qgemmDeviceUpload": [c_int, _PTR, _PTR, c_size_t],
     "qgemmFunctionGetWorkspaceBytes": [_PTR, _PTR, c_size_t, c_int64, POINTER(c_int64)],
     "qgemmFunctionInferResults": [_PTR, _PTR, c_size_t, _PTR],
+    "qgemmGetStoredShape": [c_size_t, _PTR, _PTR, c_char_p, c_int64, _PTR],
     "qgemmModuleCheckIndices": [_PTR, c_int],
     "qgemmModuleCreate": [_PTR, c_char_p, c_char_p, c_size_t, _OUT],
     "qgemmModuleLaunch": [_PTR, _PTR, _PTR, _PTR, c_int64, c_int, _PTR],
