@@ -34,6 +34,10 @@ static void buildRoles(ImplicitLocOpBuilder &b, RolesOp op, Value warp,
   while (!registers.empty() && registers[middle] == registers[first])
     ++middle;
   if (middle == end) {
+    // LLVM would hoist what two branches start with, and keep it in registers.
+    if (first > 0 && op.getWarps()[first] == 1)
+      enterIf(b, arith::CmpIOp::create(b, arith::CmpIPredicate::eq, warp,
+                                       findWarp(first)));
     IRRewriter(b).inlineBlockBefore(&op.getRoles()[first].front(),
                                     b.getInsertionBlock(),
                                     b.getInsertionPoint());
