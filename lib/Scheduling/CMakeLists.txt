@@ -16,6 +16,7 @@ qgemm_add_library(QGemmScheduling
   PlaceScales.cpp
   Placement.cpp
   Problem.cpp
+  RangeCosts.cpp
   Ranking.cpp
   Resources.cpp
   SelectSchedule.cpp

@@ -446,6 +446,7 @@ SmallVector<Choice, 0> qgemm::listChoices(const Problem &problem) {
 SmallVector<Choice> qgemm::listOverlaps(const Problem &problem, Choice choice) {
   // Where there is a choice, the schedule must say which it is.
   choice.horizon = 2;
+  choice.turns = 0;
   Options horizons =
       findOverlapMisfit(problem, choice).empty() ? Options{2, 1} : Options{0};
   if (problem.given.horizon)

@@ -21,15 +21,28 @@ std::string findOverlapMisfit(const Problem &problem, const Choice &choice);
 /// with the same atom's.
 double estimate(const Problem &problem, const Choice &choice);
 
+/// Whether the atom may beat another that takes `cycles`. That spares listing.
+bool mayCompete(const Problem &problem, double cycles);
+
 struct Ranking {
   /// Cheapest first.
-  SmallVector<ScheduleAttr> schedules;
+  SmallVector<Choice, 0> choices;
+  /// Those of the first.
   double cycles = 0;
 };
 
-/// Ranking.cpp: the cheapest schedule that fits, or `all` of them. Reports an
-/// error if there is none.
-FailureOr<Ranking> rankSchedules(Problem problem, bool all);
+/// Ranking.cpp: up to `limit` choices that fit.
+Ranking rankChoices(Problem problem, size_t limit);
+
+struct Selection {
+  /// Cheapest first.
+  SmallVector<ScheduleAttr> schedules;
+  double cycles;
+};
+
+/// The cheapest schedule that fits, or `all` that the tuner should know.
+/// Reports an error if there is none.
+FailureOr<Selection> selectSchedules(const Problem &problem, bool all);
 
 } // namespace mlir::qgemm
 

@@ -27,6 +27,10 @@ struct Choice {
                              /*stores=*/0);
   }
 
+  bool operator==(const Choice &other) const {
+    return std::memcmp(this, &other, sizeof(Choice)) == 0;
+  }
+
   int64_t countSplits() const { return std::max<int64_t>(split, 1); }
   int64_t countTeams() const { return std::max<int64_t>(teams, 1); }
   int64_t getPartColumns() const { return columns / parts; }

@@ -216,3 +216,12 @@ double qgemm::estimate(const Problem &problem, const Choice &choice) {
   return problem.hasOpaqueSums ? Estimator(problem, choice).estimateOpaque()
                                : 0;
 }
+
+bool qgemm::mayCompete(const Problem &problem, double cycles) {
+  // A longer launch has work for every SM, which is what the usual atom is for.
+  constexpr double kLongCycles = 150'000;
+  // With more rows, warps that multiply themselves fall far behind.
+  constexpr int64_t kMostSyncRows = 128;
+  return cycles <= kLongCycles &&
+         (problem.isAsync || problem.extents[0] <= kMostSyncRows);
+}

@@ -5,6 +5,7 @@
 #include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Analysis/Shapes.h"
 #include "qgemm/Scheduling/Passes.h"
+#include "qgemm/Scheduling/Variant.h"
 #include "qgemm/Transforms/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -126,9 +127,7 @@ LogicalResult dispatch(func::FuncOp function, const Chip &chip,
   Block::iterator place = std::next(function->getIterator());
   int64_t size = cast<AffineSymbolExpr>(first->size).getPosition(), least = 0;
   for (int64_t most : ends) {
-    func::FuncOp copy = function.clone();
-    copy.setSymName((function.getSymName() + "_to_" + Twine(most)).str());
-    copy->setAttr(kCopyOfAttr, function.getSymNameAttr());
+    func::FuncOp copy = copyForRange(function, most);
     copy->setAttr(kRangeAttr,
                   builder.getDenseI64ArrayAttr({size, least, most}));
     for (auto [op, rows] : llvm::zip(copy.getOps<MatmulOp>(), *all))

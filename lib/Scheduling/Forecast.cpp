@@ -3,17 +3,13 @@
 #include "Candidates.h"
 #include "Placement.h"
 
+#include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Scheduling/Stage.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
 using llvm::createStringError;
 using llvm::Expected;
-
-SmallVector<ScheduleAttr> Forecast::getSchedules() const {
-  return llvm::map_to_vector(
-      matmuls, [](const MatmulChoice &choice) { return choice.schedule; });
-}
 
 static func::FuncOp getFunction(ModuleOp isolated) {
   return *isolated.getOps<func::FuncOp>().begin();
@@ -24,6 +20,8 @@ ScheduleAnalysis::create(func::FuncOp variant, ArrayRef<ScheduleAttr> schedules,
                          const Card &card) {
   DiagnosticTrap trap(variant.getContext());
   ScheduleAnalysis analysis;
+  analysis.variant = variant;
+  analysis.card = card;
   analysis.module = isolate(variant, schedules);
   func::FuncOp copy = getFunction(*analysis.module);
   size_t count = numberMatmuls(copy);
@@ -44,8 +42,10 @@ ScheduleAnalysis::create(func::FuncOp variant, ArrayRef<ScheduleAttr> schedules,
     SmallVector<size_t, 2> &members = analysis.members.emplace_back();
     for (ProductOp product : fusion.getOps<ProductOp>()) {
       std::optional<size_t> number = findMatmulNumber(product, count);
-      if (!number || std::exchange(isTaken[*number], true))
+      if (!number || std::exchange(isTaken[*number], true)) {
+        analysis.isFree &= number && llvm::is_contained(members, *number);
         continue;
+      }
       members.push_back(*number);
       if (product.getAtom() != Atom::Fma)
         continue;
@@ -57,44 +57,110 @@ ScheduleAnalysis::create(func::FuncOp variant, ArrayRef<ScheduleAttr> schedules,
     }
     llvm::sort(members);
   }
+  // A matmul without a launch may share its product with another.
+  analysis.isFree &= !llvm::is_contained(isTaken, false) &&
+                     llvm::count(schedules, ScheduleAttr()) ==
+                         std::ptrdiff_t(schedules.size());
   return analysis;
 }
 
-Expected<Forecast> ScheduleAnalysis::decide(bool lists) const {
+Expected<Forecast>
+ScheduleAnalysis::decide(std::optional<int64_t> listedSize) const {
   DiagnosticTrap trap(module.get().getContext());
   Forecast result;
-  result.matmuls.resize(reasons.size());
+  result.matmuls.resize(countMatmuls());
+  bool compares = mayCompareAtoms();
+  std::vector<ScheduleAnalysis> others;
+  if (compares) {
+    others = listAlternatives();
+    result.atoms.resize(countMatmuls());
+  }
   for (auto [number, own] : llvm::enumerate(members)) {
-    FailureOr<Ranking> ranking =
-        rankSchedules(launches->getProblem(number), lists);
-    if (failed(ranking))
+    FailureOr<Selection> best =
+        selectSchedules(launches->getProblem(number), /*all=*/false);
+    if (failed(best))
       return createStringError(Twine(trap.error));
-    result.cycles += ranking->cycles;
-    llvm::append_range(result.stored,
-                       launches->getFusion(number).getResultTypes());
-    for (size_t member : own)
-      result.matmuls[member] = {ranking->schedules.front(),
-                                lists ? ranking->schedules
-                                      : SmallVector<ScheduleAttr>(),
-                                own.front(), reasons[member]};
+    if (own.empty())
+      continue;
+    const FunctionLaunches *winner = launches.get();
+    for (const ScheduleAnalysis &other : others) {
+      Problem problem = other.launches->getProblem(number);
+      if (!mayCompete(problem, best->cycles))
+        continue;
+      FailureOr<Selection> found = selectSchedules(problem, /*all=*/false);
+      if (succeeded(found) && found->cycles < best->cycles) {
+        best = std::move(found);
+        winner = other.launches.get();
+      }
+    }
+    MatmulChoice choice = {best->schedules.front(), {}, own.front(), ""};
+    if (listedSize)
+      if (FailureOr<Selection> all = selectSchedules(
+              winner->getProblem(number, listedSize), /*all=*/true);
+          succeeded(all))
+        choice.candidates = std::move(all->schedules);
+    for (size_t member : own) {
+      choice.reason = reasons[member];
+      result.matmuls[member] = choice;
+      if (compares)
+        result.atoms[member] = ScheduleAttr::get(choice.schedule.getContext(),
+                                                 choice.schedule.getAtom());
+    }
   }
   return result;
 }
 
-std::optional<double>
-ScheduleAnalysis::estimate(ArrayRef<ScheduleAttr> schedules) const {
-  DiagnosticTrap trap(module.get().getContext());
-  double cycles = 0;
-  for (auto [number, own] : llvm::enumerate(members)) {
-    Problem problem = launches->getProblem(number);
-    if (!own.empty() && schedules[own.front()])
-      problem.given = Choice::of(schedules[own.front()]);
-    FailureOr<Ranking> ranking = rankSchedules(problem, /*all=*/false);
-    if (failed(ranking))
-      return std::nullopt;
-    cycles += ranking->cycles;
+static bool isTimed(const TensorAtom *atom) { return atom && atom->isTimed(); }
+
+bool ScheduleAnalysis::mayCompareAtoms() const {
+  return isFree && !members.empty() &&
+         qgemm::mayCompareAtoms(variant, launches->getChip()) &&
+         llvm::all_of(llvm::seq(members.size()), [&](size_t number) {
+           return members[number].empty() || isTimed(launches->getAtom(number));
+         });
+}
+
+std::vector<ScheduleAnalysis> ScheduleAnalysis::listAlternatives() const {
+  std::vector<ScheduleAnalysis> others;
+  for (const TensorAtom &atom : getTensorAtoms()) {
+    auto hasIt = [&](size_t number) {
+      return members[number].empty() || launches->getAtom(number) == &atom;
+    };
+    if (!atom.isTimed() || !launches->getChip().has(atom.feature) ||
+        llvm::all_of(llvm::seq(members.size()), hasIt))
+      continue;
+    SmallVector<ScheduleAttr> request(
+        countMatmuls(), ScheduleAttr::get(variant->getContext(), atom.atom));
+    std::optional<ScheduleAnalysis> other =
+        llvm::expectedToOptional(create(variant, request, card));
+    if (other && other->isComparableTo(*this))
+      others.push_back(std::move(*other));
   }
-  return cycles;
+  return others;
+}
+
+bool ScheduleAnalysis::isComparableTo(const ScheduleAnalysis &other) const {
+  return members == other.members &&
+         llvm::all_of(llvm::seq(members.size()), [&](size_t number) {
+           const TensorAtom *own = launches->getAtom(number),
+                            *theirs = other.launches->getAtom(number);
+           return llvm::equal(
+                      launches->getFusion(number).getResultTypes(),
+                      other.launches->getFusion(number).getResultTypes()) &&
+                  (own == theirs || (isTimed(own) && isTimed(theirs)));
+         });
+}
+
+int64_t ScheduleAnalysis::findSize(int64_t rows) const {
+  for (auto [number, own] : llvm::enumerate(members)) {
+    auto isFew = [&, launch = number](int64_t size) {
+      return launches->getWorkload(launch, size).extents[0] <= rows;
+    };
+    auto sizes = llvm::seq<int64_t>(2, kMaxExtent);
+    if (!own.empty() && !isFew(kMaxExtent))
+      return *llvm::partition_point(sizes, isFew) - 1;
+  }
+  return rows;
 }
 
 void ScheduleAnalysis::estimateEach(ArrayRef<ScheduleAttr> schedules,
@@ -110,19 +176,13 @@ void ScheduleAnalysis::estimateEach(ArrayRef<ScheduleAttr> schedules,
   }
 }
 
-/// Those for which the cost model gives cycles.
-static SmallVector<Atom> listTimedAtoms(const Chip &chip) {
-  SmallVector<Atom> atoms;
-  for (const TensorAtom &row : getTensorAtoms())
-    if (chip.has(row.feature) && row.isTimed())
-      atoms.push_back(row.atom);
-  return atoms;
-}
-
 bool qgemm::mayCompareAtoms(func::FuncOp variant, const Chip &chip) {
   // The cost model is not fitted to smaller weights.
   constexpr int64_t kLeastWeights = 1 << 19;
-  return listTimedAtoms(chip).size() > 1 &&
+  auto isOffered = [&](const TensorAtom &atom) {
+    return chip.has(atom.feature) && atom.isTimed();
+  };
+  return llvm::count_if(getTensorAtoms(), isOffered) > 1 &&
          llvm::all_of(variant.getOps<MatmulOp>(), [](MatmulOp op) {
            RankedTensorType weights = op.getRhs().getType();
            return !op.getGroups() && findTuningObstacle(op).empty() &&
@@ -133,40 +193,8 @@ bool qgemm::mayCompareAtoms(func::FuncOp variant, const Chip &chip) {
 
 Expected<Forecast> qgemm::forecast(func::FuncOp variant,
                                    ArrayRef<ScheduleAttr> schedules,
-                                   const Card &card, bool lists) {
-  // A longer launch has work for every SM, which is what the usual atom is for.
-  constexpr double kLongCycles = 150'000;
-  auto decide = [&](ArrayRef<ScheduleAttr> given) -> Expected<Forecast> {
-    auto analysis = ScheduleAnalysis::create(variant, given, card);
-    return analysis ? analysis->decide(lists) : analysis.takeError();
-  };
-  Expected<Forecast> usual = decide(schedules);
-  if (!usual)
-    return usual;
-  const Chip &chip = *findChip(card.chip, variant.getLoc());
-  SmallVector<Atom> atoms = listTimedAtoms(chip);
-  if (usual->matmuls.empty() || !mayCompareAtoms(variant, chip) ||
-      llvm::any_of(schedules, [](ScheduleAttr each) { return bool(each); }) ||
-      !llvm::all_of(usual->matmuls, [&](const MatmulChoice &choice) {
-        return choice.schedule && choice.leader == 0 &&
-               llvm::is_contained(atoms, choice.schedule.getAtom());
-      }))
-    return usual;
-
-  std::optional<Atom> usualAtom = usual->matmuls.front().schedule.getAtom();
-  Forecast best = *usual;
-  for (Atom atom : atoms) {
-    if (atom == usualAtom || usual->cycles > kLongCycles)
-      continue;
-    std::optional<Forecast> other =
-        llvm::expectedToOptional(decide(SmallVector<ScheduleAttr>(
-            best.matmuls.size(),
-            ScheduleAttr::get(variant.getContext(), atom))));
-    if (other && other->stored == best.stored && other->cycles < best.cycles)
-      best = std::move(*other);
-  }
-  best.atoms.assign(best.matmuls.size(),
-                    ScheduleAttr::get(variant.getContext(),
-                                      best.matmuls.front().schedule.getAtom()));
-  return best;
+                                   const Card &card,
+                                   std::optional<int64_t> listedSize) {
+  auto analysis = ScheduleAnalysis::create(variant, schedules, card);
+  return analysis ? analysis->decide(listedSize) : analysis.takeError();
 }

@@ -1,8 +1,12 @@
+// Cuts a function's dynamic rows into the ranges that lose least against a
+// kernel for every number of rows.
+#include "RangeCosts.h"
+
 #include "qgemm/Analysis/Ranges.h"
-#include "qgemm/Atoms/Atoms.h"
-#include "qgemm/Scheduling/Forecast.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Scheduling/Stage.h"
+
+#include <deque>
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_MERGERANGESPASS
@@ -14,11 +18,17 @@ using namespace mlir::qgemm;
 
 namespace {
 
-/// Each takes as long to compile as a function with static shapes.
-constexpr int64_t kDefaultRanges = 4;
-/// A range that gains less is never worth that time.
-constexpr double kLeastGain = 1.02;
-constexpr double kNever = std::numeric_limits<double>::infinity();
+/// Each takes as long to compile as a function with static shapes. There are
+/// fewer where the cost model cannot tell them apart as well.
+constexpr size_t kDefaultRanges = 8, kDefaultCoarseRanges = 4;
+/// What a range must gain to be worth that time: 1 % where M grows e-fold.
+constexpr double kLeastGain = 0.01;
+/// Cells have at least the fewest rows of a tile, and end at the most rows.
+constexpr int64_t kRowsOfCell = 8, kCellsInOctave = 8, kMostRows = 8192;
+
+VariantRange getRange(func::FuncOp variant) {
+  return VariantRange::of(variant).value_or(VariantRange());
+}
 
 bool haveSameGivenSchedules(func::FuncOp first, func::FuncOp second) {
   return llvm::equal(getMatmuls(first), getMatmuls(second),
@@ -27,118 +37,217 @@ bool haveSameGivenSchedules(func::FuncOp first, func::FuncOp second) {
                      });
 }
 
-/// Whether the cost model can compare the two.
-bool areComparable(ScheduleAttr first, ScheduleAttr second) {
-  auto isTimed = [](ScheduleAttr schedule) {
-    const TensorAtom *atom =
-        findTensorAtom(schedule.getAtom().value_or(Atom::Fma));
-    return atom && atom->isTimed();
-  };
-  return first == second || (first && second &&
-                             (first.getAtom() == second.getAtom() ||
-                              (isTimed(first) && isTimed(second))));
-}
+/// Neighbouring variants that one range may span.
+struct Segment {
+  size_t firstVariant, lastVariant;
+  /// Whether it is priced within its variants' ranges, and with every atom.
+  bool isFine;
+  std::vector<Cell> cells = {};
+  std::vector<ScheduleAnalysis> alternatives = {};
+  std::optional<RangeCosts> costs = std::nullopt;
+};
 
-void extendDownTo(func::FuncOp variant, int64_t least) {
-  SmallVector<int64_t> range(
-      variant->getAttrOfType<DenseI64ArrayAttr>(kRangeAttr).asArrayRef());
-  range[1] = least;
-  variant->setAttr(kRangeAttr,
-                   DenseI64ArrayAttr::get(variant.getContext(), range));
-}
+/// The cells from `first` to `last` of a segment.
+struct Range {
+  const Segment *segment;
+  size_t first, last;
+};
 
 /// Works on one function's variants, by rising range.
 class Merger {
 public:
-  Merger(ArrayRef<func::FuncOp> variants, Card card)
-      : variants(variants), card(std::move(card)) {
-    for (func::FuncOp variant : variants)
-      own.push_back(
-          llvm::expectedToOptional(forecast(variant, {}, this->card)));
-  }
+  /// With `keepsEnds`, the ranges stay as they are and only get schedules.
+  Merger(ArrayRef<func::FuncOp> variants, Card card, bool keepsEnds)
+      : variants(variants), card(std::move(card)), keepsEnds(keepsEnds) {}
 
-  void run(size_t most) {
-    // What each range may lose grows until few enough are left.
-    SmallVector<size_t> kept;
-    for (double loss : {kLeastGain, 1.05, 1.1, 1.2, 1.35, 1.5, 2.0, 4.0, 100.0})
-      if (kept.empty() || kept.size() > most)
-        kept = choose(loss, most > 1 ? 1 : loss);
-    func::FuncOp upper;
-    for (size_t number : llvm::reverse(llvm::seq(variants.size()))) {
-      func::FuncOp variant = variants[number];
-      if (llvm::is_contained(kept, number)) {
-        upper = variant;
-        // That spares `qgemm-choose-atoms` the same comparison.
-        if (const std::optional<Forecast> &found = own[number])
-          attachSchedules(variant, found->atoms);
-        continue;
-      }
-      extendDownTo(upper,
-                   VariantRange::of(variant).value_or(VariantRange()).least);
-      variant.erase();
+  void run(std::optional<size_t> most, SymbolTable &symbols) {
+    // A later pass reports what is wrong with a variant.
+    if (failed(findSegments()))
+      return;
+    bool isFine = false;
+    for (Segment &segment : segments) {
+      if (failed(price(segment)))
+        return;
+      isFine |= segment.isFine;
     }
+    most = most.value_or(isFine ? kDefaultRanges : kDefaultCoarseRanges);
+    rebuild(choose(keepsEnds ? 0 : *most), symbols);
   }
 
 private:
-  /// The ranges to keep. The first is that of decoding, and has its own bound.
-  SmallVector<size_t> choose(double loss, double lossOfFirst) {
-    SmallVector<size_t> kept = {variants.size() - 1};
-    for (size_t number : llvm::reverse(llvm::seq(variants.size() - 1)))
-      if (findLoss(kept.back(), number) > (number ? loss : lossOfFirst))
-        kept.push_back(number);
-    return kept;
+  LogicalResult findSegments() {
+    for (auto [number, variant] : llvm::enumerate(variants)) {
+      std::optional<ScheduleAnalysis> analysis =
+          llvm::expectedToOptional(ScheduleAnalysis::create(variant, {}, card));
+      if (!analysis)
+        return failure();
+      // The rows of a group are only guessed.
+      bool isFine = analysis->mayCompareAtoms() &&
+                    llvm::none_of(getMatmuls(variant), [](MatmulOp op) {
+                      return bool(op.getGroups());
+                    });
+      if (number > 0 && !keepsEnds && isFine == segments.back().isFine &&
+          haveSameGivenSchedules(variants[number - 1], variant) &&
+          analysis->isComparableTo(analyses.back()))
+        segments.back().lastVariant = number;
+      else
+        segments.push_back({number, number, isFine});
+      analyses.push_back(std::move(*analysis));
+    }
+    return success();
   }
 
-  double findLoss(size_t upper, size_t lower) {
-    auto [entry, isNew] = losses.try_emplace({upper, lower});
-    if (isNew)
-      entry->second = computeLoss(upper, lower);
-    return entry->second;
+  /// Each order of magnitude is as likely as another.
+  static double weigh(int64_t least, std::optional<int64_t> most) {
+    return most ? std::log((double(*most) + 0.5) /
+                           std::max(double(least) - 0.5, 1.0))
+                : 1;
   }
 
-  /// How many times as long the lower range takes with the upper's schedules.
-  double computeLoss(size_t upper, size_t lower) const {
-    const std::optional<Forecast> &high = own[upper], &low = own[lower];
-    func::FuncOp variant = variants[lower];
-    if (!high || !low || !variant->hasAttr(kCopyOfAttr) ||
-        !haveSameGivenSchedules(variants[upper], variant))
-      return kNever;
-    SmallVector<ScheduleAttr> schedules = high->getSchedules();
-    if (high->stored != low->stored ||
-        !llvm::equal(schedules, low->getSchedules(), areComparable))
-      return kNever;
-    if (schedules == low->getSchedules())
-      return 1;
-    // The cost model is not fitted to compare atoms on groups.
-    if (llvm::any_of(getMatmuls(variant),
-                     [](MatmulOp op) { return bool(op.getGroups()); }))
-      return kNever;
-    OwningOpRef<func::FuncOp> trial = variant.clone();
-    for (auto [op, schedule] : llvm::zip(getMatmuls(*trial), schedules))
-      if (schedule)
-        op->setAttr(ScheduleAttr::kAttrName, schedule);
-    std::optional<Forecast> borrowed =
-        llvm::expectedToOptional(forecast(*trial, {}, card));
-    return borrowed && low->cycles > 0 ? borrowed->cycles / low->cycles
-                                       : kNever;
+  void addCells(Segment &segment, size_t variant) const {
+    VariantRange range = getRange(variants[variant]);
+    int64_t least = range.least;
+    if (!segment.isFine)
+      return segment.cells.push_back(
+          {least, range.most, {range.most}, weigh(least, range.most), variant});
+    int64_t unit = analyses[variant].findSize(kRowsOfCell);
+    int64_t top = range.most.value_or(unit * kMostRows / kRowsOfCell);
+    while (least <= top) {
+      auto octave = int64_t(llvm::bit_floor<uint64_t>(least / unit));
+      int64_t width = unit * std::max<int64_t>(octave / kCellsInOctave, 1);
+      int64_t most = std::min<int64_t>(
+          llvm::alignTo(std::max<int64_t>(least, 1), width), top);
+      segment.cells.push_back({least,
+                               most,
+                               {least + (most - least) / 4, most},
+                               weigh(least, most),
+                               variant});
+      least = most + 1;
+    }
+    if (!range.most)
+      segment.cells.push_back({least,
+                               std::nullopt,
+                               {least + least / 3, 2 * (least - 1)},
+                               weigh(least, std::nullopt),
+                               variant});
+  }
+
+  LogicalResult price(Segment &segment) const {
+    for (size_t variant :
+         llvm::seq_inclusive(segment.firstVariant, segment.lastVariant))
+      addCells(segment, variant);
+    const ScheduleAnalysis &last = analyses[segment.lastVariant];
+    if (segment.isFine)
+      segment.alternatives = last.listAlternatives();
+    SmallVector<RangeCosts::Ways> ways;
+    for (const Cell &cell : segment.cells) {
+      RangeCosts::Ways &own = ways.emplace_back(1, &analyses[cell.variant]);
+      if (!segment.isFine)
+        continue;
+      own.push_back(&last);
+      llvm::append_range(own, llvm::make_pointer_range(segment.alternatives));
+    }
+    segment.costs.emplace(segment.cells, ways, segment.isFine);
+    return success(segment.costs->isComplete());
+  }
+
+  /// Up to `most` ranges, but at least one for each segment.
+  SmallVector<Range> choose(size_t most) const {
+    struct Cut {
+      double loss = HUGE_VAL;
+      Range last = {};
+    };
+    // The best way to cover so many cells with so many ranges.
+    most = std::max(most, segments.size());
+    std::vector<std::vector<Cut>> best = {{{0}}};
+    for (const Segment &segment : segments) {
+      size_t base = best.size() - 1;
+      for (size_t last : llvm::seq(segment.cells.size())) {
+        std::vector<Cut> own(std::min(most, best.size()) + 1);
+        for (size_t first : llvm::seq_inclusive<size_t>(0, last)) {
+          double loss = segment.costs->getLoss(first, last) + kLeastGain;
+          for (auto [before, cut] :
+               llvm::zip(best[base + first], llvm::drop_begin(own)))
+            if (before.loss + loss < cut.loss)
+              cut = {before.loss + loss, {&segment, first, last}};
+        }
+        best.push_back(std::move(own));
+      }
+    }
+    size_t cells = best.size() - 1;
+    size_t count = llvm::min_element(best.back(),
+                                     [](const Cut &a, const Cut &b) {
+                                       return a.loss < b.loss;
+                                     }) -
+                   best.back().begin();
+    SmallVector<Range> ranges(count);
+    for (Range &range : llvm::reverse(ranges)) {
+      range = best[cells][count--].last;
+      cells -= range.last + 1 - range.first;
+    }
+    return ranges;
+  }
+
+  /// The variant without an upper end is the function itself, and stays.
+  void rebuild(ArrayRef<Range> ranges, SymbolTable &symbols) const {
+    func::FuncOp original = variants.back();
+    Builder builder(original);
+    int64_t size = getRange(original).size;
+    SmallVector<func::FuncOp> copies;
+    for (const Range &range : ranges) {
+      const Cell &last = range.segment->cells[range.last];
+      SmallVector<int64_t> bounds = {size,
+                                     range.segment->cells[range.first].least};
+      func::FuncOp variant = original;
+      if (last.most) {
+        variant = copies.emplace_back(
+            copyForRange(variants[last.variant], *last.most));
+        bounds.push_back(*last.most);
+      }
+      variant->setAttr(kRangeAttr, builder.getDenseI64ArrayAttr(bounds));
+      if (range.segment->isFine)
+        attachSchedules(variant, range.segment->costs->getSchedules(
+                                     range.first, range.last));
+    }
+    for (func::FuncOp variant : variants.drop_back())
+      symbols.erase(variant);
+    Block::iterator place = std::next(original->getIterator());
+    for (func::FuncOp copy : copies)
+      symbols.insert(copy, place);
   }
 
   ArrayRef<func::FuncOp> variants;
   Card card;
-  /// Empty where a variant does not compile, which a later pass reports.
-  SmallVector<std::optional<Forecast>, 0> own;
-  DenseMap<std::pair<size_t, size_t>, double> losses;
+  bool keepsEnds;
+  /// One for each variant, with the usual atoms.
+  std::vector<ScheduleAnalysis> analyses;
+  std::deque<Segment> segments;
 };
 
-void mergeRanges(ArrayRef<func::FuncOp> variants, const Card &card) {
+/// Whether they are as `qgemm-dispatch` leaves them, whatever a user wrote.
+bool coverAllSizes(ArrayRef<func::FuncOp> variants) {
+  std::optional<int64_t> next = 0;
+  for (func::FuncOp variant : variants) {
+    std::optional<VariantRange> range = VariantRange::of(variant);
+    if (!range || range->least != next ||
+        range->size != getRange(variants.back()).size ||
+        !range->contains(range->least) || range->most >= kMaxExtent ||
+        variant->hasAttr(kCopyOfAttr) != range->most.has_value())
+      return false;
+    next = range->most ? std::optional(*range->most + 1) : std::nullopt;
+  }
+  return !next;
+}
+
+void mergeRanges(ArrayRef<func::FuncOp> variants, const Card &card,
+                 SymbolTable &symbols) {
+  if (variants.size() < 2 || !coverAllSizes(variants))
+    return;
   Attribute given = variants.back()->getAttr(kDispatchAttr);
-  auto most = dyn_cast_if_present<IntegerAttr>(given);
-  if (variants.size() > 1 && (!given || most) &&
-      llvm::all_of(variants, [](func::FuncOp variant) {
-        return VariantRange::of(variant).has_value();
-      }))
-    Merger(variants, card)
-        .run(most ? most.getValue().getLimitedValue() : kDefaultRanges);
+  std::optional<size_t> most;
+  if (auto number = dyn_cast_if_present<IntegerAttr>(given))
+    most = number.getValue().getLimitedValue();
+  Merger(variants, card, /*keepsEnds=*/given && !most).run(most, symbols);
 }
 
 struct MergeRanges : qgemm::impl::MergeRangesPassBase<MergeRanges> {
@@ -153,13 +262,14 @@ struct MergeRanges : qgemm::impl::MergeRangesPassBase<MergeRanges> {
   void runOnOperation() override {
     if (!findChip(chip, getOperation().getLoc()))
       return signalPassFailure();
+    SymbolTable symbols(getOperation());
     SmallVector<func::FuncOp> all = getVariants(getOperation());
     for (ArrayRef<func::FuncOp> rest = all; !rest.empty();) {
       StringRef name = getOriginalName(rest.front());
       ArrayRef<func::FuncOp> own = rest.take_while(
           [&](func::FuncOp each) { return getOriginalName(each) == name; });
       rest = rest.drop_front(own.size());
-      mergeRanges(own, {chip, smCount, card});
+      mergeRanges(own, {chip, smCount, card}, symbols);
     }
   }
 };

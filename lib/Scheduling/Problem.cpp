@@ -2,6 +2,7 @@
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Scheduling/Variant.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -31,6 +32,11 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
   hasOpaqueSums = atom->has(AtomTraits::Opaque);
 }
 
+ScheduleAttr Problem::toAttr(const Choice &choice) const {
+  return choice.toAttr(accesses.fusion->getContext(),
+                       atom ? atom->atom : Atom::Fma);
+}
+
 StringRef Problem::getAtomName() const {
   return stringifyAtom(atom ? atom->atom : Atom::Fma);
 }
@@ -57,21 +63,21 @@ int64_t Problem::countTogether(const Choice &choice) const {
                            : 1;
 }
 
-static std::optional<int64_t> findLargest(func::FuncOp function,
-                                          AffineExpr extent) {
-  auto range = function->getAttrOfType<DenseI64ArrayAttr>(kRangeAttr);
-  if (std::optional<int64_t> end = getRangeEnd(function))
-    extent = extent.replace(getAffineSymbolExpr(range[0], extent.getContext()),
-                            extent * 0 + *end);
-  return getConstant(extent);
-}
-
-static Workload guessWorkload(func::FuncOp function, const Launch &launch) {
+Workload FunctionLaunches::getWorkload(size_t number,
+                                       std::optional<int64_t> size) const {
+  const Launch &launch = launches[number]->launch;
+  std::optional<VariantRange> range = VariantRange::of(function);
+  auto evaluate = [&](AffineExpr extent) {
+    if (size)
+      extent = extent.replace(
+          getAffineSymbolExpr(range ? range->size : 0, extent.getContext()),
+          extent * 0 + *size);
+    return getConstant(extent);
+  };
   const Groups &groups = launch.groups;
-  std::optional<int64_t> total = findLargest(function, launch.domain[0]);
+  std::optional<int64_t> total = evaluate(launch.domain[0]);
   int64_t rows = guessGroupRows(groups.grouping, groups.count, total);
-  int64_t columns =
-      findLargest(function, launch.domain[1]).value_or(kNominalExtent);
+  int64_t columns = evaluate(launch.domain[1]).value_or(kNominalExtent);
   int64_t used = groups ? total.value_or(groups.count) : 1;
   if (groups && groups.grouping.getKind() != GroupKind::Indices)
     used = std::min(used, groups.count);
@@ -112,8 +118,13 @@ std::unique_ptr<FunctionLaunches> FunctionLaunches::trace(func::FuncOp function,
   return all;
 }
 
-Problem FunctionLaunches::getProblem(size_t number) const {
+Problem FunctionLaunches::getProblem(size_t number,
+                                     std::optional<int64_t> size) const {
   const Accesses &accesses = *launches[number];
   return {accesses, chip, card, findGivenSchedule(accesses.fusion, hasProduct),
-          guessWorkload(function, accesses.launch)};
+          getWorkload(number, size)};
+}
+
+Problem FunctionLaunches::getProblem(size_t number) const {
+  return getProblem(number, getRangeEnd(function));
 }

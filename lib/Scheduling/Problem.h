@@ -80,6 +80,14 @@ struct Problem {
   Problem(const Accesses &accesses, const Chip &chip, const Card &card,
           ScheduleAttr schedule, Workload workload);
 
+  Problem with(Workload workload) const {
+    Problem other = *this;
+    other.extents = workload.extents;
+    other.groups = workload.groups;
+    return other;
+  }
+
+  ScheduleAttr toAttr(const Choice &choice) const;
   StringRef getAtomName() const;
   int64_t countProducts() const { return int64_t(launch.products.size()); }
   /// The elements of K in one stage, and the stages of a tile.
@@ -151,9 +159,16 @@ public:
   static std::unique_ptr<FunctionLaunches>
   trace(func::FuncOp function, const Chip &chip, const Card &card);
 
+  const Chip &getChip() const { return chip; }
   size_t size() const { return launches.size(); }
   FusionOp getFusion(size_t number) const { return launches[number]->fusion; }
-  /// For the end of the function's range, if it has one.
+  const TensorAtom *getAtom(size_t number) const {
+    return launches[number]->atom;
+  }
+  /// If the size of the function's range is `size`, or not known.
+  Workload getWorkload(size_t number, std::optional<int64_t> size) const;
+  Problem getProblem(size_t number, std::optional<int64_t> size) const;
+  /// For the end of that range.
   Problem getProblem(size_t number) const;
 
 private:

@@ -14,8 +14,10 @@ static bool canFit(Problem problem) {
   });
 }
 
-/// Why none of `choices` fits.
-static std::string explain(const Problem &problem, ArrayRef<Choice> choices) {
+/// Why no choice fits.
+static std::string explain(Problem problem) {
+  problem.maySpill = !canFit(problem);
+  SmallVector<Choice, 0> choices = listChoices(problem);
   for (Choice choice : choices) {
     choice.horizon = problem.given.horizon;
     choice.turns = problem.given.turns;
@@ -25,13 +27,7 @@ static std::string explain(const Problem &problem, ArrayRef<Choice> choices) {
   return choices.empty() ? "" : findMisfit(problem, choices.front());
 }
 
-FailureOr<Ranking> qgemm::rankSchedules(Problem problem, bool all) {
-  ProductOp product = problem.accesses.product;
-  Location loc = product ? product.getLoc() : problem.accesses.fusion->getLoc();
-  if (problem.atom &&
-      failed(requireAtom(problem.chip, *problem.atom,
-                         getElementTypeOrSelf(product.getLhs()), loc)))
-    return failure();
+Ranking qgemm::rankChoices(Problem problem, size_t limit) {
   SmallVector<Choice, 0> choices = listChoices(problem);
   // Where all tiles spill, the one with the fewest sums per warp does so least.
   std::vector<std::tuple<int64_t, double, size_t>> byCost;
@@ -45,26 +41,41 @@ FailureOr<Ranking> qgemm::rankSchedules(Problem problem, bool all) {
 
   Ranking ranking;
   for (auto [sums, cycles, number] : byCost) {
+    if (ranking.choices.size() == limit)
+      break;
     if (!findMisfit(problem, choices[number]).empty())
       continue;
     SmallVector<Choice> ways = listOverlaps(problem, choices[number]);
     if (ways.empty())
       continue;
-    bool isFirst = ranking.schedules.empty();
-    if (isFirst)
+    if (ranking.choices.empty())
       ranking.cycles = cycles;
-    for (const Choice &way : ArrayRef(ways).take_front(isFirst ? -1 : 1))
-      ranking.schedules.push_back(way.toAttr(
-          loc.getContext(), product ? product.getAtom() : Atom::Fma));
-    if (!all)
-      break;
+    ranking.choices.push_back(ways.front());
   }
-  if (!ranking.schedules.empty())
+  if (!ranking.choices.empty() || problem.maySpill || canFit(problem))
     return ranking;
-  if (!problem.maySpill && !canFit(problem)) {
-    problem.maySpill = true;
-    return rankSchedules(problem, all);
+  problem.maySpill = true;
+  return rankChoices(problem, limit);
+}
+
+FailureOr<Selection> qgemm::selectSchedules(const Problem &problem, bool all) {
+  ProductOp product = problem.accesses.product;
+  Location loc = product ? product.getLoc() : problem.accesses.fusion->getLoc();
+  if (problem.atom &&
+      failed(requireAtom(problem.chip, *problem.atom,
+                         getElementTypeOrSelf(product.getLhs()), loc)))
+    return failure();
+  Ranking ranking = rankChoices(problem, all ? SIZE_MAX : 1);
+  if (ranking.choices.empty())
+    return emitError(loc) << "the schedule does not fit: " << explain(problem);
+  // The cost model cannot tell the overlaps apart, so the best gets all.
+  SmallVector<Choice> choices = {ranking.choices.front()};
+  if (all) {
+    choices = listOverlaps(problem, choices.front());
+    llvm::append_range(choices, llvm::drop_begin(ranking.choices));
   }
-  return emitError(loc) << "the schedule does not fit: "
-                        << explain(problem, choices);
+  return Selection{
+      llvm::map_to_vector(
+          choices, [&](const Choice &each) { return problem.toAttr(each); }),
+      ranking.cycles};
 }

@@ -23,19 +23,19 @@ struct SelectSchedule : qgemm::impl::SelectSchedulePassBase<SelectSchedule> {
       return failure();
     Builder builder(&getContext());
     for (size_t number : llvm::seq(launches->size())) {
-      FailureOr<Ranking> ranking =
-          rankSchedules(launches->getProblem(number), list);
-      if (failed(ranking))
+      FailureOr<Selection> selection =
+          selectSchedules(launches->getProblem(number), list);
+      if (failed(selection))
         return failure();
       FusionOp fusion = launches->getFusion(number);
-      fusion->setAttr(ScheduleAttr::kAttrName, ranking->schedules.front());
+      fusion->setAttr(ScheduleAttr::kAttrName, selection->schedules.front());
       if (list)
         fusion->setAttr("qgemm.candidates",
-                        builder.getArrayAttr(
-                            llvm::to_vector_of<Attribute>(ranking->schedules)));
+                        builder.getArrayAttr(llvm::to_vector_of<Attribute>(
+                            selection->schedules)));
       if (estimate)
         fusion->setAttr("qgemm.cycles",
-                        builder.getF64FloatAttr(ranking->cycles));
+                        builder.getF64FloatAttr(selection->cycles));
     }
     return success();
   }

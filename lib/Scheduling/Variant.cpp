@@ -25,6 +25,14 @@ StringRef qgemm::getOriginalName(func::FuncOp variant) {
   return original ? original.getValue() : variant.getSymName();
 }
 
+func::FuncOp qgemm::copyForRange(func::FuncOp variant, int64_t most) {
+  StringRef name = getOriginalName(variant);
+  func::FuncOp copy = variant.clone();
+  copy.setSymName((name + "_to_" + Twine(most)).str());
+  copy->setAttr(kCopyOfAttr, StringAttr::get(variant.getContext(), name));
+  return copy;
+}
+
 std::string qgemm::getTuningKey(func::FuncOp variant, StringRef chip) {
   OwningOpRef<func::FuncOp> copy = variant.clone();
   copy->setSymName("f");

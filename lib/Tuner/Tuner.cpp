@@ -203,7 +203,8 @@ void Tuner::addCandidates(Search &search, const MatmulChoice &choice) const {
 }
 
 Expected<std::vector<Search>> Tuner::planSearches(func::FuncOp variant) {
-  auto defaults = forecast(variant, {}, card, /*lists=*/true);
+  std::optional<int64_t> rows = chooseRows(variant);
+  auto defaults = forecast(variant, {}, card, rows);
   if (!defaults)
     return defaults.takeError();
   SmallVector<MatmulOp> matmuls = getMatmuls(variant);
@@ -235,7 +236,7 @@ Expected<std::vector<Search>> Tuner::planSearches(func::FuncOp variant) {
       // An atom that cannot take these operands has no candidates.
       if (auto other = llvm::expectedToOptional(forecast(
               variant, search.assign(Schedules(matmuls.size()), request), card,
-              /*lists=*/true)))
+              rows)))
         addCandidates(search, other->matmuls[leader]);
     }
     searches.push_back(std::move(search));

@@ -20,13 +20,7 @@ struct MatmulChoice {
 };
 
 struct Forecast {
-  SmallVector<ScheduleAttr> getSchedules() const;
-
   SmallVector<MatmulChoice, 1> matmuls;
-  /// The cost model's, for the launches with tensor cores.
-  double cycles = 0;
-  /// The results of all launches.
-  SmallVector<Type> stored;
   /// For each matmul, a schedule with only the atom that won a comparison.
   /// Empty if atoms were not compared.
   SmallVector<ScheduleAttr> atoms;
@@ -36,7 +30,7 @@ struct Chip;
 class FunctionLaunches;
 
 /// A copy of a variant that is cut into launches, with one atom for each
-/// matmul. The user sees none of its diagnostics.
+/// matmul. The user sees none of its diagnostics. The variant must outlive it.
 class ScheduleAnalysis {
 public:
   /// For the variant as it would be if its matmuls had `schedules`.
@@ -44,11 +38,25 @@ public:
   create(func::FuncOp variant, ArrayRef<ScheduleAttr> schedules,
          const Card &card);
 
-  llvm::Expected<Forecast> decide(bool lists = false) const;
+  /// Also compares atoms, if it may. With `listedSize`, each matmul gets its
+  /// candidates for that size of the variant's range.
+  llvm::Expected<Forecast>
+  decide(std::optional<int64_t> listedSize = std::nullopt) const;
 
-  /// The cycles if each launch had the whole schedule of its first matmul, or
-  /// nothing if one does not fit. Those that have none get their best.
-  std::optional<double> estimate(ArrayRef<ScheduleAttr> schedules) const;
+  /// Whether the cost model may overrule the atoms, launch by launch.
+  bool mayCompareAtoms() const;
+  /// Those with other atoms that have the same launches.
+  std::vector<ScheduleAnalysis> listAlternatives() const;
+  /// Whether both have the same launches, with costs on the same scale.
+  bool isComparableTo(const ScheduleAnalysis &other) const;
+
+  const FunctionLaunches &getLaunches() const { return *launches; }
+  /// The numbers of the matmuls that a launch is the first to run.
+  ArrayRef<size_t> getMembers(size_t launch) const { return members[launch]; }
+  size_t countMatmuls() const { return reasons.size(); }
+  /// The largest size of the variant's range at which the first matmul whose
+  /// rows depend on it has at most `rows`. It is at least 1.
+  int64_t findSize(int64_t rows) const;
 
   /// The cycles that `model` gives the first matmul's launch with each of some
   /// whole schedules, whether they fit or not.
@@ -56,22 +64,24 @@ public:
                     SmallVectorImpl<double> &cycles) const;
 
 private:
+  func::FuncOp variant;
+  Card card;
   OwningOpRef<ModuleOp> module;
   std::shared_ptr<FunctionLaunches> launches;
-  /// For each launch, the numbers of the matmuls that it is the first to run.
   SmallVector<SmallVector<size_t, 2>> members;
   /// For each matmul: why it takes the general path, if it does.
   SmallVector<std::string, 1> reasons;
+  /// Whether nothing is given, and each matmul is in exactly one launch.
+  bool isFree = true;
 };
 
-/// Whether `forecast` may find another atom than the usual one faster.
+/// The part of `ScheduleAnalysis::mayCompareAtoms` that is quick to tell.
 bool mayCompareAtoms(func::FuncOp variant, const Chip &chip);
 
-/// What the variant gets if its matmuls have `schedules`. With `lists`, each
-/// matmul has its candidates.
-llvm::Expected<Forecast> forecast(func::FuncOp variant,
-                                  ArrayRef<ScheduleAttr> schedules,
-                                  const Card &card, bool lists = false);
+/// What the variant gets if its matmuls have `schedules`.
+llvm::Expected<Forecast>
+forecast(func::FuncOp variant, ArrayRef<ScheduleAttr> schedules,
+         const Card &card, std::optional<int64_t> listedSize = std::nullopt);
 
 } // namespace mlir::qgemm
 

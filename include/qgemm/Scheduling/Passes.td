@@ -21,10 +21,12 @@ def DispatchPass : QGemm_ChipPass<"dispatch"> {
 }
 
 def MergeRangesPass : Pass<"qgemm-merge-ranges", "::mlir::ModuleOp"> {
-  let summary = "Drop each range of rows that the next one serves as well";
+  let summary = "Cut the rows into the ranges that gain most from their own kernels";
   let description = [{
     Runs after `qgemm-apply-tuning`, so that tuning files do not depend on the
-    cost model. It leaves the ends that a `qgemm.dispatch` lists as they are.
+    cost model. It joins neighbouring ranges and divides others, and gives each
+    the schedules that lose least over all of its rows. The ends that a
+    `qgemm.dispatch` lists stay as they are.
   }];
   let options = QGemm_CardOptions.all;
 }
@@ -32,7 +34,7 @@ def MergeRangesPass : Pass<"qgemm-merge-ranges", "::mlir::ModuleOp"> {
 def ChooseAtomsPass : Pass<"qgemm-choose-atoms", "::mlir::ModuleOp"> {
   let summary = "Give a launch the atom that the cost model finds fastest";
   let description = [{
-    Acts on a function whose matmuls share one launch and have no schedule. It
+    Acts on a function whose matmuls have no schedule. For each launch, it
     compares the cost model's times for each atom that needs no other launches.
   }];
   let options = QGemm_CardOptions.all;

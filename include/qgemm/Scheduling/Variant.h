@@ -26,6 +26,9 @@ struct VariantRange {
 /// The name of the function that it was made from.
 StringRef getOriginalName(func::FuncOp variant);
 
+/// A copy for a range that ends at `most`, which still lacks that range.
+func::FuncOp copyForRange(func::FuncOp variant, int64_t most);
+
 /// Names what the variant computes, in which range and on which chip. Names,
 /// locations and the values of large constants play no part.
 std::string getTuningKey(func::FuncOp variant, StringRef chip);

@@ -1,0 +1,68 @@
+// What a range of rows loses by having one kernel for each launch.
+#ifndef QGEMM_LIB_SCHEDULING_RANGECOSTS_H
+#define QGEMM_LIB_SCHEDULING_RANGECOSTS_H
+
+#include "Problem.h"
+
+#include "qgemm/Scheduling/Forecast.h"
+
+namespace mlir::qgemm {
+
+/// Values of the size that are never taken apart.
+struct Cell {
+  int64_t least;
+  /// Nothing for the last cell.
+  std::optional<int64_t> most;
+  /// Where it is priced, in rising order. Nothing is a guess of many rows.
+  SmallVector<std::optional<int64_t>, 2> samples;
+  /// How often it is met, against other cells.
+  double weight;
+  /// The number of its variant.
+  size_t variant;
+};
+
+/// For neighbouring cells whose variants have the same launches.
+class RangeCosts {
+public:
+  /// The analyses that may give a cell its schedules, the usual one first.
+  using Ways = SmallVector<const ScheduleAnalysis *, 3>;
+
+  /// Unless it `compares`, a range gets the schedules of its last cell.
+  RangeCosts(ArrayRef<Cell> cells, ArrayRef<Ways> ways, bool compares);
+
+  /// Whether some schedule fits each launch in each cell. All else needs that.
+  bool isComplete() const;
+
+  /// Zero if each of the cells from `first` to `last` has its best schedules.
+  double getLoss(size_t first, size_t last) const;
+  /// For each matmul, the schedule with which that is lost.
+  SmallVector<ScheduleAttr> getSchedules(size_t first, size_t last) const;
+
+private:
+  struct Option {
+    Problem problem;
+    Choice choice;
+    /// The sum of the losses of all cells before each.
+    std::vector<double> losses;
+  };
+  struct LaunchOptions {
+    size_t number;
+    std::vector<Option> options = {};
+    /// For each cell, the number of its best option.
+    SmallVector<size_t> leaders = {};
+  };
+
+  void listOptions(LaunchOptions &launch, size_t cell, const Ways &ways) const;
+  void priceOptions(const Cell &cell, size_t number);
+  std::pair<double, const Option *> findBest(const LaunchOptions &launch,
+                                             size_t first, size_t last) const;
+
+  ArrayRef<Cell> cells;
+  const ScheduleAnalysis &usual;
+  bool compares;
+  std::vector<LaunchOptions> launches;
+};
+
+} // namespace mlir::qgemm
+
+#endif // QGEMM_LIB_SCHEDULING_RANGECOSTS_H
