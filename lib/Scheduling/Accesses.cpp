@@ -46,6 +46,12 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
     return isa<FloatType>(getElementTypeOrSelf(read.first));
   });
   wordRun = findWordRun();
+  storeRun = SharedType::kPlainRun;
+  for (const Output &output : launch.outputs)
+    if (holdsElements(output))
+      storeRun =
+          std::max(storeRun, kVectorBytes / getElementBytes(output.read) *
+                                 output.step[1]);
   fusion->walk([&](Operation *op) {
     isPiecewise |= isa<math::ErfOp, math::ErfcOp, math::ExpM1Op, math::Log1pOp,
                        math::PowFOp>(op);
@@ -107,15 +113,23 @@ StepRead Accesses::describe(Read read, unsigned side, int64_t depth,
           isFactor};
 }
 
-bool Accesses::canStageWith(int64_t run) const {
-  return remember(stageableRuns, run, [&] {
+bool Accesses::canStage(unsigned side, int64_t height, int64_t run) const {
+  return remember(stageableTiles, {side, height, run}, [&] {
     return llvm::all_of(launch.products, [&](Read read) {
-      Read staged = getStaged(read, 1);
-      return describeRows(rules.getOffset(staged), launch.domain[1],
-                          getElementBytes(staged), run)
-          .has_value();
+      Read staged = getStaged(read, side);
+      std::optional<StridedRows> rows =
+          describeRows(rules.getOffset(staged), launch.domain[side],
+                       getElementBytes(staged), run);
+      return rows && fillsBoxes(*rows, height);
     });
   });
+}
+
+/// The points along `dim` of a tile's `extent` that share one element.
+static int64_t findSharedRun(AffineExpr offset, unsigned dim, int64_t extent) {
+  return offset.isFunctionOfDim(dim)
+             ? getConstantRun(offset, dim, extent & -extent)
+             : extent;
 }
 
 int64_t Accesses::countScaleBytes(const Choice &choice) const {
@@ -123,11 +137,11 @@ int64_t Accesses::countScaleBytes(const Choice &choice) const {
     int64_t bytes = 0;
     for (Read read : launch.loopLoads) {
       AffineExpr offset = rules.getOffset(read);
-      bytes += getElementBytes(read) *
-               (offset.isFunctionOfDim(1)
-                    ? choice.columns /
-                          getConstantRun(offset, 1, choice.getPartColumns())
-                    : choice.rows / getConstantRun(offset, 0, choice.rows));
+      bool ofColumns = offset.isFunctionOfDim(1);
+      int64_t extent = ofColumns ? choice.getPartColumns() : choice.rows;
+      bytes += getElementBytes(read) * (ofColumns ? choice.parts : 1) *
+               int64_t(llvm::bit_ceil<uint64_t>(
+                   extent / findSharedRun(offset, ofColumns, extent)));
     }
     return bytes;
   });
@@ -142,9 +156,14 @@ int64_t Accesses::countLoadRegisters(const Choice &choice, bool inLoop) const {
     int64_t bytes = 0;
     for (Read read : inLoop ? launch.loopLoads : launch.loads) {
       AffineExpr offset = rules.getOffset(read);
-      LayoutAttr own = layout.coarsen({getConstantRun(offset, 0, shape[0]),
-                                       getConstantRun(offset, 1, shape[1])});
-      bytes += int64_t(own.getRegisterOffsets().size()) * getElementBytes(read);
+      // A tile without a layout is refused anyway.
+      LayoutAttr own =
+          layout ? layout.coarsen({findSharedRun(offset, 0, shape[0]),
+                                   findSharedRun(offset, 1, shape[1])})
+                 : layout;
+      if (own)
+        bytes +=
+            int64_t(own.getRegisterOffsets().size()) * getElementBytes(read);
     }
     return llvm::divideCeilSigned(bytes, 4);
   };

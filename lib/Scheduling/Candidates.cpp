@@ -68,12 +68,14 @@ private:
         // The distribution.
         {&Choice::cluster, &Enumerator::listClusters},
         {&Choice::band, &Enumerator::listBands},
+        {&Choice::stream, &Enumerator::listStreams},
         {&Choice::blocks, &Enumerator::listBlocks},
-        // The pipeline.
-        {&Choice::stages, &Enumerator::listStages},
         // The epilogue.
+        {&Choice::stores, &Enumerator::listStores},
         {&Choice::strips, &Enumerator::listStrips},
-        {&Choice::run, &Enumerator::listRuns}};
+        {&Choice::run, &Enumerator::listRuns},
+        // The pipeline, which gets the shared memory that is left.
+        {&Choice::stages, &Enumerator::listStages}};
     return kDecisions;
   }
 
@@ -150,8 +152,13 @@ private:
                            : Options{choosePlainTile()[0]};
     if (hasTensorMemory)
       return {atom->unit[0]};
-    if (sharesWeights)
-      return {2 * atom->unit[0], atom->unit[0]};
+    if (sharesWeights) {
+      Options all = {2 * atom->unit[0], atom->unit[0]};
+      for (int64_t sets : {3, 4})
+        if (explores && extents[0] > (sets - 1) * atom->unit[0])
+          all.push_back(sets * atom->unit[0]);
+      return all;
+    }
     int64_t least = getLeastRows();
     int64_t most =
         std::clamp(roundUpToPowerOfTwo(extents[0]), least,
@@ -160,6 +167,17 @@ private:
     for (int64_t rows = most;
          rows >= std::max(least, std::min<int64_t>(most, 16)); rows /= 2)
       all.push_back(rows);
+    if (!explores || launch.groups || takesScales || filler != Filler::Engine)
+      return all;
+    // Also the heights that divide the rows evenly.
+    for (int64_t limit :
+         isAsync ? Options{256, 208, 176, 128, 96, 64} : Options{64}) {
+      int64_t tiles = divideCeilSigned(extents[0], limit);
+      auto rows =
+          int64_t(llvm::alignTo(divideCeilSigned(extents[0], tiles), least));
+      if (rows <= most && !llvm::is_contained(all, rows))
+        all.push_back(rows);
+    }
     return all;
   }
 
@@ -180,12 +198,13 @@ private:
   }
 
   Options listSplits(const Choice &choice) const {
-    if (!loadsWeights)
-      return {0};
-    Options splits = {1};
-    if (!isInvariant && given.cluster <= 1 && chip.has(Feature::Clusters))
-      for (int64_t split : {2, 4, 8})
-        if (split <= countSteps(choice.depth))
+    Options splits = {loadsWeights};
+    if ((loadsWeights || (overlapsInRegisters && explores && !isWhole)) &&
+        !isInvariant && given.cluster <= 1 && given.stream <= 1 &&
+        chip.has(Feature::Clusters))
+      for (int64_t split :
+           explores &&isAsync ? Options{2, 3, 4, 6, 8} : Options{2, 4, 8})
+        if (split <= countSteps(getDepth(choice)))
           splits.push_back(split);
     return splits;
   }
@@ -196,10 +215,17 @@ private:
       return hasOpaqueSums ? Options{128, 64, 32, 16}
                            : Options{choosePlainTile()[1]};
     Options all = {128, 256, 64, 32};
+    int64_t others = groups * divideCeilSigned(extents[0], choice.rows) *
+                     choice.countSplits();
+    if (sharesWeights && overlapsInRegisters && explores)
+      all.append({192, 96, 160, 224, 48, 80, 112, 144, 176});
+    // A block that fills an SM gains from a split only if all run at once.
+    if (isAsync && explores && choice.split > 1 && !given.split)
+      llvm::erase_if(all, [&](int64_t columns) {
+        return others * divideCeilSigned(extents[1], columns) > multiprocessors;
+      });
     if (isAsync)
       return all;
-    int64_t others =
-        groups * divideCeilSigned(extents[0], choice.rows) * choice.split;
     for (int64_t blocks : {1, 2, 3}) {
       int64_t tiles = blocks * countUsableSms(choice.split) / others;
       if (tiles == 0 || extents[1] > 256 * tiles)
@@ -231,6 +257,8 @@ private:
       return {std::clamp<int64_t>(area / each, 1, kPlainWarps)};
     }
     if (sharesWeights) {
+      if (!hasTensorMemory && choice.rows == 3 * atom->unit[0])
+        return {3 * atom->warps};
       bool hasTwoSets = hasTensorMemory ? choice.columns / parts > atom->unit[1]
                                         : choice.rows > atom->unit[0];
       return {(hasTwoSets ? 2 : 1) * atom->warps};
@@ -259,6 +287,16 @@ private:
   }
 
   Options listParts(const Choice &choice) const {
+    // Fewer and wider MMAs are faster, if their partial sums fit.
+    Choice whole = choice;
+    whole.parts = 1;
+    if (sharesWeights && overlapsInRegisters && explores && promotes) {
+      constexpr int64_t kRoomy = 160;
+      int64_t spare = getLoopRegisterRoom(whole) - countSums(whole);
+      return spare < 0                                           ? Options{2}
+             : countSums(whole) > kRoomy && choice.columns > 128 ? Options{1, 2}
+                                                                 : Options{1};
+    }
     return {chooseParts(choice)};
   }
 
@@ -295,6 +333,24 @@ private:
     return {std::min<int64_t>(band, 64)};
   }
 
+  /// Those that cut the last waves, each more finely than the one before.
+  Options listStreams(const Choice &whole) const {
+    Options all = {0};
+    if (!overlapsInRegisters || !explores || isWhole || isInvariant ||
+        whole.split > 1)
+      return all;
+    Choice choice = whole;
+    int64_t least = shareSteps(choice).steps;
+    for (int64_t stream : {2, 3, 4, 8}) {
+      choice.stream = stream;
+      if (int64_t steps = shareSteps(choice).steps; steps < least) {
+        all.push_back(stream);
+        least = steps;
+      }
+    }
+    return all;
+  }
+
   /// The fewest blocks on an SM with which all run at once, as far as they fit.
   Options listBlocks(const Choice &unstaged) const {
     constexpr int64_t kMaxBlocks = 4;
@@ -302,6 +358,7 @@ private:
     if (!loadsWeights || isAsync)
       return {loadsWeights || hasTensorMemory};
     Choice choice = unstaged;
+    choice.strips = 1;
     bool needsFewStages =
         filler == Filler::Registers ||
         (filler == Filler::Async && choice.rows > kMemoryBoundRows);
@@ -335,7 +392,12 @@ private:
       return {std::clamp<int64_t>(
           (chip.sharedBytes - countBytesBesideRing(choice)) /
               getStageBytes(choice),
-          2, kMaxStages)};
+          2,
+          choice.split > 1
+              ? std::clamp<int64_t>(
+                    divideCeilSigned(countSteps(productDepth), choice.split), 2,
+                    kMaxStages)
+              : kMaxStages)};
     choice.stages = chooseDecodingStages(choice);
     Options all = {choice.stages};
     if (countBlocksOnSm(choice) > choice.blocks || !isCrowded(choice))
@@ -384,40 +446,47 @@ private:
 
   // The epilogue.
 
-  /// Each strip waits for its loads, so there are as few as the registers
-  /// allow.
+  Options listStores(const Choice &choice) const {
+    // Few results leave as fast from registers.
+    constexpr int64_t kLeastResults = 64 * 64;
+    if (!overlapsInRegisters || !explores || isWhole || launch.groups ||
+        choice.split > 1 || choice.rows * choice.columns < kLeastResults)
+      return {0};
+    return {0, 1, 2};
+  }
+
+  /// Each strip waits for its loads, so there are as few as the registers and
+  /// the buffers of stores allow.
   Options listStrips(const Choice &whole) const {
-    constexpr int64_t kEpilogueRegisters = 196, kMaxStrips = 4;
-    if (!sharesWeights)
-      return {1};
+    constexpr int64_t kMaxStrips = 4, kOtherRegisters = 16,
+                      kStoreBytes = 16 << 10;
     auto withStrips = [&](int64_t strips) {
       Choice choice = whole;
       choice.strips = strips;
       choice.run = orElse(given.run, listRuns(choice).front());
+      choice.stages = orElse(given.stages, 2);
       return choice;
     };
     Choice choice = withStrips(1);
-    while (choice.strips < kMaxStrips && fits(choice) &&
-           countEpilogueRegisters(choice) > kEpilogueRegisters) {
+    auto isTooWide = [&] {
+      return countStoreBytes(choice) > kStoreBytes ||
+             countEpilogueRegisters(choice) >
+                 getLoopRegisterRoom(choice) - kOtherRegisters;
+    };
+    while (sharesWeights && choice.strips < kMaxStrips &&
+           choice.getStripColumns() > 1 && isTooWide()) {
       Choice finer = withStrips(2 * choice.strips);
-      if (!fits(finer))
+      if (!fits(finer) || (countStoreBytes(choice) && !countStoreBytes(finer)))
         break;
       choice = finer;
     }
+    // Stores that change nothing would only repeat another choice.
+    int64_t bytes = countStoreBytes(choice);
+    Choice fewer = choice;
+    fewer.stores = std::max<int64_t>(choice.stores - 1, 0);
+    if (choice.stores && !given.stores && bytes == countStoreBytes(fewer))
+      return {};
     return {choice.strips};
-  }
-
-  /// The columns that fill one vector store of the narrowest result. Scales are
-  /// too few to matter.
-  int64_t getStoreRun() const {
-    constexpr int64_t kMaxElementsPerWord = 8, kMaxRun = 32;
-    int64_t run = SharedType::kPlainRun;
-    for (const Output &output : launch.outputs) {
-      int64_t bytes = getStorageBytes(getElementTypeOrSelf(output.read.first));
-      if (output.step[1] <= kMaxElementsPerWord)
-        run = std::max(run, kVectorBytes / bytes * output.step[1]);
-    }
-    return std::min(run, kMaxRun);
   }
 
   Options listRuns(const Choice &choice) const {
@@ -426,10 +495,12 @@ private:
     if (loadsWeights)
       return {choice.rows > kFewRowsOfTile && filler == Filler::Engine ? 2 : 1};
     // The longest useful run that fits a strip and a tensor map.
-    int64_t run = hasTensorMemory ? SharedType::kPlainRun : getStoreRun();
+    constexpr int64_t kMaxRun = 32;
+    int64_t run = hasTensorMemory ? SharedType::kPlainRun
+                                  : std::min(accesses.storeRun, kMaxRun);
     while (run > SharedType::kPlainRun &&
-           (4 * run * choice.parts * choice.strips > choice.columns ||
-            !accesses.canStageWith(run)))
+           (choice.columns % (4 * run * choice.parts * choice.strips) != 0 ||
+            !accesses.canStage(1, 1, run)))
       run /= 2;
     return {run};
   }

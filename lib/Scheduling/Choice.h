@@ -17,14 +17,13 @@ struct Choice {
             schedule.getStages(), schedule.getCluster(),  schedule.getBand(),
             schedule.getDepth(),  schedule.getDepthRun(), schedule.getSplit(),
             schedule.getTeams(),  schedule.getBlocks(),   schedule.getHorizon(),
-            schedule.getTurns()};
+            schedule.getTurns(),  schedule.getStream(),   schedule.getStores()};
   }
 
   ScheduleAttr toAttr(MLIRContext *context, Atom atom) const {
     return ScheduleAttr::get(context, atom, rows, columns, parts, strips, warps,
                              run, stages, cluster, band, depth, depthRun, split,
-                             teams, blocks, horizon, turns, /*stream=*/0,
-                             /*stores=*/0);
+                             teams, blocks, horizon, turns, stream, stores);
   }
 
   bool operator==(const Choice &other) const {
@@ -37,7 +36,7 @@ struct Choice {
   int64_t getStripColumns() const { return columns / (parts * strips); }
 
   int64_t rows, columns, parts, strips, warps, run, stages, cluster, band;
-  int64_t depth, depthRun, split, teams, blocks, horizon, turns;
+  int64_t depth, depthRun, split, teams, blocks, horizon, turns, stream, stores;
 };
 
 inline int64_t orElse(int64_t given, int64_t fallback) {

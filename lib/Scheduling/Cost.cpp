@@ -16,7 +16,8 @@ class Estimator : Resources {
 public:
   Estimator(const Problem &problem, const Choice &choice)
       : Resources(problem), choice(choice), costs(*model->costs),
-        together(countTogether(choice)), depth(getDepth(choice)) {}
+        together(countTogether(choice)), depth(getDepth(choice)),
+        share(choice.stream > 1 ? shareSteps(choice) : BlockWork{}) {}
 
   /// The work of the busiest SM in one step, as products and as rows to bring.
   double estimateOpaque() const {
@@ -41,6 +42,13 @@ public:
     // Other blocks on the SM hide most of an ending.
     double endings = 1 + double(countBlocksOnSm(choice) - together) /
                              double(together * together);
+    if (share.sharers > 1)
+      start += costs.stream +
+               double(share.sharers) *
+                   double(4 * choice.rows * choice.columns * countProducts()) /
+                   costs.streamBytes;
+    else if (choice.stream > 1)
+      start += costs.idleStream;
     return start + estimateLoops() + endings * estimateEnding();
   }
 
@@ -105,7 +113,7 @@ private:
              costs.loneWait * double(waits);
     // Without partial sums, one MMA runs while the next one's weights are
     // decoded.
-    if (!promotes && choice.split == 1)
+    if (!promotes)
       waits = 1;
     return costs.asyncStep + std::hypot(multiplying, decoding) +
            costs.wait * double(waits);
@@ -140,14 +148,16 @@ private:
   /// The K loops of one SM's blocks.
   double estimateLoops() const {
     int64_t steps = countSteps(depth), teams = choice.countTeams();
-    int64_t onSm = countBlocksOnSm(choice);
+    auto onSm = double(countBlocksOnSm(choice));
+    if (share.sharers > 1)
+      onSm = double(share.steps) / double(steps);
     int64_t own = divideCeilSigned(steps, choice.countSplits());
     int64_t rowBytes = countRowBytes(0, depth),
             columnBytes = countRowBytes(1, depth);
-    double waves = double(onSm) / double(together), step = estimateStep();
+    double waves = onSm / double(together), step = estimateStep();
     auto weightBytes = double(choice.columns * columnBytes);
 
-    double busy = double(onSm) * double(llvm::alignTo(own, teams)) * step;
+    double busy = onSm * double(llvm::alignTo(own, teams)) * step;
     double memory =
         double(groups) * double(steps) *
         (double(extents[0]) * double(rowBytes) +
@@ -166,7 +176,7 @@ private:
       memory *= costs.crowded;
     double stage = countFilledRows() * double(rowBytes) +
                    weightBytes * (choice.cluster > 1 ? costs.multicast : 1);
-    double copies = double(onSm) * double(own) * stage / costs.copies;
+    double copies = onSm * double(own) * stage / costs.copies;
     double cache = double(countTiles(choice) * choice.countSplits()) *
                    double(own) * stage /
                    (costs.cache * double(multiprocessors));
@@ -175,7 +185,7 @@ private:
                        : 0;
     // A slot is filled, and then held for a team's step, or longer by an MMA.
     double rounds = std::max(double(own) / double(choice.stages),
-                             onSm > together ? 0.0 : 1.0);
+                             onSm > double(together) ? 0.0 : 1.0);
     double held = step * double(teams * together) *
                   (isAsync && own > choice.stages ? costs.asyncHold : 1);
     double refills = waves * rounds * (costs.latency + held);
@@ -190,7 +200,8 @@ private:
   /// From the end of a tile's K loop until it is stored.
   double estimateEnding() const {
     double cycles = costs.tile + costs.team * double(choice.countTeams() - 1) +
-                    countFilledRows() * double(choice.columns) / costs.results;
+                    countFilledRows() * double(choice.columns) /
+                        (choice.stores ? costs.stagedResults : costs.results);
     if (choice.split <= 1)
       return cycles;
     // A cluster waits for its last block, which starts later on a full GPU.
@@ -206,6 +217,7 @@ private:
   const Choice &choice;
   const Costs &costs;
   int64_t together, depth;
+  BlockWork share;
 };
 
 } // namespace

@@ -19,8 +19,9 @@ public:
 
   std::string check() const {
     for (auto part :
-         {&Checker::checkFields, &Checker::checkWarps, &Checker::checkTile,
-          &Checker::checkDepth, &Checker::checkSplit, &Checker::checkTeams,
+         {&Checker::checkExtents, &Checker::checkFields, &Checker::checkWarps,
+          &Checker::checkTile, &Checker::checkDepth, &Checker::checkSplit,
+          &Checker::checkStream, &Checker::checkStores, &Checker::checkTeams,
           &Checker::checkRegisters, &Checker::checkSharedMemory,
           &Checker::checkWithoutRing})
       if (std::string misfit = (this->*part)(); !misfit.empty())
@@ -48,6 +49,9 @@ public:
                      "got {2} and {3}",
                      choice.turns * atom->warps, choice.turns, choice.warps,
                      choice.countSplits());
+    if (choice.stream > 1 || choice.stores)
+      return formatv("expected neither stream nor stores with {0} turns",
+                     choice.turns);
     // Warps hold rows of the instruction's first operand.
     if (launch.minTile[loadsWeights ? 1 : 0] > 1)
       return formatv("expected one turn where warps share blocks of the "
@@ -57,9 +61,34 @@ public:
   }
 
 private:
+  std::string checkExtents() const {
+    struct Extent {
+      StringRef name;
+      int64_t value;
+      bool isFree;
+    };
+    // Warps that each take their own columns can be of any number.
+    bool ownsColumns = loadsWeights && !isAsync;
+    bool hasFreeTile = sharesWeights && overlapsInRegisters;
+    for (auto [name, value, isFree] :
+         {Extent{"rows", choice.rows,
+                 hasFreeTile || (loadsWeights && !takesScales)},
+          {"columns", choice.columns, hasFreeTile || ownsColumns},
+          {"warps", choice.warps, hasFreeTile || ownsColumns}})
+      if (!isFree && !llvm::isPowerOf2_64(value))
+        return formatv(
+            "expected '{0}' to be a power of two for {1}, but got {2}", name,
+            getAtomName(), value);
+    if (choice.columns % (choice.parts * choice.strips) != 0)
+      return formatv("expected columns that {0} parts of {1} strips divide, "
+                     "but got {2}",
+                     choice.parts, choice.strips, choice.columns);
+    return "";
+  }
+
   std::string checkFields() const {
     int64_t width = choice.getStripColumns();
-    if (choice.rows < launch.minTile[0] || width % launch.minTile[1] != 0)
+    if (choice.rows % launch.minTile[0] != 0 || width % launch.minTile[1] != 0)
       return formatv("expected at least {0}x{1} at a time, to hold whole "
                      "blocks, but got {2}x{3}",
                      launch.minTile[0], launch.minTile[1], choice.rows, width);
@@ -68,9 +97,8 @@ private:
           "expected a band of at least the cluster's {0}, but got {1}",
           choice.cluster, choice.band);
     if ((!atom || sharesWeights) &&
-        (given.depth || given.depthRun || given.split > 1 || given.teams > 1 ||
-         given.blocks > 1))
-      return "expected depth, depth_run, split, teams and blocks only with an "
+        (given.depth || given.depthRun || given.teams > 1 || given.blocks > 1))
+      return "expected depth, depth_run, teams and blocks only with an "
              "atom that takes the weights in registers";
     if (loadsWeights && choice.strips > 1)
       return formatv("expected strips of 1 for {0}, but got {1}", getAtomName(),
@@ -81,11 +109,13 @@ private:
   std::string checkWarps() const {
     if (!usesRing)
       return "";
-    if (sharesWeights && choice.warps != atom->warps &&
-        choice.warps != 2 * atom->warps)
-      return formatv("expected {0} or {1} warps, but got {2}", atom->warps,
-                     2 * atom->warps, choice.warps);
-    if (isAsync && (choice.warps > 2 * atom->warps || choice.blocks > 1))
+    int64_t most = (hasTensorMemory ? 2 : 3) * atom->warps;
+    if (sharesWeights &&
+        (choice.warps % atom->warps != 0 || choice.warps > most))
+      return formatv("expected a multiple of {0} warps up to {1}, but got {2}",
+                     atom->warps, most, choice.warps);
+    if (loadsWeights && isAsync &&
+        (choice.warps > 2 * atom->warps || choice.blocks > 1))
       return formatv(
           "expected one block of at most {0} warps, but got {1} of {2}",
           2 * atom->warps, choice.blocks, choice.warps);
@@ -97,6 +127,11 @@ private:
   }
 
   std::string checkTile() const {
+    if (isAsync && !llvm::isPowerOf2_64(choice.rows) &&
+        !accesses.canStage(0, choice.rows, SharedType::kPlainRun))
+      return formatv("expected tiles that hold whole runs of the interleaved "
+                     "rows of lhs, but got {0} rows",
+                     choice.rows);
     if (sharesWeights)
       return checkSharedTile();
     if (!usesTensorCores(*this))
@@ -129,11 +164,15 @@ private:
     if (choice.rows < leastRows || choice.rows > mostRows)
       return formatv("expected {0} to {1} rows for {2} warps, but got {3}",
                      leastRows, mostRows, choice.warps, choice.rows);
+    if (choice.rows % leastRows != 0)
+      return formatv(
+          "expected a multiple of {0} rows for {1} warps, but got {2}",
+          leastRows, choice.warps, choice.rows);
     if (hasTensorMemory && choice.run != SharedType::kPlainRun)
       return formatv("expected a run of 2 for {0}, but got {1}", getAtomName(),
                      choice.run);
     if (choice.run < SharedType::kPlainRun ||
-        !accesses.canStageWith(choice.run))
+        !accesses.canStage(1, 1, choice.run))
       return formatv(
           "expected a run from 2 up, such that four runs divide the "
           "columns and the copy engine can arrange them, but got {0}",
@@ -141,10 +180,18 @@ private:
     int64_t leastColumns =
         (hasTensorMemory ? sets * atom->unit[1] : 4 * choice.run) *
         choice.strips;
-    if (int64_t columns = choice.getPartColumns();
-        columns < leastColumns || columns > atom->largest[1])
+    int64_t columns = choice.getPartColumns();
+    if (columns < leastColumns || columns > atom->largest[1])
       return formatv("expected parts of {0} to {1} columns, but got {2}",
                      leastColumns, atom->largest[1], columns);
+    if (columns % leastColumns != 0)
+      return formatv("expected parts of a multiple of {0} columns for a run of "
+                     "{1} and {2} strips, but got {3}",
+                     leastColumns, choice.run, choice.strips, columns);
+    if (!accesses.canStage(1, columns, choice.run))
+      return formatv("expected parts that hold whole runs of the weights' "
+                     "interleaved rows, but got {0} columns",
+                     columns);
     return "";
   }
 
@@ -163,12 +210,38 @@ private:
   std::string checkSplit() const {
     if (!usesRing)
       return "";
-    int64_t most = isInvariant || !chip.has(Feature::Clusters)
-                       ? 1
-                       : countSteps(getDepth(choice));
+    int64_t most =
+        isInvariant || hasTensorMemory || !chip.has(Feature::Clusters)
+            ? 1
+            : countSteps(getDepth(choice));
     if (choice.split > most)
       return formatv("expected a split of at most {0}, but got {1}", most,
                      choice.split);
+    return "";
+  }
+
+  std::string checkStream() const {
+    if (choice.stream <= 1)
+      return "";
+    if (!overlapsInRegisters)
+      return formatv("expected a stream of 1 for {0}, but got {1}",
+                     getAtomName(), choice.stream);
+    if (isInvariant)
+      return formatv("expected a stream of 1 for a batch-invariant matmul, but "
+                     "got {0}",
+                     choice.stream);
+    return "";
+  }
+
+  std::string checkStores() const {
+    if (!choice.stores)
+      return "";
+    if (!usesRing || hasTensorMemory || !chip.has(Feature::TensorCopy))
+      return formatv("expected no stores for {0} on {1}, but got {2}",
+                     getAtomName(), chip.name, choice.stores);
+    if (choice.teams > 1)
+      return formatv("expected one team with stores, but got {0}",
+                     choice.teams);
     return "";
   }
 

@@ -2,6 +2,7 @@
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Scheduling/Stage.h"
 #include "qgemm/Scheduling/Variant.h"
 
 using namespace mlir;
@@ -16,7 +17,7 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
       filler(getFiller(chip)),
       givenAtom(schedule ? schedule.getAtom() : std::nullopt),
       given(Choice::of(schedule)), extents(workload.extents),
-      groups(workload.groups) {
+      groups(workload.groups), isWhole(schedule && isComplete(schedule)) {
   ProductOp product = accesses.product;
   if (!atom)
     return;
@@ -29,6 +30,7 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
   isAsync = atom->isAsync();
   takesScales = atom->takesScales();
   hasTensorMemory = atom->has(AtomTraits::TensorMemory);
+  overlapsInRegisters = isAsync && !hasTensorMemory;
   hasOpaqueSums = atom->has(AtomTraits::Opaque);
 }
 
@@ -83,6 +85,28 @@ Workload FunctionLaunches::getWorkload(size_t number,
     used = std::min(used, groups.count);
   return {{std::max<int64_t>(rows, 1), std::max<int64_t>(columns, 1)},
           std::max<int64_t>(used, 1)};
+}
+
+BlockWork Problem::shareSteps(const Choice &choice) const {
+  constexpr int64_t kLeastSaving = 8;
+  int64_t steps = countSteps(getDepth(choice));
+  int64_t tiles = countTiles(choice) / choice.cluster;
+  int64_t blocks = std::max<int64_t>(multiprocessors / choice.cluster, 1);
+  int64_t waves = divideCeilSigned(tiles, blocks);
+  BlockWork whole = {waves * steps, waves};
+  if (choice.stream <= 1)
+    return whole;
+  // The last full wave and the rest are cut into equal ranges.
+  int64_t uncut = std::max<int64_t>(waves - 2, 0);
+  int64_t range =
+      std::max(divideCeilSigned((tiles - uncut * blocks) * steps, blocks),
+               divideCeilSigned(steps, choice.stream));
+  if (uncut * steps + range + kLeastSaving > whole.steps)
+    return whole;
+  bool isAligned = steps % range == 0;
+  return {uncut * steps + range,
+          uncut + divideCeilSigned(range, steps) + !isAligned,
+          range > steps ? 2 : divideCeilSigned(steps, range) + !isAligned};
 }
 
 /// The schedule that the user gave for `fusion`, if any.

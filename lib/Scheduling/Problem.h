@@ -19,6 +19,12 @@ struct StepRead {
   bool isStaged, isFactor;
 };
 
+/// Whether `output` holds results, and not scales, which are too few to matter.
+inline bool holdsElements(const Output &output) {
+  constexpr int64_t kMaxElementsPerWord = 8;
+  return output.step[1] <= kMaxElementsPerWord;
+}
+
 /// Answers what depends on a launch's index functions. Those are slow to
 /// analyse and every candidate asks, so the answers are kept.
 class Accesses {
@@ -27,8 +33,9 @@ public:
 
   /// The reads of a step of `depth`, where the weights go through registers.
   ArrayRef<StepRead> getStepReads(int64_t depth) const;
-  /// Whether a tensor map can arrange the weights for `run`.
-  bool canStageWith(int64_t run) const;
+  /// Whether tensor maps can bring tiles of `height` rows of a side, and
+  /// arrange them for `run`.
+  bool canStage(unsigned side, int64_t height, int64_t run) const;
   /// The bytes of the scales that one step loads for a tile.
   int64_t countScaleBytes(const Choice &choice) const;
   /// The registers of a thread that loads take: those of the K loop for one
@@ -52,6 +59,8 @@ public:
   bool hasFloatWeights = false;
   /// The neighbouring codes that fill a word of memory, or share a scale.
   int64_t wordRun = 0;
+  /// The columns that fill one vector store of the narrowest result.
+  int64_t storeRun = 0;
   /// Whether the epilogue computes both pieces of a piecewise function.
   bool isPiecewise = false;
 
@@ -63,7 +72,7 @@ private:
   int64_t findWordRun() const;
 
   mutable std::map<int64_t, SmallVector<StepRead>> stepReads;
-  mutable std::map<int64_t, bool> stageableRuns;
+  mutable std::map<std::array<int64_t, 3>, bool> stageableTiles;
   mutable std::map<std::array<int64_t, 3>, int64_t> scaleBytes;
   mutable std::map<std::array<int64_t, 5>, int64_t> loadRegisters;
 };
@@ -73,6 +82,15 @@ private:
 struct Workload {
   Extents extents;
   int64_t groups;
+};
+
+/// What the busiest block of a persistent kernel does.
+struct BlockWork {
+  int64_t steps;
+  /// The tiles that it works on, wholly or in part.
+  int64_t tiles;
+  /// The most blocks that meet in one tile.
+  int64_t sharers = 1;
 };
 
 /// Cheap to copy.
@@ -114,6 +132,8 @@ struct Problem {
   int64_t countBlocksOnSm(const Choice &choice) const;
   /// The blocks that an SM runs at a time.
   int64_t countTogether(const Choice &choice) const;
+  /// As a kernel with `stream` decides it.
+  BlockWork shareSteps(const Choice &choice) const;
 
   const Accesses &accesses;
   const Launch &launch;
@@ -133,6 +153,9 @@ struct Problem {
   bool isInvariant = false;
   /// Whether a tile may take more registers than a thread has.
   bool maySpill = false;
+  /// Whether the given schedule is whole, so that what it leaves out is off.
+  bool isWhole;
+  bool explores = false;
 
   // Where the atom keeps its operands and sums. Without tensor cores, all of
   // these are false.
@@ -143,6 +166,8 @@ struct Problem {
   bool loadsWeights = false, sharesWeights = false;
   /// The instruction runs while the warps go on.
   bool isAsync = false;
+  /// Its sums are in registers meanwhile, where blocks can share them.
+  bool overlapsInRegisters = false;
   bool takesScales = false;
   bool hasTensorMemory = false, hasOpaqueSums = false;
 };

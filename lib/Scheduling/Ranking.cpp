@@ -9,6 +9,7 @@ using namespace mlir::qgemm;
 static bool canFit(Problem problem) {
   problem.given = {};
   problem.givenAtom = std::nullopt;
+  problem.isWhole = false;
   return llvm::any_of(listChoices(problem), [&](const Choice &choice) {
     return findMisfit(problem, choice).empty();
   });
@@ -65,7 +66,9 @@ FailureOr<Selection> qgemm::selectSchedules(const Problem &problem, bool all) {
       failed(requireAtom(problem.chip, *problem.atom,
                          getElementTypeOrSelf(product.getLhs()), loc)))
     return failure();
-  Ranking ranking = rankChoices(problem, all ? SIZE_MAX : 1);
+  Problem wider = problem;
+  wider.explores = all;
+  Ranking ranking = rankChoices(wider, all ? SIZE_MAX : 1);
   if (ranking.choices.empty())
     return emitError(loc) << "the schedule does not fit: " << explain(problem);
   // The cost model cannot tell the overlaps apart, so the best gets all.

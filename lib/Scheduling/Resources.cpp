@@ -3,6 +3,8 @@
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/AsyncOps.h"
 
+#include "mlir/IR/TypeUtilities.h"
+
 using namespace mlir;
 using namespace mlir::qgemm;
 using llvm::divideCeilSigned;
@@ -65,22 +67,49 @@ int64_t Resources::countPartialBytes(const Choice &choice) const {
              : 0;
 }
 
+int64_t Resources::countStoreBytes(const Choice &choice) const {
+  if (!choice.stores || launch.groups)
+    return 0;
+  // Results of one type and width share their buffers.
+  llvm::SmallDenseMap<std::pair<Type, int64_t>, int64_t> strips;
+  for (const Output &output : launch.outputs) {
+    Type element = getElementTypeOrSelf(output.read.first);
+    int64_t columns = choice.getStripColumns() / output.step[1];
+    if (holdsElements(output) && output.step[0] == 1 && !output.scatter &&
+        SharedType::canHaveRows(columns, element))
+      strips[{element, columns}] += choice.parts * choice.strips;
+  }
+  int64_t bytes = 0;
+  for (auto [tile, count] : strips)
+    bytes += std::min(count, choice.stores) *
+             int64_t(llvm::alignTo(choice.rows * tile.second *
+                                       getStorageBytes(tile.first),
+                                   kTileAlignment));
+  return bytes;
+}
+
 int64_t Resources::countBytesBesideRing(const Choice &choice) const {
-  int64_t bytes = chip.sharedBytes - getSharedRoom();
+  int64_t bytes = chip.sharedBytes - getSharedRoom() + countStoreBytes(choice);
   if (sharesWeights)
     return bytes + kReservedSharedBytes +
            kScaleSlots * kScaleSteps * accesses.countScaleBytes(choice);
   if (batchesScales(choice))
     bytes += 4 * kScaleSlots * kScaleSteps *
-             int64_t(launch.factorLoads[0].size()) * choice.rows;
+             int64_t(launch.factorLoads[0].size() *
+                     llvm::bit_ceil<uint64_t>(choice.rows));
   bool mergesWarps = launch.minTile != Extents{1, 1};
-  return bytes + countPartialBytes(choice) +
-         (mergesWarps ? kReservedSharedBytes : 0) +
+  return bytes + (mergesWarps ? kReservedSharedBytes : 0) +
          kTileAlignment * divideCeilSigned(choice.teams, 4);
 }
 
 int64_t Resources::countSharedBytes(const Choice &choice) const {
-  return choice.stages * getStageBytes(choice) + countBytesBesideRing(choice);
+  int64_t ring = choice.stages * getStageBytes(choice);
+  int64_t partial = countPartialBytes(choice);
+  int64_t rest = countBytesBesideRing(choice);
+  // Partial sums take the ring's place if they must.
+  return rest + (isAsync && ring + partial + rest > chip.sharedBytes
+                     ? std::max(ring, partial)
+                     : ring + partial);
 }
 
 bool Resources::isCrowded(const Choice &choice) const {
@@ -108,9 +137,9 @@ int64_t Resources::countSums(const Choice &choice) const {
 
 int64_t Resources::getLoopRegisterRoom(const Choice &choice) const {
   // Addresses, counters and temporaries need the rest.
-  constexpr int64_t kAsyncRegisters = 212;
+  constexpr int64_t kOtherRegisters = 20;
   if (isAsync)
-    return kAsyncRegisters;
+    return (choice.warps > 2 * atom->warps ? 160 : 232) - kOtherRegisters;
   // Registers are handed out to four warps at a time.
   int64_t threads =
       int64_t(llvm::alignTo(choice.warps + countCopyWarps(), 4)) * kWarpSize;

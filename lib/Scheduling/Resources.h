@@ -23,11 +23,14 @@ public:
   int64_t getStageBytes(const Choice &choice) const;
   /// The shared memory that is left beside the table of groups.
   int64_t getSharedRoom() const;
-  /// All that a block takes, and the part of it that is not the ring.
+  /// All that a block takes, and what it takes beside the ring and partial
+  /// sums.
   int64_t countSharedBytes(const Choice &choice) const;
   int64_t countBytesBesideRing(const Choice &choice) const;
   /// The shared memory through which teams and splits add their sums.
   int64_t countPartialBytes(const Choice &choice) const;
+  /// The buffers through which results leave by TMA.
+  int64_t countStoreBytes(const Choice &choice) const;
   /// Whether the next kernel could start early, but finds no room beside this
   /// one.
   bool isCrowded(const Choice &choice) const;

@@ -46,9 +46,11 @@ struct Costs {
   double norm;
 
   // A tile's ending: once, for each further team, and the rate of results.
-  double tile, team, results;
+  double tile, team, results, stagedResults;
   // A split's: once, for each warp and each wave, and the rate of partial sums.
   double split, splitWarp, splitWave, splitBytes;
+  // A stream's: where it cuts nothing, where it does, and the rate of sums.
+  double idleStream, stream, streamBytes;
 };
 
 struct NamedCost {
