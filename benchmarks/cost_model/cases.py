@@ -26,7 +26,7 @@ HELD_OUT_EVERY = 5
 # All experts together are several times the size of the cache.
 LEAST_EXPERT_WEIGHTS, MOST_EXPERT_ROWS = 4 * 10**8, 16384
 # Far down an atom's list, no schedule is plausible.
-DEEPEST_RANK = 250
+DEEPEST_RANK, RANK_WEIGHT = 250, 1.0
 # The fields whose values should all be seen, alone and together.
 VARIED = [
     *((name,) for name in ("depth", "warps", "parts", "teams", "cluster", "stages", "strips")),
@@ -106,7 +106,7 @@ def choose_varied(ranked: Sequence[str], count: int) -> list[str]:
 
     def rate(schedule: str) -> float:
         novelty = sum(0.5 ** seen[trait] for trait in traits[schedule])
-        return novelty * (len(chosen) >= count // 4) - 0.6 * math.log1p(ranks[schedule])
+        return novelty * (len(chosen) >= count // 5) - RANK_WEIGHT * math.log1p(ranks[schedule])
 
     chosen: list[str] = []
     while ranks and len(chosen) < count:

@@ -170,8 +170,8 @@ private:
     if (!explores || launch.groups || takesScales || filler != Filler::Engine)
       return all;
     // Also the heights that divide the rows evenly.
-    for (int64_t limit :
-         isAsync ? Options{256, 208, 176, 128, 96, 64} : Options{64}) {
+    for (int64_t limit : isAsync ? Options{256, 208, 192, 176, 160, 128, 96, 64}
+                                 : Options{64}) {
       int64_t tiles = divideCeilSigned(extents[0], limit);
       auto rows =
           int64_t(llvm::alignTo(divideCeilSigned(extents[0], tiles), least));
@@ -297,6 +297,11 @@ private:
              : countSums(whole) > kRoomy && choice.columns > 128 ? Options{1, 2}
                                                                  : Options{1};
     }
+    // So many sums leave no room for a whole step's weights.
+    if (loadsWeights && isAsync && explores && chooseParts(choice) == 1 &&
+        choice.columns == 2 * atom->unit[1] * choice.warps / atom->warps &&
+        countAccumulators(choice) > 128)
+      return {1, 2};
     return {chooseParts(choice)};
   }
 

@@ -59,7 +59,7 @@ func.func @f(%a: tensor<?x64xf16>, %w: tensor<256x64xf16>) -> tensor<?x256xf32>
 func.func @f(%a: tensor<?x64xf16>, %w: tensor<256x64xf16>) -> tensor<?x256xf32>
     attributes {qgemm.schedule = #qgemm.schedule<warps = 2>} {
   %y = qgemm.fusion -> tensor<?x256xf32> {
-    // expected-error @+1 {{expected 4 or 8 warps, but got 2}}
+    // expected-error @+1 {{expected a multiple of 4 warps up to 12, but got 2}}
     %c = qgemm.product wgmma %a, %w depth 64 : tensor<?x64xf16>, tensor<256x64xf16> -> tensor<?x256xf32>
     qgemm.yield %c : tensor<?x256xf32>
   }
