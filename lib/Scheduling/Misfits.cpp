@@ -332,6 +332,9 @@ private:
                      "got {1}, {2} and {3}",
                      getAtomName(), choice.stages, choice.cluster,
                      choice.strips);
+    if (!atom && choice.split > 1)
+      return formatv("expected a split of 1 for fma, but got {0}",
+                     choice.split);
     if (choice.depth != productDepth || choice.depthRun || choice.split > 1 ||
         choice.teams > 1 || choice.blocks > 1)
       return formatv("expected a depth of {0} and no depth_run, split, teams "

@@ -82,7 +82,8 @@ void RangeCosts::priceOptions(const Cell &cell, size_t number) {
         // A schedule for one row of tiles has no plan to share the weights.
         bool isOutgrown = compares && option.choice.band == 1 &&
                           workload.extents[0] > option.choice.rows;
-        if (!usesTensorCores(problem))
+        // A guess of a group's rows is too rough to weigh schedules by.
+        if (!usesTensorCores(problem) || problem.launch.groups)
           own.push_back(index == launch.leaders[number] ? 1 : kUnknownRatio);
         else
           own.push_back(estimate(problem, option.choice) *

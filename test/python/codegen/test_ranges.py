@@ -26,7 +26,7 @@ def list_ranges(name, attributes=""):
 @pytest.mark.parametrize("name", PRODUCTS)
 @pytest.mark.parametrize(
     ("attributes", "least", "most"),
-    [("", 3, 4), ("qgemm.dispatch = 2", 2, 2), ("qgemm.dispatch = 10", 5, 10)],
+    [("", 5, 8), ("qgemm.dispatch = 2", 2, 2), ("qgemm.dispatch = 10", 5, 10)],
 )
 def test_so_many_ranges_hold_every_m_once(name, attributes, least, most):
     ranges = list_ranges(name, attributes)

@@ -132,7 +132,7 @@ def test_epilogues_fuse_and_run_once(device_backend, atom, gemm):
         ("atom = wgmma_swapped, depth_run = 8", "a depth_run of 8"),
         ("atom = wgmma_swapped, blocks = 2", "expected one block of at most 8 warps"),
         ("atom = wgmma_swapped, strips = 2", "expected strips of 1"),
-        ("atom = fma, split = 2", "only with an atom that takes the weights in registers"),
+        ("atom = fma, split = 2", "a split of 1 for fma"),
     ],
 )
 def test_a_schedule_that_does_not_fit_is_a_located_error(schedule, message):
