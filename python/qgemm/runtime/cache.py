@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import shutil
 import tempfile
 import warnings
 import zipfile
@@ -23,20 +22,17 @@ def _find_folder() -> Path | None:
     return Path(named, _FOLDER) if named else None
 
 
-def _identify_assemblers() -> list[str | None]:
-    """Every ptxas that the library might choose."""
-    named = os.environ.get("QGEMM_PTXAS")
-    candidates = ["ptxas", os.environ.get("CUDA_HOME", "") + "/bin/ptxas"]
-    identities = [named]
-    for path in map(shutil.which, candidates if named is None else [named]):
-        with contextlib.suppress(OSError):
-            identities.append(path and identify_file(path))
-    return identities
+def _identify_assembler() -> str | None:
+    path = library().qgemmFindPtxas()
+    try:
+        return identify_file(os.fsdecode(path)) if path else None
+    except OSError:
+        return "unreadable"
 
 
 def make_key(*inputs: object) -> str:
     """Names what this compiler and assembler make of `inputs`, whose `repr` must be complete."""
-    everything = inputs, library().identity, _identify_assemblers()
+    everything = inputs, library().identity, _identify_assembler()
     return hashlib.sha256(ascii(everything).encode()).hexdigest()
 
 

@@ -116,7 +116,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "qgemmProgramFindFunction": [_PTR, c_int, c_char_p, _OUT],
     "qgemmProgramGetCubin": [_PTR, c_int, _OUT, POINTER(c_size_t)],
     "qgemmProgramGetText": [_PTR, c_int, POINTER(c_char_p)],
-    "qgemmProgramRun": [_PTR, c_int, _PTR, _PTR],
+    "qgemmProgramRunUntil": [_PTR, c_int, _PTR, _PTR, POINTER(c_int)],
     "qgemmProgramSetSmCount": [_PTR, c_int64],
     "qgemmProgramSetCard": [_PTR, c_char_p],
     "qgemmProgramSetTuning": [_PTR, c_char_p, c_char_p, c_size_t],
@@ -125,6 +125,7 @@ _FALLIBLE: dict[str, list[Any]] = {
 _INFALLIBLE: dict[str, tuple[Any, list[Any]]] = {
     "qgemmErrorDestroy": (None, [_PTR]),
     "qgemmErrorGetMessage": (c_char_p, [_PTR]),
+    "qgemmFindPtxas": (c_char_p, []),
     "qgemmFunctionGetName": (c_char_p, [_PTR]),
     "qgemmModuleDestroy": (None, [_PTR]),
     "qgemmModuleGetWarning": (c_char_p, [_PTR, c_size_t]),

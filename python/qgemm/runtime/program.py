@@ -1,7 +1,6 @@
 """A compiled program, and calls of its functions on raw addresses."""
 
 import ctypes
-import errno
 import itertools
 import json
 import os
@@ -9,6 +8,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from qgemm.errors import Error
@@ -27,6 +27,19 @@ from qgemm.runtime.library import (
 from qgemm.runtime.sources import (
     encode_name,
 )
+
+
+def _run_interruptibly(run: Callable[[ctypes.c_int], None]) -> None:
+    """Python handles signals only in its main thread, and not while that is in the library."""
+    stop = ctypes.c_int()
+    if threading.current_thread() is not threading.main_thread():
+        return run(stop)
+    with ThreadPoolExecutor(1) as worker:
+        try:
+            worker.submit(run, stop).result()
+        finally:
+            # The pool then waits for the run, which still writes to the caller's arrays.
+            stop.value = 1
 
 
 class Program:
@@ -75,7 +88,10 @@ class Program:
         return function
 
     def run(self, backend: str, function: ctypes.c_void_p, operands: int) -> None:
-        library().qgemmProgramRun(self.handle, BACKENDS[backend], function, operands)
+        run = library().qgemmProgramRunUntil
+        _run_interruptibly(
+            lambda stop: run(self.handle, BACKENDS[backend], function, operands, stop)
+        )
 
 
 class Kernels:
@@ -115,8 +131,8 @@ class Kernels:
             "kernels.cubin": program.cubin(),
             "remarks.json": json.dumps(program.remarks()).encode(),
         }
-        # A later process may find room for ptxas.
-        if not any(os.strerror(errno.ENOSPC) in remark for remark in program.remarks()):
+        # A ptxas that has failed may work the next time.
+        if files["kernels.cubin"] or not library().qgemmFindPtxas():
             cache.store(key, files)
         return files
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import qgemm
 from runtime.test_tuning import linear
 from support.small_programs import copy
 
@@ -125,31 +124,44 @@ def test_python_goes_on_and_leaves_no_part(full_disk, mock_gpu, monkeypatch, var
     assert (process.returncode, files) == (0, {})
 
 
-@pytest.fixture
-def room_for_ptx(tool):
-    """The pages that hold the PTX, and one more, which is too little for the cubin."""
+@pytest.mark.parametrize("folder", ["disk", "absent"])
+def test_ptxas_needs_no_temporary_folder(tool, full_disk, lowered, folder):
     tool("ptxas", "--version")
-    ptx = qgemm.compile(linear(), "sm_90a", "sim").ptx
-    return -(-len(ptx) // os.sysconf("SC_PAGESIZE")) + 1
+    process, files = full_disk("env", f"TMPDIR={folder}", *WRITERS["artifact"], "out", "--cubin")
+    assert (process.stderr, files) == ("", {})
+    assert b"\x7fELF" in Path("out").read_bytes()
 
 
-@pytest.mark.parametrize("has_room", [False, True], ids=["for the PTX", "for the cubin"])
-def test_ptxas_has_no_room(full_disk, lowered, room_for_ptx, has_room):
-    command = "env", "TMPDIR=disk", *WRITERS["artifact"], "out", "--cubin"
-    process, files = full_disk(*command, free=room_for_ptx * has_room)
-    assert f"kernels.{'cubin' if has_room else 'ptx'}': {NO_SPACE}" in process.stderr
-    assert (process.returncode, files, Path("out").exists()) == (1, {}, False)
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN)",
+        "import os; os.environ['TMPDIR'] = 'absent'",
+        "import os; os.close(0); os.close(2)",
+    ],
+    ids=["SIGCHLD", "TMPDIR", "closed streams"],
+)
+def test_ptxas_runs_in_any_host(tool, mock_gpu, monkeypatch, habit):
+    tool("ptxas", "--version")
+    monkeypatch.delenv("QGEMM_PTXAS")
+    monkeypatch.setenv("QGEMM_CACHE_DIR", "")
+    assert tool(sys.executable, "-c", f"{habit}\n{COMPILE}").stdout == "[]\n"
 
 
-def test_the_driver_stands_in_for_ptxas_only_once(
-    tool, full_disk, mock_gpu, room_for_ptx, monkeypatch
-):
+def test_the_driver_stands_in_for_ptxas_only_once(tool, mock_gpu, tmp_path, monkeypatch):
+    tool("ptxas", "--version")
+    real = shutil.which("ptxas")
+    Path("ptxas").write_text(f'#!/bin/sh\ntest -f well && exec {real} "$@"\necho killed >&2\n')
+    Path("ptxas").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("QGEMM_PTXAS")
     monkeypatch.setenv("QGEMM_CACHE_DIR", "cache")
     command = sys.executable, "-c", COMPILE
-    process, _ = full_disk("env", "TMPDIR=disk", *command, free=room_for_ptx)
-    assert "the driver assembles the PTX" in process.stdout
-    assert NO_SPACE in process.stdout
+    assert (
+        f"the driver assembles the PTX, because {tmp_path}/ptxas cannot: killed"
+        in tool(*command).stdout
+    )
+    Path("well").touch()
     assert tool(*command).stdout == "[]\n"
 
 
