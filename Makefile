@@ -3,7 +3,7 @@ JOBS ?= $(shell nproc)
 PYTHON := .venv/bin/python
 export PATH := $(CURDIR)/build/bin:$(PATH):$(if $(CUDA_HOME),$(CUDA_HOME)/bin:)$(CURDIR)/.venv/bin
 
-.PHONY: build packages venv demo test lint release wheel clean
+.PHONY: build packages venv demo test test-lit test-python lint release wheel clean
 
 build: packages
 	@test -f build/build.ninja || cmake -G Ninja -B build
@@ -18,8 +18,12 @@ venv: packages
 demo: build venv
 	@scripts/demo.sh
 
-test: build venv
+test: test-lit test-python
+
+test-lit: build venv
 	lit-22 -sv --show-unsupported -j $(JOBS) build/test
+
+test-python: build venv
 	$(PYTHON) -m pytest --numprocesses $(JOBS) $(PYTEST_FLAGS)
 
 lint: build venv

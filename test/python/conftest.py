@@ -10,10 +10,24 @@ import pytest
 import qgemm
 from qgemm.runtime.program import Kernels, Program
 from support.mock_gpu import MockGpu
+from support.passed_list import PassedList
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 # The chip to compile for where a test names none.
 TEST_CHIP = os.environ.get("QGEMM_TEST_CHIP") or None
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--passed-list",
+        type=Path,
+        help="leaves out the tests in this file, and adds those that pass",
+    )
+
+
+def pytest_configure(config):
+    if path := config.getoption("--passed-list"):
+        config.pluginmanager.register(PassedList(path, is_worker=hasattr(config, "workerinput")))
 
 
 def pytest_report_header():
@@ -109,13 +123,17 @@ def tool(build_dir):
     return run
 
 
-@pytest.fixture
-def disassemble(tool, tmp_path):
-    """Turns PTX into a listing of the machine code of a chip."""
+@pytest.fixture(params=["ptxas", "ptxas-12.9", "ptxas-13.0", "ptxas-13.5"])
+def disassemble(tool, tmp_path, request):
+    """Turns PTX into a listing of machine code, with each ptxas of scripts/install-ptxas.sh."""
+    version = tool(request.param, "--version").stdout
+    if request.param != "ptxas" and version == tool("ptxas", "--version").stdout:
+        pytest.skip("the same as ptxas")
+    tool("nvdisasm-12", "--version")
 
     def run(ptx, chip="sm_90a"):
         cubin = tmp_path / "kernel.cubin"
-        tool("ptxas", f"-arch={chip}", "-", "-o", cubin, input=ptx)
+        tool(request.param, f"-arch={chip}", "-", "-o", cubin, input=ptx)
         return tool("nvdisasm-12", "-c", cubin).stdout
 
     return run
