@@ -40,20 +40,15 @@ private:
 static QGemmError *runEvaluator(QGemmProgram &program,
                                 const QGemmFunction &function,
                                 const QGemmOperands &operands, StopFlag stop) {
-  auto convert = [](ArrayRef<QGemmTensor> tensors) {
-    return llvm::map_to_vector(tensors, [](const QGemmTensor &tensor) {
-      return HostTensor{tensor.data,
-                        {tensor.shape, tensor.shape + tensor.rank}};
-    });
-  };
   return program.attempt([&]() -> LogicalResult {
     func::FuncOp op = findSource(*program.source, function.name);
     if (!op)
       return emitError(program.source->getLoc())
              << "expected the source of '" << function.name
              << "' for the evaluator, but got only its plan";
-    return evaluate(op, convert({operands.arguments, operands.numArguments}),
-                    convert({operands.results, operands.numResults}), stop);
+    return evaluate(
+        op, getHostTensors(operands.arguments, operands.numArguments),
+        getHostTensors(operands.results, operands.numResults), stop);
   });
 }
 

@@ -146,6 +146,15 @@ LogicalResult Frame::run(Operation *op) {
   return reportUnsupported(op);
 }
 
+SmallVector<HostTensor> qgemm::getHostTensors(const QGemmTensor *tensors,
+                                              size_t count) {
+  return llvm::map_to_vector(
+      ArrayRef(tensors, count), [](const QGemmTensor &tensor) {
+        return HostTensor{tensor.data,
+                          {tensor.shape, tensor.shape + tensor.rank}};
+      });
+}
+
 LogicalResult qgemm::evaluate(func::FuncOp function,
                               ArrayRef<HostTensor> arguments,
                               ArrayRef<HostTensor> results, StopFlag stop) {

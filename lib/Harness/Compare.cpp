@@ -1,7 +1,10 @@
 #include "qgemm/Harness/Compare.h"
 
-#include "mlir/IR/BuiltinTypes.h"
-#include "llvm/ADT/APFloat.h"
+#include "Fields.h"
+
+#include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Harness/Perturb.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"
 
@@ -10,36 +13,10 @@
 using namespace mlir;
 using namespace mlir::qgemm;
 
-namespace {
-
-struct Tolerance {
-  /// The error that an element may have, relative to its own magnitude plus the
-  /// root mean square of all.
-  double slack;
-  /// The share of codes that may fall on the other side of a rounding boundary.
-  double flippedShare;
-};
-
-constexpr Tolerance kWithMatmul{0x1p-7, 0.02};
-constexpr Tolerance kWithoutMatmul{0x1p-16, 0.001};
-
-} // namespace
-
-static double decode(const Array &array, size_t index, Type type) {
-  APInt bits(8 * array.getElementBytes(), array.getBits(index));
-  // Large results are mostly of these types, and APFloat is slow.
-  if (type.isF32() || type.isBF16())
-    return llvm::bit_cast<float>(
-        uint32_t(bits.getZExtValue() << (32 - bits.getBitWidth())));
-  if (auto real = dyn_cast<FloatType>(type))
-    return APFloat(real.getFloatSemantics(), bits).convertToDouble();
-  return bits.roundToDouble(!type.isUnsignedInteger());
-}
-
-static double getRootMeanSquare(const Array &array, Type type) {
+static double getRootMeanSquare(const Array &array, const Fields &fields) {
   double sum = 0, count = 0;
-  for (size_t index = 0, size = array.size(); index < size; ++index) {
-    double value = decode(array, index, type);
+  for (size_t index = 0, size = fields.count(array); index < size; ++index) {
+    double value = fields.decode(fields.read(array, index));
     if (std::isfinite(value * value)) {
       sum += value * value;
       ++count;
@@ -57,54 +34,116 @@ static std::string printPosition(size_t index, ArrayRef<int64_t> shape) {
   return "[" + llvm::join(digits, ", ") + "]";
 }
 
-Comparison mlir::qgemm::compare(const Array &found, const Array &expected,
-                                Type type, bool hasMatmul) {
-  Tolerance tolerance = hasMatmul ? kWithMatmul : kWithoutMatmul;
-  auto real = dyn_cast<FloatType>(type);
-  bool isCode = !real || real.getWidth() <= 8;
-  double relative = tolerance.slack;
-  if (!isCode)
-    relative +=
-        std::ldexp(1.0, 1 - static_cast<int>(real.getFPMantissaWidth()));
-  // Decoding is slow, and equal bits need none.
-  bool isSame = found.getBytes() == expected.getBytes();
-  double absolute =
-      real && !isSame ? tolerance.slack * getRootMeanSquare(expected, type) : 0;
+namespace {
 
-  auto isClose = [&](size_t index) {
-    if (found.getBits(index) == expected.getBits(index))
-      return true;
-    if (!real)
-      return false;
-    double want = decode(expected, index, type),
-           got = decode(found, index, type);
-    if (!std::isfinite(want))
-      return std::isnan(want) && std::isnan(got);
-    return std::abs(got - want) <= relative * std::abs(want) + absolute;
-  };
-  size_t size = expected.size(), numOff = 0, firstOff = 0;
-  for (size_t index = 0; !isSame && index < size; ++index)
-    if (!isClose(index) && numOff++ == 0)
-      firstOff = index;
+/// The numbers of one result that are off, and that nothing has explained yet.
+class Differences {
+public:
+  Differences(const Array &found, const Array &expected, Value result,
+              double slack)
+      : found(found), expected(expected), fields(Fields::of(result)) {
+    if (found.getBytes() == expected.getBytes())
+      return;
+    FloatType real = fields.getFloatType();
+    double relative = slack;
+    if (real && real.getWidth() > 8)
+      relative += std::ldexp(1.0, 1 - int(real.getFPMantissaWidth()));
+    double absolute = real ? slack * getRootMeanSquare(expected, fields) : 0;
+    auto isClose = [&](double got, double want) {
+      if (!std::isfinite(want))
+        return std::isnan(want) && std::isnan(got);
+      return std::abs(got - want) <= relative * std::abs(want) + absolute;
+    };
+    for (size_t index = 0, size = fields.count(found); index < size; ++index) {
+      uint64_t got = fields.read(found, index);
+      uint64_t want = fields.read(expected, index);
+      if (got != want &&
+          !(real && isClose(fields.decode(got), fields.decode(want))))
+        unexplained.push_back(index);
+    }
+    numOff = unexplained.size();
+  }
 
-  size_t allowed =
-      isCode ? static_cast<size_t>(tolerance.flippedShare * size) : 0;
-  Comparison comparison{numOff <= allowed, ""};
-  llvm::raw_string_ostream stream(comparison.summary);
-  stream << numOff << " of " << size << " elements are off, where " << allowed
-         << " may be";
-  if (!comparison.agrees)
-    stream << "; at " << printPosition(firstOff, expected.getShape())
+  bool areExplained() const { return unexplained.empty(); }
+
+  void explain(const Array &perturbed) {
+    llvm::erase_if(unexplained, [&](size_t index) {
+      return fields.isBetween(fields.read(found, index),
+                              fields.read(expected, index),
+                              fields.read(perturbed, index));
+    });
+  }
+
+  Comparison summarize() const {
+    Comparison comparison{areExplained(), ""};
+    llvm::raw_string_ostream stream(comparison.summary);
+    stream << (areExplained() ? numOff : unexplained.size()) << " of "
+           << fields.count(found) << " elements are off";
+    if (areExplained()) {
+      stream << (numOff ? ", each across a rounding boundary" : "");
+      return comparison;
+    }
+    size_t first = unexplained.front();
+    SmallVector<int64_t> shape(found.getShape());
+    if (!shape.empty())
+      shape.back() *= int64_t(fields.countPerElement(found));
+    stream << " by more than rounding explains; at "
+           << printPosition(first, shape)
            << llvm::format(" expected %.9g, but got %.9g",
-                           decode(expected, firstOff, type),
-                           decode(found, firstOff, type));
-  return comparison;
+                           fields.decode(fields.read(expected, first)),
+                           fields.decode(fields.read(found, first)));
+    return comparison;
+  }
+
+private:
+  const Array &found, &expected;
+  Fields fields;
+  size_t numOff = 0;
+  std::vector<size_t> unexplained;
+};
+
+} // namespace
+
+llvm::Expected<std::vector<Comparison>>
+mlir::qgemm::compare(ArrayRef<Array> found, ArrayRef<Array> expected,
+                     func::FuncOp function, PerturbedRun runPerturbed) {
+  // A code depends on a few sums, such as its own and its block's largest. Each
+  // pair of runs moves them the right way with a chance of about one half.
+  constexpr uint32_t kMostRuns = 64;
+  double slack =
+      function.getOps<MatmulOp>().empty() ? kOtherSlack : kMatmulSlack;
+  std::vector<Differences> all;
+  for (auto [got, want, result] :
+       llvm::zip_equal(found, expected, function.front().back().getOperands()))
+    all.emplace_back(got, want, result, slack);
+
+  std::vector<Array> perturbed;
+  for (uint32_t seed = 0;
+       seed < kMostRuns &&
+       !llvm::all_of(all, std::mem_fn(&Differences::areExplained));
+       ++seed) {
+    for (const Array &like : expected.drop_front(perturbed.size())) {
+      llvm::Expected<Array> array = Array::create(like.getTensor());
+      if (!array)
+        return array.takeError();
+      perturbed.push_back(std::move(*array));
+    }
+    if (llvm::Error error = runPerturbed(seed, perturbed))
+      return error;
+    for (auto [differences, array] : llvm::zip_equal(all, perturbed))
+      differences.explain(array);
+  }
+  std::vector<Comparison> comparisons;
+  llvm::transform(all, std::back_inserter(comparisons),
+                  std::mem_fn(&Differences::summarize));
+  return comparisons;
 }
 
 bool mlir::qgemm::hasDistinctValues(const Array &array, Type type) {
+  Fields fields(type);
   std::optional<double> first;
   for (size_t index = 0, size = array.size(); index < size; ++index) {
-    double value = decode(array, index, type);
+    double value = fields.decode(fields.read(array, index));
     if (!std::isfinite(value))
       continue;
     if (size == 1 || first.value_or(value) != value)
@@ -117,10 +156,11 @@ bool mlir::qgemm::hasDistinctValues(const Array &array, Type type) {
 std::string mlir::qgemm::describeValues(const Array &array, Type type) {
   if (array.size() == 0)
     return "empty";
+  Fields fields(type);
   double least = NAN, most = NAN;
   size_t numNaNs = 0;
   for (size_t index = 0, size = array.size(); index < size; ++index) {
-    double value = decode(array, index, type);
+    double value = fields.decode(fields.read(array, index));
     numNaNs += std::isnan(value);
     least = std::fmin(least, value);
     most = std::fmax(most, value);

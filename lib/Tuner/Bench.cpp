@@ -1,6 +1,7 @@
 #include "Bench.h"
 
 #include "qgemm/Harness/Compare.h"
+#include "qgemm/Harness/Perturb.h"
 #include "qgemm/Harness/RandomInputs.h"
 #include "qgemm/Pipeline/Passes.h"
 #include "qgemm/Runtime/Probe.h"
@@ -54,7 +55,11 @@ mlir::qgemm::compileAll(func::FuncOp variant,
     // Each build has a context of its own.
     std::string source;
     llvm::raw_string_ostream stream(source);
-    (void)writeBytecodeToFile(*isolate(variant, schedules[index]), stream);
+    if (failed(
+            writeBytecodeToFile(*isolate(variant, schedules[index]), stream))) {
+      builds[index].problem = "cannot write the function as bytecode";
+      continue;
+    }
     pool.async([&, &build = builds[index], source = std::move(source)] {
       build.problem = toString(compile(source, card, gpu, build));
     });
@@ -78,7 +83,7 @@ Expected<std::string> mlir::qgemm::findSubstitution(const Build &build) {
 }
 
 Type Bench::getElementType(const Array &array) const {
-  return parseType(array.getType(), context);
+  return parseType(array.getType(), variant->getContext());
 }
 
 static Error allocate(ArrayRef<QGemmTensor> tensors,
@@ -93,9 +98,9 @@ static Error allocate(ArrayRef<QGemmTensor> tensors,
 }
 
 static Error run(const Build &build, ArrayRef<Array> arguments,
-                 ArrayRef<Array> results) {
+                 ArrayRef<Array> results, uint32_t *seed = nullptr) {
   return toError(qgemmModuleRun(build.module, build.function,
-                                Operands(arguments, results).get(),
+                                Operands(arguments, results, seed).get(),
                                 QGEMM_CURRENT_DEVICE));
 }
 
@@ -111,7 +116,8 @@ Expected<Bench> Bench::create(func::FuncOp variant, ArrayRef<int64_t> sizes,
           function, arguments.data(), arguments.size(), results.data())))
     return error;
 
-  Bench bench(variant.getContext());
+  Bench bench(variant, {reference.program->chip->name.str(),
+                        reference.program->smCount});
   if (Error error = allocate(arguments, bench.arguments))
     return error;
   for (std::vector<Array> *arrays : {&bench.expected, &bench.found})
@@ -134,6 +140,21 @@ Expected<Bench> Bench::create(func::FuncOp variant, ArrayRef<int64_t> sizes,
   return bench;
 }
 
+Error Bench::runPerturbed(uint32_t seed, ArrayRef<Array> results) {
+  if (!perturbed) {
+    OwningOpRef<func::FuncOp> copy = variant.clone();
+    if (failed(perturb(*copy)))
+      return createStringError("cannot add a seed to the function");
+    perturbed =
+        std::move(compileAll(*copy, SmallVector<ScheduleAttr>(), card).front());
+  }
+  if (!perturbed->problem.empty())
+    return createStringError("cannot tell whether rounding explains results "
+                             "that differ from the default schedule's: " +
+                             Twine(perturbed->problem));
+  return run(*perturbed, arguments, results, &seed);
+}
+
 Error Bench::check(const Build &build) {
   if (!build.problem.empty())
     return createStringError(Twine(build.problem));
@@ -144,9 +165,13 @@ Error Bench::check(const Build &build) {
     return createStringError(Twine(*substitution));
   if (Error error = run(build, arguments, found))
     return error;
-  for (auto [index, result] : llvm::enumerate(found)) {
-    Comparison comparison = compare(result, expected[index],
-                                    getElementType(result), /*hasMatmul=*/true);
+  Expected<std::vector<Comparison>> comparisons = compare(
+      found, expected, variant, [&](uint32_t seed, ArrayRef<Array> results) {
+        return runPerturbed(seed, results);
+      });
+  if (!comparisons)
+    return comparisons.takeError();
+  for (auto [index, comparison] : llvm::enumerate(*comparisons)) {
     if (!comparison.agrees)
       return createStringError(
           "result " + Twine(index) +

@@ -39,10 +39,16 @@ public:
   llvm::Expected<double> time(const Build &build);
 
 private:
-  explicit Bench(MLIRContext *context) : context(context) {}
+  Bench(func::FuncOp variant, Card card)
+      : variant(variant), card(std::move(card)) {}
   Type getElementType(const Array &array) const;
+  llvm::Error runPerturbed(uint32_t seed, ArrayRef<Array> results);
 
-  MLIRContext *context;
+  func::FuncOp variant;
+  Card card;
+  /// Compiled when a result first differs. It runs on the GPU, since the
+  /// evaluator would take minutes at the sizes that are tuned.
+  std::optional<Build> perturbed;
   std::vector<Array> arguments, expected, found;
 };
 

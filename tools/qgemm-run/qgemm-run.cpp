@@ -4,13 +4,16 @@
 #include "Version.h"
 #include "qgemm/Compiler/Program.h"
 #include "qgemm/Compiler/Source.h"
-#include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Evaluator/Evaluator.h"
 #include "qgemm/Harness/Compare.h"
+#include "qgemm/Harness/Perturb.h"
 #include "qgemm/Harness/RandomInputs.h"
 #include "qgemm/Target/PlanExport.h"
+#include "qgemm/Transforms/Passes.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/PassManager.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/InitLLVM.h"
@@ -87,6 +90,7 @@ private:
   Error makeArguments();
   Error execute(QGemmBackend on, std::vector<Array> &into);
   void printSummary();
+  Expected<std::vector<Comparison>> compareWith(ArrayRef<Array> expected);
   Error check();
   Error bench();
   Error simulateProbes();
@@ -290,6 +294,39 @@ void Runner::printSummary() {
            << describeValues(result, getElementType(result)) << "\n";
 }
 
+Expected<std::vector<Comparison>>
+Runner::compareWith(ArrayRef<Array> expected) {
+  // In this form, each value that kernels may approximate has an op of its own.
+  OwningOpRef<ModuleOp> module = program->getRaised().clone();
+  OwningOpRef<func::FuncOp> perturbed;
+  func::FuncOp source;
+  if (Error error = toError(program->attempt([&] {
+        PassManager manager = PassManager::on<ModuleOp>(&program->context);
+        manager.addPass(createNormalizePass());
+        manager.addPass(createExpandQuantizationPass());
+        if (failed(manager.run(*module)))
+          return failure();
+        source = findSource(*module, qgemmFunctionGetName(function));
+        perturbed = source.clone();
+        return perturb(*perturbed);
+      })))
+    return error;
+
+  Evaluation evaluation(*perturbed);
+  BlockArgument differs;
+  return compare(
+      results, expected, source, [&](uint32_t seed, ArrayRef<Array> into) {
+        Operands operands(arguments, into, &seed);
+        const QGemmOperands &all = *operands.get();
+        return toError(program->attempt([&] {
+          return evaluation.run(
+              getHostTensors(all.arguments, all.numArguments),
+              getHostTensors(all.results, all.numResults),
+              std::exchange(differs, perturbed->getArguments().back()));
+        }));
+      });
+}
+
 Error Runner::check() {
   if (backend == QGemmBackendEvaluator) {
     llvm::errs() << options.file
@@ -300,13 +337,12 @@ Error Runner::check() {
   std::vector<Array> expected;
   if (Error error = execute(QGemmBackendEvaluator, expected))
     return error;
-  bool hasMatmul = false;
-  getSource().walk([&](MatmulOp) { hasMatmul = true; });
+  Expected<std::vector<Comparison>> comparisons = compareWith(expected);
+  if (!comparisons)
+    return comparisons.takeError();
 
   Error errors = Error::success();
-  for (auto [index, result] : llvm::enumerate(results)) {
-    Comparison comparison =
-        compare(result, expected[index], getElementType(result), hasMatmul);
+  for (auto [index, comparison] : llvm::enumerate(*comparisons)) {
     if (comparison.agrees)
       outs() << "result " << index
              << " agrees with the evaluator: " << comparison.summary << "\n";

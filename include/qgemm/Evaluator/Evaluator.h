@@ -2,6 +2,7 @@
 #ifndef QGEMM_EVALUATOR_EVALUATOR_H
 #define QGEMM_EVALUATOR_EVALUATOR_H
 
+#include "qgemm-c/Runtime.h"
 #include "qgemm/Utils/StopFlag.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -18,6 +19,9 @@ struct HostTensor {
   void *data;
   SmallVector<int64_t> shape;
 };
+
+SmallVector<HostTensor> getHostTensors(const QGemmTensor *tensors,
+                                       size_t count);
 
 /// Runs `function` and fills `results`. Errors, such as a result of another
 /// shape than the one provided, are reported as diagnostics.

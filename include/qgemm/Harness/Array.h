@@ -44,11 +44,17 @@ private:
 /// The C API's view of arguments and results.
 class Operands {
 public:
-  Operands(llvm::ArrayRef<Array> arguments, llvm::ArrayRef<Array> results) {
-    for (const Array &array : llvm::concat<const Array>(arguments, results))
+  /// A `seed` becomes the last argument, which a perturbed function takes.
+  Operands(llvm::ArrayRef<Array> arguments, llvm::ArrayRef<Array> results,
+           uint32_t *seed = nullptr) {
+    for (const Array &array : arguments)
       tensors.push_back(array.getTensor());
-    operands = {tensors.data(), arguments.size(),
-                tensors.data() + arguments.size(), results.size()};
+    if (seed)
+      tensors.push_back({seed, "i32", 0, {}});
+    size_t count = tensors.size();
+    for (const Array &array : results)
+      tensors.push_back(array.getTensor());
+    operands = {tensors.data(), count, tensors.data() + count, results.size()};
   }
   Operands(const Operands &) = delete;
 

@@ -1,11 +1,10 @@
-// Compares a result with the expected one; docs/reference/tools.md states the
-// tolerance.
+// Compares results with the expected ones; `qgemm-run --check` documents how.
 #ifndef QGEMM_HARNESS_COMPARE_H
 #define QGEMM_HARNESS_COMPARE_H
 
 #include "qgemm/Harness/Array.h"
 
-#include "mlir/IR/Types.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::qgemm {
 
@@ -14,9 +13,17 @@ struct Comparison {
   std::string summary;
 };
 
-/// `hasMatmul` widens the tolerance, since a matmul may reorder its sums.
-Comparison compare(const Array &found, const Array &expected, Type type,
-                   bool hasMatmul);
+/// Fills `results` with those of the function that `perturb` makes.
+using PerturbedRun =
+    function_ref<llvm::Error(uint32_t seed, ArrayRef<Array> results)>;
+
+/// Compares each result of `function`. A number that is off must lie between
+/// the expected one and that of some perturbed run. Only such numbers cost
+/// runs.
+llvm::Expected<std::vector<Comparison>> compare(ArrayRef<Array> found,
+                                                ArrayRef<Array> expected,
+                                                func::FuncOp function,
+                                                PerturbedRun runPerturbed);
 
 /// Whether it has a finite element and, unless that is all, one that differs.
 bool hasDistinctValues(const Array &array, Type type);

@@ -232,8 +232,7 @@ def nudged(element, value, operation):
         ("f32", np.float32, "0x7F800000", 1, False),
         ("bf16", BF16, "2.015625", 2000, True),
         ("bf16", BF16, "2.03125", 1, False),
-        ("i8", np.int8, "3", 2, True),
-        ("i8", np.int8, "3", 3, False),
+        ("i8", np.int8, "3", 1, False),
     ],
 )
 def test_check_applies_its_tolerance(run, mock_gpu, element, dtype, new, count, agrees):

@@ -13,13 +13,16 @@
 // by a hash of their PTX: they write another pattern, take less time, or ruin
 // the context.
 //
-// A kernel stores MOCK_STATUS at any pointer to mapped host memory.
+// A kernel stores MOCK_STATUS at any pointer to mapped host memory. A download
+// of N bytes takes them from the file N in the folder MOCK_RESULTS, if that is
+// set.
 #include "DriverABI.h"
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <set>
@@ -446,6 +449,12 @@ Status cuMemcpyHtoD_v2(Address to, const void *from, size_t bytes) {
 }
 
 Status cuMemcpyDtoH_v2(void *to, Address from, size_t bytes) {
+  if (const char *folder = std::getenv("MOCK_RESULTS")) {
+    std::ifstream file(std::string(folder) + "/" + print(bytes));
+    if (getRoom(from) < bytes ||
+        !file.read(static_cast<char *>(from), std::streamsize(bytes)))
+      return kInvalidValue;
+  }
   return copy(__func__, to, from, bytes, from, nullptr);
 }
 
