@@ -1,6 +1,7 @@
 #include "qgemm/Analysis/Launch.h"
 
 #include "qgemm/Analysis/Boxes.h"
+#include "qgemm/Analysis/Functions.h"
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/Types.h"
 
@@ -16,6 +17,9 @@ namespace {
 constexpr size_t kMaxReads = 1 << 16;
 constexpr int64_t kMinAccumulatorColumns = 64;
 
+constexpr StringLiteral kOddResultMap =
+    "is not supported: expected each parallel loop d to index the result as d, "
+    "or with a static extent as a * d + b or (d + b) mod n";
 constexpr StringLiteral kMatmulReads = "a matmul reads it";
 constexpr StringLiteral kOddOrder =
     "it is read in an order that the tensor cores cannot produce";
@@ -126,12 +130,13 @@ private:
     Value finest = value;
     while (Operation *merge = findMerge(finest)) {
       std::optional<Extents> block = ReadRules::getMatrixBlock(merge, shapes);
-      if (!block)
+      Shape source = shapes.getMatrixShape(merge->getOperand(0));
+      // Without rows, nothing shows that a block stays inside a tile.
+      if (!block || (source[0] == 0 && isa<BlockReduceOp>(merge)))
         break;
       Extents merged = {step[0] * (*block)[0], step[1] * (*block)[1]};
-      AffineExpr columns = shapes.getMatrixShape(merge->getOperand(0))[1];
-      if (!canMergeInTile(merged,
-                          getConstant(columns).value_or(ShapedType::kDynamic)))
+      if (!canMergeInTile(
+              merged, getConstant(source[1]).value_or(ShapedType::kDynamic)))
         break;
       step = merged;
       finest = merge->getOperand(0);
@@ -143,13 +148,14 @@ private:
       cut({}, "the results have different shapes");
     Read read = rules().readMatrix(value, step);
     launch.outputs.push_back({read, step, order, scatter});
+    checkCoarse(value, step);
     enqueue(read);
     if (scatter)
       enqueue(rules().getIndexing(scatter, read).indices);
   }
 
   /// The products, merges and takes that the launch would compute for `value`.
-  SmallVector<Value> findAnchors(Value value) const {
+  SmallVector<Value> findAnchors(Value value, bool passesMerges = true) const {
     SmallVector<Value> anchors;
     SetVector<Value> found;
     found.insert(value);
@@ -160,7 +166,7 @@ private:
       if (follows(at, Rule::Merge) || follows(at, Rule::Product) ||
           follows(at, Rule::PerGroup)) {
         anchors.push_back(at);
-        if (follows(at, Rule::Merge))
+        if (passesMerges && follows(at, Rule::Merge))
           found.insert(at.getDefiningOp()->getOperand(0));
         continue;
       }
@@ -170,6 +176,16 @@ private:
         found.insert(read.first);
     }
     return anchors;
+  }
+
+  /// A product has an element for each point, so it cannot be part of a value
+  /// whose elements cover `step` points each.
+  void checkCoarse(Value value, Extents step) {
+    if (step == Extents{1, 1})
+      return;
+    for (Value anchor : findAnchors(value, /*passesMerges=*/false))
+      if (follows(anchor, Rule::Product))
+        cut(anchor, kOddOrder);
   }
 
   /// Moves a cut above elementwise ops that only lead here, so that what is
@@ -209,10 +225,21 @@ private:
       return visitMerge(read);
     if (follows(value, Rule::Product))
       return visitProduct(read);
+    if (value.getDefiningOp()->hasAttr(kFillsRowsAttr))
+      visitFilled(value.getDefiningOp()->getOperands().take_front());
     if (follows(value, Rule::Take))
       visitTaken(value.getDefiningOp<TakeOp>().getSource());
     for (Read operand : rules().getOperandReads(read))
       enqueue(operand);
+  }
+
+  /// A launch with groups would never visit the rows that are to be filled.
+  void visitFilled(ValueRange operands) {
+    for (Value written : operands)
+      if (llvm::any_of(findAnchors(written),
+                       [](Value anchor) { return bool(Groups::of(anchor)); }))
+        cut(written, "its rows in no group are filled there; the function "
+                     "attribute qgemm.skip_unused_rows leaves them out");
   }
 
   void visitTaken(Value source) {
@@ -263,7 +290,9 @@ private:
   bool admit(Value value) {
     launch.computed.insert(value);
     if (follows(value, Rule::Unsupported))
-      reject(value.getDefiningOp(), "is not supported");
+      reject(value.getDefiningOp(), value.getDefiningOp<linalg::LinalgOp>()
+                                        ? StringRef(kOddResultMap)
+                                        : "is not supported");
     else if (follows(value, Rule::Reorder))
       cut(value, "a matrix is reordered on its way to memory");
     else if (follows(value, Rule::Scatter))
@@ -289,6 +318,7 @@ private:
       for (unsigned dim : {0, 1})
         launch.minTile[dim] =
             std::max(launch.minTile[dim], merge->resultStep[dim]);
+      checkCoarse(merge->source.first, merge->sourceStep);
       return enqueue(merge->source);
     }
     bool isStored = llvm::any_of(launch.outputs, [&](const Output &output) {

@@ -1,5 +1,7 @@
 #include "qgemm/Analysis/Shapes.h"
 
+#include "IndexBounds.h"
+
 #include "qgemm/Analysis/Functions.h"
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/FusionOps.h"
@@ -471,11 +473,14 @@ private:
     if (llvm::is_contained(extents, constant(0)))
       return;
     std::optional<Interval> bounds = getBounds(index, extents);
-    AffineExpr low = constant(bounds ? bounds->low : 0);
+    bool isPlain = bounds && bounds->low >= 0 &&
+                   getConstant(extent).value_or(0) > bounds->high;
+    if (isPlain || staysBelow(index, extents, extent))
+      return;
     auto quotient = dyn_cast<AffineBinaryOpExpr>(index);
     AffineExpr count;
     if (bounds)
-      count = constant(bounds->high + 1);
+      count = countIndices(index, extents, *bounds);
     else if (quotient && index.getKind() == AffineExprKind::FloorDiv &&
              isa<AffineDimExpr>(quotient.getLHS()) &&
              getConstant(quotient.getRHS()) > 0)
@@ -487,11 +492,22 @@ private:
                   "but got "
                << text;
     } else if (isa<AffineSymbolExpr>(extent)) {
-      claimRange(op, low, count, count);
       equate(op, extent, count);
     } else {
-      claimRange(op, low, count, extent);
+      claims.push_back({op, count, extent, /*mayBeLess=*/true});
     }
+  }
+
+  /// One more than the largest value of `index`. Null if it may be negative.
+  AffineExpr countIndices(AffineExpr index, ArrayRef<AffineExpr> extents,
+                          Interval bounds) const {
+    int64_t count = bounds.high + 1;
+    for (int64_t step = int64_t{1} << 31; step > 0; step /= 2)
+      if (count > step && staysBelow(index, extents, constant(count - step)))
+        count -= step;
+    return bounds.low >= 0 || staysBelow(index, extents, constant(count))
+               ? constant(count)
+               : AffineExpr();
   }
 
   void visitOther(Operation *op) {

@@ -116,10 +116,14 @@ OwningOpRef<func::FuncOp> recognize(func::FuncOp function, Remarks &misses) {
       .setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled)
       .setListener(&watcher);
   OwningOpRef<func::FuncOp> copy = function.clone();
-  (void)applyPatternsGreedily(*copy, std::move(raising), config);
+  bool isDone =
+      succeeded(applyPatternsGreedily(*copy, std::move(raising), config));
   if (!watcher.hasRaised)
     return nullptr;
-  (void)applyPatternsGreedily(*copy, std::move(sinking), config);
+  isDone &= succeeded(applyPatternsGreedily(*copy, std::move(sinking), config));
+  if (!isDone)
+    collect(function.getLoc(), "recognition stopped early, so some ops of this "
+                               "function stay as they are written");
   return copy;
 }
 

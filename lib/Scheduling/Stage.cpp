@@ -9,6 +9,7 @@ void qgemm::buildLaunchStage(OpPassManager &manager, const Card &card) {
   manager.addPass(createFactorZeroPointsPass({card.chip}));
   manager.addPass(createPlaceScalesPass({card.chip}));
   manager.addPass(createExpandQuantizationPass());
+  manager.addPass(createFillRowsPass());
   manager.addPass(createSplitReductionsPass());
   manager.addPass(createFusePass());
   manager.addPass(createCheckLimitsPass());

@@ -1,5 +1,6 @@
 #include "qgemm/Scheduling/Variant.h"
 
+#include "qgemm/Analysis/Functions.h"
 #include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Analysis/Shapes.h"
 
@@ -42,7 +43,8 @@ std::string qgemm::getTuningKey(func::FuncOp variant, StringRef chip) {
   Operation *op = *copy;
   for (NamedAttribute attr : llvm::to_vector(op->getDiscardableAttrs()))
     if (isa<StringAttr, SymbolRefAttr>(attr.getValue()) ||
-        attr.getName() == kDispatchAttr)
+        attr.getName() == kDispatchAttr ||
+        attr.getName() == kSkipUnusedRowsAttrName)
       op->removeDiscardableAttr(attr.getName());
 
   // Each flag is set, since the command line gives their defaults.

@@ -13,10 +13,13 @@ qgemm_add_library(QGemmTransforms
   Async/TensorMaps.cpp
   Graph/CheckLimits.cpp
   Graph/ExpandQuantization.cpp
+  Graph/FillRows.cpp
   Graph/FormulaEmitter.cpp
   Graph/Fuse.cpp
   Graph/Normalize.cpp
   Graph/NormalizeLinalg.cpp
+  Graph/ResultMaps.cpp
+  Graph/RowMasks.cpp
   Graph/Signature.cpp
   Graph/SplitReductions.cpp
   Graph/StagedBuilder.cpp

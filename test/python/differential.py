@@ -6,6 +6,7 @@ import faulthandler
 import multiprocessing
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -74,7 +75,8 @@ def compare(case, function, guard=GUARD_BYTES):
             # A failed probe only warns, and the portable kernels would then hide the fault.
             warnings.simplefilter("error", RuntimeWarning)
             found = run(function, sample.arguments, guard)
-        expect_same(f"{function.backend}, M = {m}", found, meaning, sample.rows)
+        rows = sample.rows if "skip_unused_rows" in case.attributes else ...
+        expect_same(f"{function.backend}, M = {m}", found, meaning, rows)
 
 
 def _execute(text, *command):
@@ -89,10 +91,14 @@ def simulate_probes(case, function):
         _execute(function.lowered, tool, "-", f"--chip={case.chip}", "--simulate-probes")
 
 
+def find_ptxas():
+    return os.environ.get("QGEMM_PTXAS") or "ptxas"
+
+
 def assemble(case, function):
     # The ptxas of CUDA 13 takes code for sm_70 only to a later chip.
     chip = "sm_75" if case.chip == "sm_70" else case.chip
-    _execute(function.ptx, "ptxas", f"-arch={chip}", "-O0", "-o", os.devnull, "-")
+    _execute(function.ptx, find_ptxas(), f"-arch={chip}", "-O0", "-o", os.devnull, "-")
 
 
 def check_registers(case, function):
@@ -102,7 +108,7 @@ def check_registers(case, function):
     repeated = find_equal_reads(function.ptx)
     assert not repeated, f"ptxas may merge {repeated[0]} with a read of an earlier sum"
     with tempfile.NamedTemporaryFile() as cubin:
-        _execute(function.ptx, "ptxas", f"-arch={case.chip}", "-o", cubin.name, "-")
+        _execute(function.ptx, find_ptxas(), f"-arch={case.chip}", "-o", cubin.name, "-")
         found = find_overwritten_operands(_execute("", "nvdisasm-12", "-c", cubin.name))
     assert not found, f"{found[0]} writes what a running wgmma reads"
 
@@ -321,11 +327,17 @@ def main():
     families = modes.add_parser("families", help="checks a small case of each kind of schedule")
     for mode, action in [(seeds, run_seeds), (families, run_families)]:
         mode.add_argument("--backend", choices=["sim", "gpu"], default="sim")
+        mode.add_argument("--ptxas", help="assembles with it, and lets only its cubins run")
         mode.set_defaults(action=action)
     repeats = modes.add_parser("repeat", help="requires the same bits from many launches")
     repeats.add_argument("--count", type=int, default=10_000)
-    repeats.set_defaults(action=run_repeats, backend="gpu")
+    repeats.set_defaults(action=run_repeats, backend="gpu", ptxas=None)
     options = parser.parse_args()
+    if options.ptxas:
+        if not shutil.which(options.ptxas):
+            parser.error(f"expected a program for --ptxas, but got {options.ptxas}")
+        # The driver would otherwise assemble the PTX itself where it refuses a cubin.
+        os.environ.update(QGEMM_PTXAS=options.ptxas, CUDA_DISABLE_PTX_JIT="1")
     if options.backend == "gpu" and qgemm.gpu_chip() is None:
         parser.error("expected a GPU, but found none")
     with tempfile.TemporaryDirectory() as cache:

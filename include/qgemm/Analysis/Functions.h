@@ -10,6 +10,11 @@ namespace mlir::qgemm {
 constexpr StringLiteral kSkipAttrName = "qgemm.skip";
 /// On a function: it is compiled without recognition.
 constexpr StringLiteral kAsWrittenAttrName = "qgemm.as_written";
+/// On a function: its results may leave out the rows that are in no group, and
+/// the slices that no index of a scatter names.
+constexpr StringLiteral kSkipUnusedRowsAttrName = "qgemm.skip_unused_rows";
+/// On a linalg op: it fills the rows of its first operand that are in no group.
+constexpr StringLiteral kFillsRowsAttr = "qgemm.fills_rows";
 /// On a declaration: the name of the plan that implements it.
 constexpr StringLiteral kPlanAttrName = "qgemm.plan";
 

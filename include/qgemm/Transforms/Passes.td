@@ -37,6 +37,15 @@ def ExpandQuantizationPass : Pass<"qgemm-expand-quantization", "::mlir::ModuleOp
       "::mlir::tensor::TensorDialect"];
 }
 
+def FillRowsPass : QGemm_Pass<"fill-rows"> {
+  let summary = "Give the rows that no kernel writes the values that follow from zeros";
+  let description = [{
+    Those are the rows in no group, and the slices that no index of a scatter
+    names. A select replaces them where a result, or an op that mixes rows, would
+    see them. With `qgemm.skip_unused_rows`, only reductions count.
+  }];
+}
+
 def SplitReductionsPass : QGemm_Pass<"split-reductions"> {
   let summary = "Split reductions that no tile holds into ones that tiles hold";
 }

@@ -4,6 +4,7 @@
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Dialect/Builders.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -294,6 +295,19 @@ private:
   std::vector<std::optional<Launch>> displaced;
 };
 
+/// Nothing needs computing for a result that has no elements.
+void replaceEmptyResults(Operation *terminator) {
+  OpBuilder builder(terminator);
+  for (OpOperand &result : terminator->getOpOperands()) {
+    Value value = result.get();
+    auto type = dyn_cast<RankedTensorType>(value.getType());
+    if (type && llvm::is_contained(type.getShape(), 0))
+      result.set(tensor::EmptyOp::create(
+          builder, value.getLoc(), type,
+          buildDynamicSizes(builder, value.getLoc(), value)));
+  }
+}
+
 /// Gives each result a value of its own, so that a launch can store it.
 void separateResults(Operation *terminator) {
   OpBuilder builder(terminator);
@@ -301,9 +315,6 @@ void separateResults(Operation *terminator) {
   for (OpOperand &result : terminator->getOpOperands()) {
     Value value = result.get();
     auto type = dyn_cast<RankedTensorType>(value.getType());
-    if (type && type.hasStaticShape() && type.getNumElements() == 0)
-      result.set(value = tensor::EmptyOp::create(builder, value.getLoc(), type,
-                                                 ValueRange()));
     if (isa<OpResult>(value) && seen.insert(value).second)
       continue;
     if (type)
@@ -390,6 +401,7 @@ LogicalResult fuse(func::FuncOp function) {
   if (!function.getOps<FusionOp>().empty())
     return success();
   removeRedundantOps(function);
+  replaceEmptyResults(function.front().getTerminator());
   FailureOr<Shapes> shapes = Shapes::infer(function);
   if (failed(shapes))
     return failure();

@@ -78,13 +78,7 @@ std::optional<Combiner> matchCombiner(Operation *op) {
 Value buildTerms(OpBuilder &builder, linalg::LinalgOp op, Operation *combine,
                  Value term) {
   Location loc = op.getLoc();
-  SmallVector<OpFoldResult> extents;
-  for (unsigned loop = 0; loop < op.getNumLoops(); ++loop) {
-    Value operand;
-    unsigned dim = 0;
-    (void)op.mapIterationSpaceDimToOperandDim(loop, operand, dim);
-    extents.push_back(tensor::getMixedSize(builder, loc, operand, dim));
-  }
+  SmallVector<OpFoldResult> extents = buildLoopExtents(builder, op);
   Value empty = tensor::EmptyOp::create(builder, loc, extents, term.getType());
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   maps.back() = builder.getMultiDimIdentityMap(op.getNumLoops());
@@ -107,10 +101,15 @@ Value buildTerms(OpBuilder &builder, linalg::LinalgOp op, Operation *combine,
 
 /// Rewrites a reduction to its terms, a `block_reduce`, and the initial value.
 LogicalResult rewriteReduction(linalg::LinalgOp op) {
+  if (op->getNumResults() == 1 &&
+      !op.getIndexingMapsArray().back().isProjectedPermutation())
+    return op.emitOpError(
+               "is not supported: expected a reduction whose result's "
+               "map can be inverted, but got ")
+           << AffineMapAttr::get(op.getIndexingMapsArray().back());
   SmallVector<Operation *> combiners;
   Value term;
   if (op->getNumResults() == 1 && op.hasPureTensorSemantics() &&
-      op.getIndexingMapsArray().back().isProjectedPermutation() &&
       op.getShapesToLoopsMap())
     term = matchReduction(op.getRegionOutputArgs(), 0, combiners);
   std::optional<Combiner> combiner =
@@ -153,9 +152,26 @@ LogicalResult rewriteReduction(linalg::LinalgOp op) {
 
 } // namespace
 
+SmallVector<OpFoldResult> qgemm::buildLoopExtents(OpBuilder &builder,
+                                                  linalg::LinalgOp op) {
+  SmallVector<OpFoldResult> extents(op.getNumLoops());
+  for (OpOperand &operand : op->getOpOperands())
+    for (auto [dim, index] :
+         llvm::enumerate(op.getMatchingIndexingMap(&operand).getResults())) {
+      auto loop = dyn_cast<AffineDimExpr>(index);
+      if (loop && (!extents[loop.getPosition()] ||
+                   ShapedType::isStatic(op.getShape(&operand)[dim])))
+        extents[loop.getPosition()] =
+            tensor::getMixedSize(builder, op.getLoc(), operand.get(), dim);
+    }
+  return extents;
+}
+
 LogicalResult qgemm::normalizeLinalg(linalg::LinalgOp op) {
   hoistInvariants(op);
-  if (auto generic = dyn_cast<linalg::GenericOp>(*op))
+  if (auto generic = dyn_cast<linalg::GenericOp>(*op)) {
     raiseExtracts(generic);
+    simplifyResultMaps(generic);
+  }
   return op.isAllParallelLoops() ? success() : rewriteReduction(op);
 }

@@ -10,6 +10,14 @@ namespace mlir::qgemm {
 /// through operands. May replace `op`.
 LogicalResult normalizeLinalg(linalg::LinalgOp op);
 
+/// The extent of each loop, a static one if any operand gives it.
+SmallVector<OpFoldResult> buildLoopExtents(OpBuilder &builder,
+                                           linalg::LinalgOp op);
+
+/// Makes the loops index each result directly, if its map can be inverted. A
+/// second op then puts the elements where that map had them.
+void simplifyResultMaps(linalg::GenericOp op);
+
 } // namespace mlir::qgemm
 
 #endif // QGEMM_LIB_TRANSFORMS_GRAPH_NORMALIZELINALG_H

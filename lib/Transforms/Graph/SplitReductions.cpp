@@ -25,8 +25,8 @@ constexpr int64_t kStageColumns = 512;
 constexpr int kMaxDynamicStages = 2;
 
 bool spans(int64_t size, int64_t extent) {
-  return size == kWholeDimension ||
-         (ShapedType::isStatic(extent) && size >= extent);
+  // No elements make no block, unless it spans the dimension.
+  return size == kWholeDimension || (extent > 0 && size >= extent);
 }
 
 /// The largest power of two up to `limit` that can be reduced ahead of `size`.
@@ -153,7 +153,8 @@ LogicalResult splitReductions(func::FuncOp function) {
 
 struct SplitReductions : qgemm::impl::SplitReductionsPassBase<SplitReductions> {
   void runOnOperation() override {
-    (void)forEachTensorFunction(getOperation(), splitReductions);
+    if (failed(forEachTensorFunction(getOperation(), splitReductions)))
+      signalPassFailure();
   }
 };
 

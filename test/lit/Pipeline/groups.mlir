@@ -17,7 +17,7 @@
 // CHECK: shfl.sync.up
 // CHECK: st.shared
 // CHECK: wgmma.mma_async
-func.func @counts(%x: !x, %w: !w, %n: tensor<4xi32>) -> !y attributes {qgemm.schedule = #tiles} {
+func.func @counts(%x: !x, %w: !w, %n: tensor<4xi32>) -> !y attributes {qgemm.schedule = #tiles, qgemm.skip_unused_rows} {
   %y = qgemm.matmul %x, %w groups(%n : tensor<4xi32>, #qgemm.grouping<counts, align = 64>) : !x, !w -> !y
   return %y : !y
 }
@@ -31,7 +31,7 @@ func.func @counts(%x: !x, %w: !w, %n: tensor<4xi32>) -> !y attributes {qgemm.sch
 // CHECK: wgmma.mma_async
 // CHECK: add.rn.f32
 func.func @offsets(%x: !x, %w: !w, %o: tensor<5xi32>, %bias: tensor<4x64xf32>) -> !y
-    attributes {qgemm.schedule = #tiles} {
+    attributes {qgemm.schedule = #tiles, qgemm.skip_unused_rows} {
   %c = qgemm.matmul %x, %w groups(%o : tensor<5xi32>, #qgemm.grouping<offsets>) : !x, !w -> !y
   %c0 = arith.constant 0 : index
   %m = tensor.dim %x, %c0 : !x
@@ -47,7 +47,7 @@ func.func @offsets(%x: !x, %w: !w, %o: tensor<5xi32>, %bias: tensor<4x64xf32>) -
 // CHECK-LABEL: .entry qgemm_masked(
 // CHECK: wgmma.mma_async
 func.func @masked(%x: tensor<4x?x128xbf16>, %w: !w, %n: tensor<4xi32>) -> tensor<4x?x64xf32>
-    attributes {qgemm.schedule = #tiles} {
+    attributes {qgemm.schedule = #tiles, qgemm.skip_unused_rows} {
   %y = qgemm.matmul %x, %w groups(%n : tensor<4xi32>, #qgemm.grouping<masked>)
       : tensor<4x?x128xbf16>, !w -> tensor<4x?x64xf32>
   return %y : tensor<4x?x64xf32>
@@ -86,7 +86,8 @@ func.func @take(%x: !x, %rows: tensor<32xi32>) -> tensor<32x128xbf16> {
 // PLAN: qgemm.plan.launch {{.*}}%[[STATUS]]
 // CHECK-LABEL: .entry qgemm_scatter{{.*}}(
 // CHECK: st.global.v{{2.b64|4.b32}}
-func.func @scatter(%x: tensor<32x128xf32>, %rows: tensor<32xi32>) -> tensor<32x128xf32> {
+func.func @scatter(%x: tensor<32x128xf32>, %rows: tensor<32xi32>) -> tensor<32x128xf32>
+    attributes {qgemm.skip_unused_rows} {
   %twice = arith.addf %x, %x : tensor<32x128xf32>
   %y = qgemm.scatter %twice[%rows] : tensor<32x128xf32>, tensor<32xi32> -> tensor<32x128xf32>
   return %y : tensor<32x128xf32>

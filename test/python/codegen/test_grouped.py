@@ -22,12 +22,12 @@ ONE_KERNEL = "qgemm.dispatch = array<i64>"
 compile_once = functools.cache(lambda text, backend: qgemm.compile(text, backend=backend))
 
 
-def write_product(kind, projection):
+def write_product(kind, projection, attributes=f"{ONE_KERNEL}, qgemm.skip_unused_rows"):
     """Takes bf16 rows, the groups' integers and the projection's arguments."""
     builder = Builder()
     x = builder.argument(TYPES["bfloat16"], (E, CAPACITY, K) if kind == "masked" else (ROWS, K))
     results = projection.multiply(builder, "w", x, add_groups(builder, kind, E, ROWS))
-    return finish(builder, "grouped", results, ONE_KERNEL)
+    return finish(builder, "grouped", results, attributes)
 
 
 def lay_out(kind, counts):
@@ -66,14 +66,14 @@ BIAS = np.float32(np.arange(E * N).reshape(E, N) % 37)
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_grouping_with_scales_and_a_bias_per_expert(backend, kind):
-    function = compile_once(write_product(kind, DENSE), backend)
+    function = compile_once(write_product(kind, DENSE, ONE_KERNEL), backend)
     weight = make_experts("bfloat16", (E, N, K))
     for counts in (UNEVEN, [9, 9, 9, 9], [130, 0, 0, 2]):
         integers, owners = lay_out(kind, counts)
         x = fill_rows(kind, owners)
         found = function(x, integers, weight.stored, SCALES, BIAS)
         expected = multiply(x, weight.values, owners) * SCALES[owners] + BIAS[owners]
-        np.testing.assert_array_equal(found[owners >= 0], expected[owners >= 0])
+        np.testing.assert_array_equal(found, np.where(owners[..., None] >= 0, expected, 0))
 
 
 def test_groups_fetch_long_pieces_of_rows():
@@ -106,7 +106,7 @@ BAD = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_integers_out_of_range_are_an_error_and_no_access(backend, kind):
-    function = compile_once(write_product(kind, DENSE), backend)
+    function = compile_once(write_product(kind, DENSE, ONE_KERNEL), backend)
     good, owners = lay_out(kind, UNEVEN if kind != "indices" else [1, 1, 0, 1])
     x, rest = fill_rows(kind, owners), (make_experts("bfloat16", (E, N, K)).stored, SCALES, BIAS)
     for bad in BAD[kind]:

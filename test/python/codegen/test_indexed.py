@@ -81,7 +81,8 @@ def test_rows_move_as_vectors():
 
 AROUND_A_MATMUL = """
 func.func @f(%x: tensor<50x64xf16>, %w: tensor<96x64xf16>, %bias: tensor<50x96xf32>,
-             %from: tensor<37xi32>, %to: tensor<37xi64>) -> tensor<37x96xf32> {
+             %from: tensor<37xi32>, %to: tensor<37xi64>) -> tensor<37x96xf32>
+    attributes {qgemm.skip_unused_rows} {
   %rows = qgemm.take %x[%from] : tensor<50x64xf16>, tensor<37xi32> -> tensor<37x64xf16>
   %c = qgemm.matmul %rows, %w : tensor<37x64xf16>, tensor<96x64xf16> -> tensor<37x96xf32>
   %b = qgemm.take %bias[%from] : tensor<50x96xf32>, tensor<37xi32> -> tensor<37x96xf32>

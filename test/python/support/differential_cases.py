@@ -466,8 +466,11 @@ def draw_case(seed, scale=1):
         program = _draw_product(random, static, n, k, is_scaled, grouping)
     ranges = [ONE_RANGE] * 6 + ["", f"qgemm.dispatch = array<i64: {random.randint(1, 40)}>"]
     extra = random.choice([""] * 10 + ["qgemm.batch_invariant", "qgemm.portable"])
-    attributes = ", ".join(filter(None, [random.choice(ranges), extra]))
-    return Case(program, rows, chip, attributes, random.choice([None, None, 2, 7]))
+    attributes = [random.choice(ranges), extra]
+    sm_count = random.choice([None, None, 2, 7])
+    if kind == "mixture" or (grouping and random.random() < 0.5):
+        attributes.append("qgemm.skip_unused_rows")
+    return Case(program, rows, chip, ", ".join(filter(None, attributes)), sm_count)
 
 
 def _parse(schedule):

@@ -8,8 +8,9 @@ import numpy as np
 
 from qgemm import epilogue
 from qgemm.formats.format import get_format
-from qgemm.ir import F32, TYPES, Builder, Value, loops
+from qgemm.ir import F32, TYPES, Builder, Tensor, Value, loops
 from qgemm.ir.types import I32, ROWS
+from support.odd_maps import Nest, draw_read, draw_write
 from support.product_programs import Operand, Sample, finish, to_extents
 from support.quantization_reference import reduce_blocks, spread
 
@@ -156,6 +157,55 @@ class _Builder:
         out = self.generic(shape, [(a, (_I, _J)), (b, (_I, _J))], _SUBTRACT)
         return _Node(out, a.array - spread(b.array, block, a.array.shape), a.bound + bound)
 
+    def run_nest(self, nest, inputs, shape):
+        init = self.argument(shape, "float32")
+        carriers = [(self.builder.empty(F32, n).name, n) for n in nest.list_carriers()]
+        operands = [(x.tensor.name, x.shape) for x in inputs] + carriers
+        text = nest.text(operands, (init.tensor.name, shape))
+        out = self.builder.emit(Tensor(F32, to_extents(shape)), text)
+        array = nest.apply([x.array for x in inputs], init.array, self.m)
+        return _Node(
+            out, array, int(np.prod([x.bound for x in inputs])) * self.count_terms(nest) + 3
+        )
+
+    def count_terms(self, nest):
+        return (nest.loops[-1] or MOST_ROWS) if nest.combiner == "addf" else 1
+
+    def remap(self, a):
+        """Reads and writes at strides, rolls and repeats."""
+        (i, rows), (j, columns) = map(draw_read, [self.random] * 2, "ij", a.shape)
+        writes, shape = zip(*map(draw_write, [self.random] * 2, "ij", (rows, columns)), strict=True)
+        return self.run_nest(Nest((rows, columns), (f"{i}, {j}",), ", ".join(writes)), [a], shape)
+
+    def fold(self, a):
+        """Reduces either axis with such maps, into one line of the result."""
+        a, turn = a if a.bound < 1 << 12 else self.clamp(a), self.random.choice([1, -1])
+        (i, kept), (j, count) = map(draw_read, [self.random] * 2, "ij", a.shape[::turn])
+        write, extent = draw_write(self.random, "i", kept)
+        lines = self.random.choice([1, 1, 3])
+        nest = Nest(
+            (kept, count),
+            (", ".join([i, j][::turn]),),
+            ", ".join([write, str(self.random.randrange(lines))][::turn]),
+            self.random.choice(["addf", "maximumf", "minimumf"]),
+        )
+        return self.run_nest(nest, [a], (extent, lines)[::turn])
+
+    def contract(self, a):
+        """A sum of products in a linalg op, with such maps."""
+        if a.shape[1] is None:
+            return a
+        a = self.narrow(a, self.random.choice(["float16", "bfloat16"]))
+        b = self.argument([self.random.choice(_EXTENTS[:10]) for _ in "nk"])
+        (i, rows), (k, depth) = map(draw_read, [self.random] * 2, "ik", a.shape)
+        j, columns = draw_read(self.random, "j", b.shape[0])
+        other, _ = draw_read(self.random, "k", b.shape[1], depth)
+        writes, shape = zip(*map(draw_write, [self.random] * 2, "ij", (rows, columns)), strict=True)
+        nest = Nest(
+            (rows, columns, depth), (f"{i}, {k}", f"{j}, {other}"), ", ".join(writes), "addf"
+        )
+        return self.run_nest(nest, [a, b], shape)
+
     def take(self, a):
         if a.shape[1] is None:
             return a
@@ -199,6 +249,7 @@ class _Builder:
             self.builder.size(ROWS)
         kinds = [self.slice, self.transpose, self.reverse, self.reshape, self.take]
         kinds += [self.slice, self.add, self.add, self.reduce, self.reduce, self.multiply]
+        kinds += [self.remap, self.fold, self.contract]
         steps = self.random.choices(kinds, k=self.random.randint(1, 7))
         steps.insert(self.random.randint(0, min(len(steps), 3)), self.multiply)
         for step in steps:
