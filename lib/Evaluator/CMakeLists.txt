@@ -10,5 +10,6 @@ qgemm_add_library(QGemmEvaluator
   QuantOps.cpp
   Tensor.cpp
   TensorOps.cpp
-  LINK QGemmDialect MLIRFuncDialect MLIRLinalgDialect MLIRMathDialect MLIRPass MLIRTensorDialect)
+  LINK QGemmDialect QGemmUtils MLIRControlFlowDialect
+  MLIRFuncDialect MLIRLinalgDialect MLIRMathDialect MLIRPass MLIRTensorDialect)
 set_source_files_properties(Multiply.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

@@ -3,6 +3,7 @@
 
 #include "Frame.h"
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -139,6 +140,10 @@ LogicalResult Frame::run(Operation *op) {
     return failure();
   if (auto call = dyn_cast<func::CallOp>(op))
     return runCall(*this, call);
+  if (auto check = dyn_cast<cf::AssertOp>(op))
+    return get(check.getArg()).getBits(0)
+               ? success()
+               : op->emitOpError("fails: ") << check.getMsg();
   for (auto runFamily : {runTensorOp, runLinalgOp, runIndexedOp, runGraphOp,
                          runQuantOp, runElementwiseOp})
     if (std::optional<LogicalResult> result = runFamily(*this, op))

@@ -27,6 +27,11 @@ public:
 
   /// Reports an error if the shape does not fit the type of `value`.
   LogicalResult define(Value value, FailureOr<Tensor> tensor);
+  /// Drops the results of an op that is about to be erased.
+  void forget(Operation *op) {
+    for (Value result : op->getResults())
+      values.erase(result);
+  }
   bool has(Value value) const { return values.contains(value); }
   Tensor get(Value value) const { return values.at(value); }
   int64_t getInteger(OpFoldResult integer) const;

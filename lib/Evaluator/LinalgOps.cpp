@@ -1,6 +1,8 @@
 // Structured ops: a scalar body, run at every point of a loop nest.
 #include "Frame.h"
 
+#include "qgemm/Utils/WideSums.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -312,7 +314,27 @@ LogicalResult LoopNest::run() {
 }
 
 std::optional<LogicalResult> eval::runLinalgOp(Frame &frame, Operation *op) {
-  if (auto structured = dyn_cast<linalg::LinalgOp>(op))
+  auto structured = dyn_cast<linalg::LinalgOp>(op);
+  if (!structured)
+    return std::nullopt;
+  // They stand next to `op` for a moment, since a body may call functions.
+  OpBuilder builder(op);
+  Operation *before = op->getPrevNode();
+  Value wide = buildWideSum(builder, structured);
+  if (!wide)
     return LoopNest(frame, structured).run();
-  return std::nullopt;
+  SmallVector<Operation *> steps;
+  for (Operation *step = op->getPrevNode(); step != before;
+       step = step->getPrevNode())
+    steps.push_back(step);
+  bool hasRun = llvm::all_of(llvm::reverse(steps), [&](Operation *step) {
+    return succeeded(frame.run(step));
+  });
+  LogicalResult result =
+      hasRun ? frame.define(op->getResult(0), frame.get(wide)) : failure();
+  for (Operation *step : steps) {
+    step->walk([&](Operation *part) { frame.forget(part); });
+    step->erase();
+  }
+  return result;
 }

@@ -13,6 +13,7 @@ qgemm_add_library(QGemmPipeline
   MLIRControlFlowDialect
   MLIRFuncDialect
   MLIRGPUDialect
+  MLIRMLProgramDialect
   MLIRNVVMDialect
   MLIRQuantDialect
   MLIRTransforms

@@ -12,6 +12,7 @@ qgemm_add_library(QGemmRecognition
   LINK
   QGemmAnalysis
   QGemmDialect
+  QGemmUtils
   MLIRAsmParser
   MLIRMathDialect
   MLIRPass

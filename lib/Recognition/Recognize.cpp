@@ -4,6 +4,7 @@
 #include "qgemm/Analysis/Shapes.h"
 #include "qgemm/Dialect/Dialect.h"
 #include "qgemm/Dialect/Reshapes.h"
+#include "qgemm/Utils/WideSums.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -116,6 +117,7 @@ OwningOpRef<func::FuncOp> recognize(func::FuncOp function, Remarks &misses) {
       .setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled)
       .setListener(&watcher);
   OwningOpRef<func::FuncOp> copy = function.clone();
+  widenSums(*copy);
   bool isDone =
       succeeded(applyPatternsGreedily(*copy, std::move(raising), config));
   if (!watcher.hasRaised)

@@ -11,6 +11,7 @@ qgemm_add_library(QGemmTransforms
   Async/SliceRoles.cpp
   Async/StageStores.cpp
   Async/TensorMaps.cpp
+  Graph/Assertions.cpp
   Graph/CheckLimits.cpp
   Graph/ExpandQuantization.cpp
   Graph/FillRows.cpp
@@ -36,6 +37,7 @@ qgemm_add_library(QGemmTransforms
   Tile/TileFusions.cpp
   LINK
   QGemmDistributions
+  MLIRControlFlowDialect
   MLIRMathDialect
   MLIRPass
   MLIRVectorDialect)

@@ -4,6 +4,7 @@ qgemm_add_library(QGemmUtils
   LiveRanges.cpp
   PassUtils.cpp
   Scalars.cpp
+  WideSums.cpp
   LINK
   QGemmAnalysis
   MLIRAffineUtils

@@ -94,12 +94,13 @@ static void decompose(gpu::GPUModuleOp module) {
   vector::populateVectorTransferPermutationMapLoweringPatterns(patterns);
   vector::populateVectorTransposeLoweringPatterns(
       patterns, vector::VectorTransposeLowering::EltWise);
-  // An op that is left over is reported with its location later.
-  (void)applyPatternsGreedily(
-      module, std::move(patterns),
-      GreedyRewriteConfig()
-          .setUseTopDownTraversal()
-          .setRegionSimplificationLevel(GreedySimplifyRegionLevel::Normal));
+  if (failed(applyPatternsGreedily(module, std::move(patterns),
+                                   GreedyRewriteConfig()
+                                       .setUseTopDownTraversal()
+                                       .setRegionSimplificationLevel(
+                                           GreedySimplifyRegionLevel::Normal))))
+    // No error, since an op that is left over is reported later.
+    emitRemark(module.getLoc(), "the lowering of vector ops stopped early");
 }
 
 static LogicalResult lowerControlFlow(gpu::GPUModuleOp module) {

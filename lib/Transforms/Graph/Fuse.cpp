@@ -1,3 +1,5 @@
+#include "Assertions.h"
+
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
@@ -403,7 +405,7 @@ LogicalResult fuse(func::FuncOp function) {
   removeRedundantOps(function);
   replaceEmptyResults(function.front().getTerminator());
   FailureOr<Shapes> shapes = Shapes::infer(function);
-  if (failed(shapes))
+  if (failed(shapes) || failed(eraseAssertions(function, *shapes)))
     return failure();
   Operation *terminator = function.front().getTerminator();
   for (Operation &op : function.front().without_terminator())

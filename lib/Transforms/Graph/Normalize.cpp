@@ -1,6 +1,7 @@
 #include "NormalizeLinalg.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Utils/WideSums.h"
 
 #include "qgemm/Analysis/Functions.h"
 #include "qgemm/Analysis/Shapes.h"
@@ -144,6 +145,7 @@ LogicalResult flattenPerGroup(PerGroupOp op) {
 }
 
 LogicalResult normalize(func::FuncOp function) {
+  widenSums(function);
   for (Operation &op : llvm::make_early_inc_range(function.front())) {
     if (auto pack = dyn_cast<PackOp>(op))
       splitPack(pack);

@@ -117,9 +117,10 @@ LogicalResult rewriteReduction(linalg::LinalgOp op) {
   Operation *combine = combiner ? combiners.front() : nullptr;
   if (!combine || combiners.size() != 1 || !term.getType().isF32() ||
       !op.getRegionOutputArgs().front().hasOneUse())
-    return op.emitOpError("is not supported: expected a reduction to one f32 "
-                          "result by addf, maximumf, minimumf, maxnumf or "
-                          "minnumf");
+    return op.emitOpError(
+        "is not supported: expected a reduction to one f32, "
+        "f16 or bf16 result by addf, maximumf, minimumf, maxnumf or "
+        "minnumf");
 
   OpBuilder builder(op);
   Location loc = op.getLoc();

@@ -110,3 +110,16 @@ func.func @not_stored(%q: tensor<*x!codes>) -> tensor<*xf32> {
 func.func @calibrated(%x: tensor<8x!range>) -> tensor<8x!range> {
   return %x : tensor<8x!range>
 }
+
+// -----
+
+// A sum in 16 bits is taken in f32 and rounded once.
+// CHECK-LABEL: @narrow_sum
+// CHECK: %[[START:.*]] = arith.extf %arg1
+// CHECK: %[[SUMS:.*]] = qgemm.matmul %arg0, %{{.*}} : tensor<4x4xbf16>, tensor<4x4xbf16> -> tensor<4x4xf32>
+// CHECK: %[[TOTAL:.*]] = arith.addf %[[START]], %[[SUMS]]
+// CHECK: arith.truncf %[[TOTAL]] : tensor<4x4xf32> to tensor<4x4xbf16>
+func.func @narrow_sum(%a: tensor<4x4xbf16>, %c: tensor<4x4xbf16>) -> tensor<4x4xbf16> {
+  %y = linalg.matmul ins(%a, %a : tensor<4x4xbf16>, tensor<4x4xbf16>) outs(%c : tensor<4x4xbf16>) -> tensor<4x4xbf16>
+  return %y : tensor<4x4xbf16>
+}

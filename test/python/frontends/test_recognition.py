@@ -363,7 +363,7 @@ def test_contractions_in_any_arrangement_are_raised(tool):
         assert_same_results(raised, *case)
 
 
-@pytest.mark.parametrize("sum", ["f16", "f64", "i64"])
+@pytest.mark.parametrize("sum", ["f64", "i64"])
 def test_a_sum_in_another_type_is_a_near_miss(recognize, sum):
     raised, (remark,) = recognize(product("matmul", (2, 8), (8, 6), (2, 6), sum, sum))
     assert "linalg.matmul" in raised

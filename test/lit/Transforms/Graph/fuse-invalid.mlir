@@ -116,3 +116,16 @@ func.func @f(%x: tensor<4xf32, "sparse">) -> tensor<4xf32, "sparse"> {
 func.func @f(%x: tensor<4294967296x4xf32>) -> tensor<4294967296x4xf32> {
   return %x : tensor<4294967296x4xf32>
 }
+
+// -----
+
+func.func @f(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %c0 = arith.constant 0 : index
+  %m = tensor.dim %x, %c0 : tensor<?xf32>
+  %is_size = arith.cmpi sge, %m, %c0 : index
+  cf.assert %is_size, "follows"
+  %has_rows = arith.cmpi sgt, %m, %c0 : index
+  // expected-error @+1 {{expected a condition on extents that the function's ops imply}}
+  cf.assert %has_rows, "does not follow"
+  return %x : tensor<?xf32>
+}
