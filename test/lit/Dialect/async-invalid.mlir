@@ -92,7 +92,96 @@ func.func @f() {
 // -----
 
 func.func @f() {
-  // expected-error @+1 {{attribute 'alignment' failed to satisfy constraint}}
-  %p = qgemm.scratch 64 align 24 : !llvm.ptr<3>
+  // expected-error @+1 {{expected 1 to 6 regions, with warps and perhaps registers for each}}
+  qgemm.roles warps [4] {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{expected 1 to 6 regions}}
+  qgemm.roles warps [4, 4] registers [40] {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{expected 1 to 6 regions}}
+  qgemm.roles warps [1, 1, 1, 1, 1, 1, 1] {^bb0:}, {^bb0:}, {^bb0:}, {^bb0:}, {^bb0:}, {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{expected a warp for each role and at most 32 in all, but got 4, 0}}
+  qgemm.roles warps [4, 0] {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{at most 32 in all, but got 32, 1}}
+  qgemm.roles warps [32, 1] {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{expected a multiple of 8 from 24 to 256 registers, the same in each four warps, but got 100}}
+  qgemm.roles warps [4, 4] registers [100, 40] {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{the same in each four warps, but got 40}}
+  qgemm.roles warps [2, 2] registers [64, 40] {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{expected whole groups of four warps with at most 65536 registers, but got 5 warps with 9472}}
+  qgemm.roles warps [4, 1] registers [64, 40] {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{but got 12 warps with 66560}}
+  qgemm.roles warps [8, 4] registers [240, 40] {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f(%map: !qgemm.tensor_map) {
+  // expected-error @+1 {{expected 1 to 5 coordinates, but got 0}}
+  qgemm.prefetch_box %map[]
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{attribute 'blocks' failed to satisfy constraint}}
+  %ring = qgemm.ring.create depth 2 blocks 8 : !qgemm.ring<<8x8xf32>>
+  return
+}
+
+// -----
+
+func.func @f(%a: !qgemm.shared<64x16xf16>, %c: tensor<64x64xf32>) {
+  // expected-error @+1 {{expected an asynchronous atom, but got mma_sync}}
+  %d = qgemm.mma.start mma_sync %a, %a into %c
+      : !qgemm.shared<64x16xf16>, !qgemm.shared<64x16xf16> -> tensor<64x64xf32>
   return
 }

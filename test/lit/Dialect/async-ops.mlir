@@ -61,11 +61,25 @@ func.func @mma(%a: !tile, %c: tensor<64x64xf32>, %v: vector<32xf32>) {
   return
 }
 
-// CHECK-LABEL: @scratch
-func.func @scratch() {
-  // CHECK: qgemm.scratch 64 align 16 : !llvm.ptr<3>
-  %lasting = qgemm.scratch 64 align 16 : !llvm.ptr<3>
-  // CHECK: qgemm.scratch 8 align 4 synchronized : !llvm.ptr<3>
-  %brief = qgemm.scratch 8 align 4 synchronized : !llvm.ptr<3>
+// CHECK-LABEL: @roles
+func.func @roles(%map: !qgemm.tensor_map, %i: i32) {
+  // CHECK: qgemm.roles warps [8, 1, 3] registers [232, 40, 40] {
+  qgemm.roles warps [8, 1, 3] registers [232, 40, 40] {
+    // CHECK-NEXT: qgemm.await_predecessor
+    // CHECK-NEXT: qgemm.proxy_fence
+    // CHECK-NEXT: qgemm.barrier
+    qgemm.await_predecessor
+    qgemm.proxy_fence
+    qgemm.barrier
+  }, {
+    // CHECK: %{{.*}} = qgemm.elect
+    // CHECK-NEXT: qgemm.prefetch_box %arg0[%arg1, %arg1] once
+    // CHECK-NEXT: qgemm.start_successor
+    %one = qgemm.elect
+    qgemm.prefetch_box %map[%i, %i] once
+    qgemm.start_successor
+  }, {
+  ^bb0:
+  }
   return
 }

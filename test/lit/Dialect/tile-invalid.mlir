@@ -50,8 +50,8 @@
 
 // -----
 
-// expected-error @+1 {{32768}}
-#attribute = #qgemm.schedule<rows = 65536>
+// expected-error @+1 {{expected 'rows' to be a power of two or a multiple of 8 up to 32768, but got 100}}
+#attribute = #qgemm.schedule<rows = 100>
 
 // -----
 
@@ -392,3 +392,28 @@ func.func @f(%b: !qgemm.buffer<f16, 16>, %i: i32) {
 qgemm.for_tiles() within affine_map<() -> (9223372036854775807, 64)> shape [8, 8] by #qgemm.grid<> {
 ^bb0(%i: i32, %j: i32):
 }
+
+// -----
+
+// expected-error @+1 {{expected a stream of 1 to 8, but got 9}}
+#attribute = #qgemm.schedule<stream = 9>
+
+// -----
+
+// expected-error @+1 {{expected a split or a stream, but got both}}
+#attribute = #qgemm.schedule<split = 2, stream = 2>
+
+// -----
+
+// expected-error @+1 {{expected 'stores' to be a power of two up to 2, but got 4}}
+#attribute = #qgemm.schedule<stores = 4>
+
+// -----
+
+// expected-error @+1 {{expected an atom or an operand, but got 'abacus'}}
+#attribute = #qgemm.atom<abacus>
+
+// -----
+
+// expected-error @+1 {{expected the name of an atom}}
+#attribute = #qgemm.atom<>

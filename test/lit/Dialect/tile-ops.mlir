@@ -12,11 +12,15 @@ func.func private @types(!qgemm.buffer<f32, 16>, !qgemm.shared<128x128xf8E4M3FN,
 // CHECK-SAME: b = #qgemm.layout<[], []>
 // CHECK-SAME: c = #qgemm.schedule<rows = 128, columns = 128, stages = 4, cluster = 2>
 // CHECK-SAME: d = #qgemm.schedule<atom = fma, band = 4>
+// CHECK-SAME: e = #qgemm.schedule<rows = 96, stream = 2, stores = 1>
+// CHECK-SAME: f = #qgemm.atom<wgmma_swapped>
 func.func private @layouts_and_schedules() attributes {
   a = #qgemm.layout<[warp(8, 1), reg(2), lane(8, 4)], [lane(4, 1), reg(32)]>,
   b = #qgemm.layout<[], []>,
   c = #qgemm.schedule<rows = 128, columns = 128, stages = 4, cluster = 2>,
-  d = #qgemm.schedule<band = 4, atom = fma>}
+  d = #qgemm.schedule<band = 4, atom = fma>,
+  e = #qgemm.schedule<rows = 96, stream = 2, stores = 1>,
+  f = #qgemm.atom<wgmma_swapped>}
 
 // CHECK-LABEL: @windows
 // CHECK-SAME: (%[[B:.*]]: !qgemm.buffer<f32, 16>, %[[M:.*]]: i32)

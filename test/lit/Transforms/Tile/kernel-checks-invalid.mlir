@@ -181,3 +181,34 @@ gpu.module @kernels {
     gpu.return
   }
 }
+
+// -----
+
+gpu.module @kernels {
+  gpu.func @f() kernel attributes {qgemm.warps = 4} {
+    // expected-error @+1 {{expected to be the kernel's only one, at its top, with a first role of 4 warps}}
+    qgemm.roles warps [8, 1] {^bb0:}, {^bb0:}
+    gpu.return
+  }
+}
+
+// -----
+
+gpu.module @kernels {
+  gpu.func @f(%wanted: i1) kernel attributes {qgemm.warps = 4} {
+    scf.if %wanted {
+      // expected-error @+1 {{expected to be the kernel's only one, at its top, with a first role of 4 warps}}
+      qgemm.roles warps [4, 1] {^bb0:}, {^bb0:}
+    }
+    gpu.return
+  }
+}
+
+// -----
+
+gpu.module @kernels {
+  // expected-error @+1 {{expected 'pipeline.stages' to be from 1 to 64, but got 65}}
+  gpu.func @f() kernel attributes {qgemm.warps = 4, qgemm.decisions = {pipeline = {stages = 65}}} {
+    gpu.return
+  }
+}
