@@ -4,7 +4,6 @@
 #include "qgemm/Dialect/AsyncOps.h"
 
 #include "mlir/IR/IRMapping.h"
-#include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 namespace mlir::qgemm {
@@ -97,20 +96,22 @@ LogicalResult slice(RolesOp roles) {
     if (failed(copyRole(builder, first, role.getRegionNumber(), mapping)))
       return failure();
   }
-  WalkResult walk = first.walk<WalkOrder::PostOrder, ReverseIterator>(
-      [&](Operation *op) -> WalkResult {
-        if (getRole(op) == 0)
-          return WalkResult::advance();
-        if (getRole(op) >= roles.getRoles().size())
-          return op->emitOpError()
-                 << "expected one of the " << roles.getRoles().size()
-                 << " roles, but got " << getRole(op);
-        if (!op->use_empty())
-          return op->emitOpError("expected to be used by its own role alone");
-        op->erase();
-        return WalkResult::advance();
-      });
-  return failure(walk.wasInterrupted());
+  // Users go before what they use. A block's walk has no such order.
+  SmallVector<Operation *> marked;
+  first.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (getRole(op) != 0)
+      marked.push_back(op);
+  });
+  for (Operation *op : llvm::reverse(marked)) {
+    if (getRole(op) >= roles.getRoles().size())
+      return op->emitOpError()
+             << "expected one of the " << roles.getRoles().size()
+             << " roles, but got " << getRole(op);
+    if (!op->use_empty())
+      return op->emitOpError("expected to be used by its own role alone");
+    op->erase();
+  }
+  return success();
 }
 
 LogicalResult sliceRoles(gpu::GPUFuncOp kernel) {
