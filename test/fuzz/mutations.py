@@ -12,12 +12,14 @@ NUMBER = re.compile(r"(?<![\w%#!^.@])-?\d+(?![\d.])|(?<=\dx)\d+(?=x)|(?<=\dx)\?|
 ELEMENT = re.compile(
     r"(?:(?<=[\d?]x)|(?<![\w%@.])(?<!array<))(?:[su]?i\d+|b?f\d+(?:E\w+)?|index)\b"
 )
-SHAPED = re.compile(r"\b(?:tensor|vector)<[^<>]*>|!qgemm\.(?:shared|buffer)<[^<>]*>")
+SHAPED = re.compile(r"\b(?:tensor|vector)<[^<>]*>|!qgemm\.(?:shared|buffer|tmem)<[^<>]*>")
 ALIAS = re.compile(r"(?<=[ <(,])[#!](?:map|layout|ring)\d*\b")
 ATTRIBUTE = re.compile(
     r"(?<=[{< ])[\w.]+(?: = (?:[^,<>{}()\[\]]|<[^<>]*>|\[[^\]]*\])+)?(?:, |(?=[}>]))"
 )
 SCHEDULE = re.compile(r"#qgemm\.schedule<([^>]*)>")
+DEALER = re.compile(r"#qgemm\.(?:grid|persistent|stream_k)<[^<>]*>")
+DECIDED = re.compile(r"qgemm\.decisions = \{(?:[^{}]|\{[^{}]*\})*\}")
 
 NUMBERS = [0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 16, 24, 32, 64, 96, 128, 256, 1024, 4096, 65536, -1]
 NUMBERS += [2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 - 1, -(2**63)]
@@ -26,18 +28,29 @@ ELEMENTS += ["f8E4M3FN", "f8E5M2", "f8E8M0FNU", "f16", "bf16", "f32", "f32", "f6
 ATOMS = ["fma", "wgmma", "wgmma_swapped", "mma_sync", "dp4a", "wmma", "mma_sync_scaled", "tcgen05"]
 ATOMS += ["tcgen05_scaled"]
 FIELDS = ["rows", "columns", "parts", "strips", "warps", "run", "stages", "cluster", "band"]
-FIELDS += ["depth", "depth_run", "split", "teams", "blocks", "horizon", "turns"]
+FIELDS += ["depth", "depth_run", "split", "teams", "blocks", "horizon", "turns", "stream", "stores"]
+DECISIONS = {
+    "tile": ["rows", "columns", "parts", "depth", "warps", "teams"],
+    "mma": ["run", "depth_run", "piece", "stage_operands", "late_operands"],
+    "pipeline": ["stages", "horizon", "prefetch", "batch_scales", "early_epilogue_loads"],
+    "distribution": ["blocks", "min_blocks", "open_bound"],
+    "epilogue": ["strips", "turns", "stores"],
+}
+DECISIONS["pipeline"] += ["copy_warps", "early_bytes", "evict_first", "fetch"]
 FLAGS = [
     "multicast",
     "overwrite",
     "awaited",
     "peeked",
-    "temporary",
+    "synchronized",
+    "per_block",
+    "once",
     "strict",
     "unproven",
     "portable",
 ]
 FLAGS += [f"{name} = 1 : i64" for name in ("side", "panel", "from", "repeat", "multiple")]
+FLAGS += ["promote = 32 : i64", "column = 480 : i64", "registers = array<i64: 232, 40, 40>"]
 FLAGS += ["filler = 1 : i32", "filler = 2 : i32"]
 # Words that can stand for each other.
 FAMILIES = [
@@ -46,7 +59,10 @@ FAMILIES = [
     ["lane", "warp"],
     ["row", "col"],
     ["true", "false"],
-    ["offsets", "counts", "indices"],
+    ["offsets", "counts", "masked", "indices"],
+    [f"atom<{name}>" for name in ATOMS],
+    [f"scope = {number}" for number in range(3)],
+    [f"qgemm.{name}" for name in ("barrier", "proxy_fence", "await_predecessor")],
     [f"qgemm.ring.{name}" for name in ("acquire", "commit", "drain", "wait")],
     [f"arith.{name}" for name in ("addi", "muli", "divsi", "remui", "shli", "maxsi")],
     [f"arith.{name}" for name in ("addf", "mulf", "divf", "remf", "maximumf")],
@@ -222,6 +238,48 @@ def change_schedule(rng: random.Random, lines: Lines) -> None:
         op.write(lines)
 
 
+def change_distribution(rng: random.Random, lines: Lines) -> None:
+    """Deals out the tiles of one loop, or of all, in another way."""
+    multicast, sharers = rng.choice([1, 1, 2, 4]), rng.randint(1, 8)
+    order = f"multicast = {multicast}, band = {multicast << rng.randrange(4)}"
+    choices = [f"grid<{order}>", f"grid<split = {sharers}>", f"persistent<{order}>"]
+    new = "#qgemm." + rng.choice([*choices, f"stream_k<{order}, sharers = {sharers}>"])
+    substitute(rng, lines, DEALER, lambda _: new)
+    if rng.random() < 0.7:
+        lines[:] = [DEALER.sub(new, line) for line in lines]
+
+
+def change_decision(rng: random.Random, lines: Lines) -> None:
+    """Sets one decision of a fusion or a kernel, which may be one that was already taken."""
+    number = pick_line(rng, lines, re.compile(r"qgemm\.(?:decisions|warps) = "))
+    part = rng.choice(list(DECISIONS))
+    name, value = rng.choice(DECISIONS[part]), rng.choice([0, 1, 1, 2, 2, 3, 4, 8, 32, 256])
+    line = lines[number]
+    if not DECIDED.search(line):
+        line = line.replace("qgemm.warps = ", "qgemm.decisions = {}, qgemm.warps = ")
+    if f"{part} = {{" not in line:
+        line = line.replace("qgemm.decisions = {", f"qgemm.decisions = {{{part} = {{}}, ")
+    line = DECIDED.sub(lambda m: re.sub(rf"\b{name} = \d+( : i64)?(, )?", "", m[0]), line)
+    lines[number] = line.replace(f"{part} = {{", f"{part} = {{{name} = {value}, ").replace(
+        ", }", "}"
+    )
+
+
+def change_teams(rng: random.Random, lines: Lines) -> None:
+    number = pick_line(rng, lines, re.compile(r"qgemm\.warps = "))
+    line = re.sub(r"qgemm\.teams = \d+( : i64)?, ", "", lines[number])
+    teams = f"qgemm.teams = {rng.choice([1, 2, 4, 8])}"
+    lines[number] = line.replace("qgemm.warps = ", f"{teams}, qgemm.warps = ")
+
+
+def change_role(rng: random.Random, lines: Lines) -> None:
+    """Marks an op for a role, which the kernel need not have."""
+    op = pick_op(rng, lines)
+    op.head = re.sub(r" \{qgemm\.role = [^{}]*\}$", "", op.head)
+    op.head += f" {{qgemm.role = {rng.choice([0, 1, 1, 2, 6])}}}"
+    op.write(lines)
+
+
 def drop_attribute(rng: random.Random, lines: Lines) -> None:
     substitute(rng, lines, ATTRIBUTE, lambda _: "")
     lines[:] = [line.replace(", }", "}").replace(", >", ">") for line in lines]
@@ -338,8 +396,8 @@ def nest_op(rng: random.Random, lines: Lines) -> None:
 
 MUTATIONS = [change_number] * 4 + [change_alias, change_schedule, change_type, drop_op] * 3
 MUTATIONS += [change_op_types, change_operand, double_op, move_op, drop_attribute] * 2
-MUTATIONS += [change_layout, scale_extent] * 2
-MUTATIONS += [change_word, add_attribute, empty_region, nest_op]
+MUTATIONS += [change_layout, scale_extent, change_decision, change_distribution] * 2
+MUTATIONS += [change_word, add_attribute, empty_region, nest_op, change_teams, change_role]
 
 
 def graft(rng: random.Random, text: str, donor: str) -> str:
