@@ -31,6 +31,10 @@ scf::ForOp findCarrier(Value sums) {
 class Placer {
 public:
   LogicalResult place(MmaStartOp op) {
+    if (!llvm::all_of(op->getUsers(),
+                      llvm::IsaPred<MmaStartOp, MmaWaitOp, scf::YieldOp>))
+      return op.emitOpError(
+          "expected its sums to be awaited before they are read");
     auto type = cast<RankedTensorType>(op.getType());
     int64_t staged = 0;
     if (!op.getScales().empty())

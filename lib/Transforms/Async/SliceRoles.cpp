@@ -83,6 +83,18 @@ LogicalResult copyRole(OpBuilder &builder, iterator_range<Block::iterator> ops,
   return success();
 }
 
+LogicalResult checkMarks(RolesOp roles) {
+  WalkResult walk = roles.walk([](Operation *op) -> WalkResult {
+    if (getRole(op) != 0 &&
+        (op->getNumRegions() > 0 || op->hasTrait<OpTrait::IsTerminator>() ||
+         WarpRole::of(op).number != 0))
+      return op->emitOpError("expected a role only on an op of the first that "
+                             "has no regions and ends no block");
+    return WalkResult::advance();
+  });
+  return failure(walk.wasInterrupted());
+}
+
 LogicalResult slice(RolesOp roles) {
   Block &first = roles.getRoles().front().front();
   SetVector<Value> above;
@@ -116,7 +128,7 @@ LogicalResult slice(RolesOp roles) {
 
 LogicalResult sliceRoles(gpu::GPUFuncOp kernel) {
   for (RolesOp roles : collectOps<RolesOp>(kernel)) {
-    if (failed(slice(roles)))
+    if (failed(checkMarks(roles)) || failed(slice(roles)))
       return failure();
     roles.walk([](Operation *op) { op->removeAttr(kRoleAttr); });
     removeRedundantOps(kernel);

@@ -23,3 +23,17 @@ gpu.module @kernels {
     gpu.return
   }
 }
+
+// -----
+
+!operand = !qgemm.shared<128x64xf16>
+!sums = tensor<128x128xf32>
+
+gpu.module @kernels {
+  gpu.func @f(%a: !operand, %sum: !sums) kernel attributes {qgemm.warps = 4} {
+    // expected-error @+1 {{expected its sums to be awaited before they are read}}
+    %c = qgemm.mma.start tcgen05 %a, %a into %sum : !operand, !operand -> !sums
+    %y = arith.negf %c : !sums
+    gpu.return
+  }
+}

@@ -76,3 +76,51 @@ gpu.module @kernels {
     gpu.return
   }
 }
+
+// -----
+
+gpu.module @kernels {
+  gpu.func @terminator(%wanted: i1) kernel attributes {qgemm.warps = 4} {
+    qgemm.roles warps [4, 1] {
+      scf.if %wanted {
+        // expected-error @+1 {{expected a role only on an op of the first that has no regions and ends no block}}
+        scf.yield {qgemm.role = 1}
+      }
+    }, {
+    ^bb0:
+    }
+    gpu.return
+  }
+}
+
+// -----
+
+gpu.module @kernels {
+  gpu.func @region(%wanted: i1) kernel attributes {qgemm.warps = 4} {
+    qgemm.roles warps [4, 1] {
+      // expected-error @+1 {{expected a role only on an op of the first that has no regions and ends no block}}
+      scf.if %wanted {
+        qgemm.barrier
+      } {qgemm.role = 1}
+    }, {
+    ^bb0:
+    }
+    gpu.return
+  }
+}
+
+// -----
+
+gpu.module @kernels {
+  gpu.func @in_a_later_role() kernel attributes {qgemm.warps = 4} {
+    qgemm.roles warps [4, 1, 1] {
+    ^bb0:
+    }, {
+      // expected-error @+1 {{expected a role only on an op of the first that has no regions and ends no block}}
+      qgemm.barrier {qgemm.role = 2}
+    }, {
+    ^bb0:
+    }
+    gpu.return
+  }
+}
