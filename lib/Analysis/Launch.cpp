@@ -261,7 +261,10 @@ private:
     AffineExpr row =
         linearize(value.getContext(), read.second.getResults().drop_back(),
                   ArrayRef(shape).drop_back());
-    if (!isMemory(groups.entries))
+    SmallVector<Value> counts =
+        groups.findFullCounts(shapes, shapes.getMatrixShape(value)[0]);
+    groups.isBatch = !counts.empty() && llvm::none_of(counts, isMemory);
+    if (!groups.isBatch && !isMemory(groups.entries))
       cut(groups.entries, "it says which rows a launch's tiles take");
     else if (!areEqual(shapes.getMatrixShape(value)[0], launch.domain[0]) ||
              !areEqual(row, rules().getRow()))
@@ -270,7 +273,10 @@ private:
       cut(value, "the launch has other groups");
     else if (!launch.groups)
       metGroups = groups;
-    launch.inputs.insert(groups.entries);
+    if (groups.isBatch)
+      launch.computed.insert_range(counts);
+    else
+      launch.inputs.insert(groups.entries);
     return !conflict;
   }
 

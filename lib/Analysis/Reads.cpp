@@ -24,6 +24,21 @@ Groups Groups::of(Value value) {
   return {};
 }
 
+SmallVector<Value> Groups::findFullCounts(const Shapes &shapes,
+                                          AffineExpr rows) const {
+  SmallVector<Value> counts = {entries};
+  while (isa_and_present<tensor::SplatOp, arith::IndexCastOp>(
+      counts.back().getDefiningOp()))
+    counts.push_back(counts.back().getDefiningOp()->getOperand(0));
+  AffineExpr each = shapes.getIndexValue(counts.back());
+  if (APInt constant; matchPattern(counts.back(), m_ConstantInt(&constant)))
+    each = getAffineConstantExpr(constant.getSExtValue(), rows.getContext());
+  if (grouping.getKind() == GroupKind::Masked && each &&
+      areEqual(each * count, rows))
+    return counts;
+  return {};
+}
+
 unsigned ReadRules::countSymbols() const {
   return shapes.getSizes().size() + (isGrouped ? kGroupSymbols : 0);
 }

@@ -52,6 +52,10 @@ struct Groups {
 
   /// Those of the op that defines `value`; null if it has none.
   static Groups of(Value value);
+  /// If the groups are masked and have all of the `rows`, as a batch is
+  /// written, the values that make up their counts. Otherwise none.
+  SmallVector<Value> findFullCounts(const Shapes &shapes,
+                                    AffineExpr rows) const;
   explicit operator bool() const { return bool(entries); }
   bool operator==(const Groups &other) const {
     return entries == other.entries && grouping == other.grouping &&

@@ -98,18 +98,9 @@ private:
     return countRows(origin, getRowRank(origin));
   }
 
-  /// A batch is written as masked groups whose counts are their capacity.
   bool isFull(Groups groups, AffineExpr rows) const {
-    if (groups.grouping.getKind() != GroupKind::Masked)
-      return groups.grouping.getKind() == GroupKind::Indices;
-    Value counts = groups.entries;
-    while (isa_and_present<tensor::SplatOp, arith::IndexCastOp>(
-        counts.getDefiningOp()))
-      counts = counts.getDefiningOp()->getOperand(0);
-    AffineExpr each = shapes.getIndexValue(counts);
-    if (APInt constant; matchPattern(counts, m_ConstantInt(&constant)))
-      each = getAffineConstantExpr(constant.getSExtValue(), rows.getContext());
-    return each && areEqual(each * groups.count, rows);
+    return groups.grouping.getKind() == GroupKind::Indices ||
+           !groups.findFullCounts(shapes, rows).empty();
   }
 
   /// The origin of the gaps that the op which defines `value` makes, if any.
