@@ -42,7 +42,7 @@ def QGemm_GroupingAttr : QGemm_Attr<"Grouping", "grouping"> {
     | `indices` | i32 or i64 `[M, S]` | `[M, S]` | the rows whose index is `e` |
 
     E is static, from 1 to 1024, and so is S. A row that is in no group is
-    unspecified, and so is every row that any op computes from it.
+    zero, unless the function has `qgemm.skip_unused_rows`.
 
     An integer that is out of range, or an offset that decreases, never leads to
     an access out of bounds. Offsets and counts are clamped, a row with a bad

@@ -111,9 +111,9 @@ def QGemm_ScatterOp : QGemm_Op<"scatter",
   let summary = "Writes slices of a tensor at indices that are data";
   let description = [{
     `result[indices[i...], j...]` is `source[i..., j...]`. A slice of the result
-    that no index names, or that several do, is unspecified. An index that is
-    out of range writes nothing, and makes the call report an error. `sizes`
-    gives the first extent of the result if that is dynamic.
+    that no index names is zero, unless the function has `qgemm.skip_unused_rows`.
+    One that several name is unspecified. An index out of range writes nothing, and
+    makes the call report an error. `sizes` gives a dynamic first extent of the result.
 
     ```mlir
     %sorted = qgemm.scatter %x[%at] sizes(%rows)
