@@ -41,6 +41,17 @@ SmallVector<Value *> getFragment(MutableArrayRef<Value> registers) {
   return fragment;
 }
 
+/// Above 24, the instruction's N goes in steps of 16 for integers.
+LogicalResult checkWidth(MmaStartOp op, Value operand) {
+  auto tile = cast<SharedType>(operand.getType());
+  int64_t width = tile.getRows();
+  if (tile.getElementType().isInteger() && width > 24 && width % 16 != 0)
+    return op.emitOpError() << "expected 8, 24 or a multiple of 16 rows of "
+                               "integers, but got "
+                            << width;
+  return success();
+}
+
 /// The weights are the instruction's first operand, and the rows its second.
 LogicalResult lowerSwappedStart(MmaStartOp op) {
   const TensorAtom &atom = kWgmmaSwapped;
@@ -58,6 +69,8 @@ LogicalResult lowerSwappedStart(MmaStartOp op) {
       !llvm::all_of(op.getAfter().getTypes(), llvm::IsaPred<VectorType>))
     return op.emitOpError(
         "expected distributed operands; run --qgemm-distribute");
+  if (failed(checkWidth(op, op.getLhs())))
+    return failure();
 
   ImplicitLocOpBuilder b(op.getLoc(), op);
   for (Value value : op.getAfter())
@@ -104,6 +117,8 @@ LogicalResult lowerStart(MmaStartOp op) {
     return op.emitOpError()
            << "expected an accumulator that is distributed over " << warps
            << " warps, but got " << op.getType();
+  if (failed(checkWidth(op, op.getRhs())))
+    return failure();
 
   Location loc = op.getLoc();
   ImplicitLocOpBuilder b(loc, op);
