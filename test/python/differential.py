@@ -208,16 +208,17 @@ def run_seeds(options):
     return bool(faults)
 
 
-def _product(x, w, n=72, k=544, **options):
+def make_product(x, w, n=72, k=544, **options):
     x, w = (name if "float" in name else get_format(name) for name in (x, w))
     return Product(n, k, Operand(x), Operand(w), **options)
 
 
 def list_families():
     """A small case of each atom, each way to fill a ring or share a tile, and each grouping."""
-    halves, fp8 = _product("float16", "float16"), _product("fp8_1x128", "fp8_128x128")
-    int4, int8 = _product("float16", "int4_1x32_f16"), _product("int8_row", "int8_row")
-    fp4 = _product("nvfp4", "nvfp4")
+    halves, fp8 = make_product("float16", "float16"), make_product("fp8_1x128", "fp8_128x128")
+    int4, int8 = make_product("float16", "int4_1x32_f16"), make_product("int8_row", "int8_row")
+    fp4 = make_product("nvfp4", "nvfp4")
+    deep = replace(fp8, k=2176)
     gated = replace(fp8, is_gated=True, output="nvfp4", output_layout="128x4")
     families = [
         ("sm_70", halves, "fma"),
@@ -236,6 +237,10 @@ def list_families():
         ("sm_90a", fp8, "wgmma, rows = 128, horizon = 1, turns = 2"),
         ("sm_90a", int4, "wgmma_swapped, rows = 64, cluster = 2"),
         ("sm_90a", int4, "wgmma_swapped, rows = 64, split = 2"),
+        ("sm_90a", deep, "wgmma, rows = 64, columns = 48, split = 2"),
+        ("sm_90a", deep, "wgmma, rows = 64, columns = 64, stream = 3, cluster = 2"),
+        ("sm_90a", replace(int4, k=2176), "wgmma_swapped, rows = 72, stream = 2"),
+        ("sm_90a", halves, "wgmma, rows = 64, columns = 64, stores = 1"),
         ("sm_100a", fp8, "tcgen05, cluster = 2"),
         ("sm_100a", fp4, "tcgen05_scaled"),
         ("sm_120a", fp4, "mma_sync_scaled"),
@@ -264,13 +269,20 @@ def run_families(options):
 
 def list_repeated(chip):
     """Few blocks with a long K, so that kernels outlast their launches and two fit the GPU."""
-    weights = _product("float16", "int4_1x32_f16", 128, 32768)
+    weights = make_product("float16", "int4_1x32_f16", 128, 32768)
     split = "teams = 2, split = 4" if int(chip[3:].rstrip("a")) >= 90 else "teams = 4"
-    experts = _product("float16", "float16", 128, 8192, grouping="counts", experts=4)
-    return [
+    experts = make_product("float16", "float16", 128, 8192, grouping="counts", experts=4)
+    cases = [
         (Case(weights, (5,), chip), f"atom = mma_sync, rows = 8, columns = 32, {split}"),
         (Case(experts, (150,), chip), ""),
     ]
+    if chip == "sm_90a":
+        dense = Case(make_product("float16", "float16", 256, 16384), (150,), chip)
+        cases += [
+            (dense, f"atom = wgmma, rows = 64, columns = 64, {sharing}")
+            for sharing in ("split = 3", "stream = 8")
+        ]
+    return cases
 
 
 def repeat(function, arguments, count, streams, guard=GUARD_BYTES):
@@ -303,7 +315,7 @@ def run_repeats(options):
         for used in (1, 2):
             handles = [stream.cuda_stream for stream in streams[:used]]
             wrong = repeat(function, [x, *rest], options.count, handles)
-            name = "grouped" if case.program.grouping else "split-K"
+            name = schedule or "grouped"
             print(f"{name}, streams = {used}: {wrong} of {used * options.count} results differ")
             failed |= wrong > 0
     return failed

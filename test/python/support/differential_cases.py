@@ -35,11 +35,11 @@ KINDS = {
     "graph": 6,
 }
 FIELDS = {
-    "rows": [8, 16, 32, 64, 128, 256],
-    "columns": [16, 32, 48, 64, 96, 128, 176, 256, 512],
+    "rows": [8, 16, 24, 32, 64, 72, 128, 192, 256],
+    "columns": [16, 32, 48, 64, 96, 104, 128, 176, 192, 256, 512],
     "parts": [1, 2, 4],
     "strips": [1, 2, 4, 8],
-    "warps": [1, 2, 3, 4, 6, 8, 16, 32],
+    "warps": [1, 2, 3, 4, 6, 8, 12, 16, 32],
     "run": [1, 2, 4, 8, 16, 32],
     "stages": [1, 2, 3, 4, 5, 6, 8, 16],
     "cluster": [1, 2, 4],
@@ -51,6 +51,8 @@ FIELDS = {
     "blocks": [1, 2, 3],
     "horizon": [1, 2],
     "turns": [1, 2],
+    "stream": [2, 3, 8],
+    "stores": [1, 2],
 }
 
 
@@ -521,7 +523,8 @@ def draw_schedules(case, seed, atom=None):
         for name in random.sample(names, random.randint(1, 3)):
             given[name] = random.choice(FIELDS[name])
         if given.get("atom", "").startswith("wgmma"):
-            given |= {name: 2 for name in ("horizon", "turns") if random.random() < 0.3}
+            optional = {"horizon": 0.3, "turns": 0.3, "stream": 0.15, "stores": 0.15}
+            given |= {name: 2 for name, share in optional.items() if random.random() < share}
         yield _spell(given), False
     if not atom:
         yield "", True
