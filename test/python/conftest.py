@@ -126,8 +126,9 @@ def tool(build_dir):
 @pytest.fixture(params=["ptxas", "ptxas-12.9", "ptxas-13.0", "ptxas-13.5"])
 def disassemble(tool, tmp_path, request):
     """Turns PTX into a listing of machine code, with each ptxas of scripts/install-ptxas.sh."""
-    version = tool(request.param, "--version").stdout
-    if request.param != "ptxas" and version == tool("ptxas", "--version").stdout:
+    # The first line has the program's name.
+    own, usual = (tool(x, "--version").stdout.partition("\n")[2] for x in (request.param, "ptxas"))
+    if request.param != "ptxas" and own == usual:
         pytest.skip("the same as ptxas")
     tool("nvdisasm-12", "--version")
 
