@@ -33,7 +33,7 @@ public:
   }
 
 private:
-  static constexpr int64_t kWidth = 4;
+  static constexpr int64_t kWidth = 4, kLeastSpreadBytes = 16 * 1024;
   /// A counter is this above its 8 bits of count. Anything else counts as 0, so
   /// workspace needs no clearing. Read as two f32, it holds a NaN that no
   /// arithmetic produces.
@@ -104,7 +104,25 @@ private:
     return totals;
   }
 
-  /// The first team of the first block is the owner.
+  /// Whether the blocks of a cluster each own some of the warps' pieces. They
+  /// then all read at once, and one SM reads only about 15 bytes in a cycle.
+  bool spreadsOwners() {
+    if (op.getScope() != Scope::Cluster || role.teams > 1 || role.warps < 2 ||
+        countBytes() < kLeastSpreadBytes)
+      return false;
+    // The warps of the body must not depend on each other.
+    return !op.getBody()
+                ->walk([&](Operation *inner) {
+                  return isa<NVVM::BarrierOp>(inner) ||
+                                 (inner->getDialect() == op->getDialect() &&
+                                  !isMemoryEffectFree(inner))
+                             ? WalkResult::interrupt()
+                             : WalkResult::advance();
+                })
+                .wasInterrupted();
+  }
+
+  /// Unless the owners are spread, the first team of the first block is one.
   ValueRange meetInSharedMemory() {
     int64_t blocks = op.getScope() == Scope::Cluster ? dealing.sharers : 1;
     // Other roles take no part: a cluster's barrier only counts threads that
@@ -120,8 +138,21 @@ private:
     Value number = buildTeamNumber(b, b.getLoc(), role.teams);
     if (blocks > 1)
       number = arith::OrIOp::create(b, number, share.place);
-    Value gives = compare(Predicate::ne, number, i32(0));
-    buildIf(b, gives, [&] { storePieces(own); });
+    bool isSpread = spreadsOwners();
+    Value owner =
+        isSpread ? arith::RemUIOp::create(
+                       b, buildUniformWarpNumber(b, b.getLoc()), i32(blocks))
+                 : i32(0);
+    Value gives = compare(Predicate::ne, number, owner);
+    // An owner at any place reads its own pieces back, to keep their order.
+    SmallVector<Value> start = pieces;
+    if (isSpread) {
+      storePieces(own);
+      for (Value &piece : start)
+        piece = buildIdentity(piece);
+    } else {
+      buildIf(b, gives, [&] { storePieces(own); });
+    }
     synchronize();
     auto branch = scf::IfOp::create(b, gives, /*withElseRegion=*/true);
     // The next tile must not overwrite what the owner has yet to read.
@@ -134,7 +165,8 @@ private:
 
     b.setInsertionPoint(branch.elseYield());
     ValueRange totals = combinePlaces(
-        pieces, i32(1), i32(blocks * role.teams), [&](Value giver) -> Value {
+        start, i32(isSpread ? 0 : 1), i32(blocks * role.teams),
+        [&](Value giver) -> Value {
           AffineExpr at = b.getAffineDimExpr(0);
           Value theirs = offset(
               own, buildAffineI32(b, b.getLoc(),

@@ -4,6 +4,7 @@
 #limits = affine_map<() -> (200, 64)>
 #layout = #qgemm.layout<[lane(8, 4)], [lane(4, 1), reg(4)]>
 !tile = tensor<8x16xf32, #layout>
+!large = tensor<64x64xf32, #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(4), lane(4, 1), reg(4)]>>
 !counts = tensor<8x16xi32, #layout>
 !floats = !qgemm.buffer<f32, 16>
 !words = !qgemm.buffer<i32, 16>
@@ -108,6 +109,44 @@ gpu.module @kernels {
       ^bb0(%total: !tile):
         %y = arith.negf %total : !tile
         qgemm.store %y, %b[%m, %m] () at #rows within #limits step [1, 1] : !tile, !floats
+      }
+    }
+    gpu.return
+  }
+
+  // Of a large tile, each block owns some warps' pieces.
+  // CHECK-LABEL: gpu.func @spread(
+  // CHECK: ^bb0(%{{.*}}, %{{.*}}, %{{.*}}, %{{.*}}, %[[PLACE:.*]]: i32, %{{.*}}):
+  // CHECK: %[[OWNER:.*]] = arith.remui %{{.*}}, %c4_i32
+  // CHECK: %[[GIVES:.*]] = arith.cmpi ne, %{{.*}}, %[[OWNER]]
+  // CHECK-NOT: scf.if
+  // CHECK: llvm.store
+  // CHECK: nvvm.cluster.wait
+  // CHECK-NEXT: scf.if %[[GIVES]] {
+  // CHECK: scf.for %{{.*}} = %c0_i32{{.*}} to %c4_i32
+  gpu.func @spread(%b: !floats, %m: i32) kernel attributes {qgemm.warps = 4} {
+    %x = arith.constant dense<1.0> : !large
+    qgemm.for_tiles() within #limits shape [64, 64] steps 8 by #qgemm.grid<split = 4> {
+    ^bb0(%i: i32, %j: i32, %begin: i32, %end: i32, %place: i32, %sharers: i32):
+      qgemm.combine <cluster> add(%x : !large) {
+      ^bb0(%total: !large):
+        qgemm.store %total, %b[%m, %m] () at #rows within #limits step [1, 1] : !large, !floats
+      }
+    }
+    gpu.return
+  }
+
+  // Warps that meet in the body must be in one block.
+  // CHECK-LABEL: gpu.func @together(
+  // CHECK: scf.for %{{.*}} = %c1_i32{{.*}} to %c4_i32
+  gpu.func @together(%b: !floats, %m: i32) kernel attributes {qgemm.warps = 4} {
+    %x = arith.constant dense<1.0> : !large
+    qgemm.for_tiles() within #limits shape [64, 64] steps 8 by #qgemm.grid<split = 4> {
+    ^bb0(%i: i32, %j: i32, %begin: i32, %end: i32, %place: i32, %sharers: i32):
+      qgemm.combine <cluster> add(%x : !large) {
+      ^bb0(%total: !large):
+        qgemm.barrier
+        qgemm.store %total, %b[%m, %m] () at #rows within #limits step [1, 1] : !large, !floats
       }
     }
     gpu.return
