@@ -210,10 +210,10 @@ class QuantizedTensor:
     @property
     def parts(self) -> dict[str, Any]:
         """Every array, by the names and in the order of `spec.parts`."""
-        if len(self._fields) == len(self.spec.parts):
-            return self._fields.copy()
+        if len(fields := self._fields) == len(self.spec.parts):
+            return fields.copy()
         parts: dict[str, Any] = {}
-        for name, value in self._fields.items():
+        for name, value in fields.items():
             if isinstance(value, QuantizedTensor):
                 parts |= {f"{name}_{inner}": array for inner, array in value.parts.items()}
             else:

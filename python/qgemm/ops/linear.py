@@ -98,7 +98,9 @@ def linear(
     parts = w.parts.values()
     others = parts if bias is None else (*parts, bias)
     y = _CALLS.run(x, others, lambda x: _prepare(x, w, bias, options), options)
-    return pytorch.refuse_backward("qgemm.linear", y, (x, bias))
+    if getattr(x, "requires_grad", False) or getattr(bias, "requires_grad", False):
+        return pytorch.refuse_backward("qgemm.linear", y, (x, bias))
+    return y
 
 
 def _prepare(x: Any, w: QuantizedTensor, bias: Any, options: tuple[Any, ...]) -> Call:

@@ -184,7 +184,7 @@ def quantize(
         arguments = [recast(x, cast(Shape, encoding.shape)), *operands.values()]
         return call_encoder(function, arguments, spec, given)
 
-    options = format, scale_layout, freeze_recipe(recipe), chip, backend, *operands
+    options = spec.json, freeze_recipe(recipe), chip, backend, *operands
     return wrap_encoded(spec, _QUANTIZE_CALLS.run(x, operands.values(), prepare, options), given)
 
 

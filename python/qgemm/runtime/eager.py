@@ -1,12 +1,11 @@
 """Repeats calls on PyTorch's GPU tensors with little work."""
 
-import functools
 import itertools
-import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from qgemm.errors import Error
 from qgemm.ir.types import Shape
 from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import recast
@@ -17,8 +16,8 @@ _REMEMBERED_CALLS = 4096
 # No function asks for more, and PyTorch's allocators give at least as much.
 _ALIGNMENT = 16
 
-# Takes `x` and the addresses of all tensors. Returns the results, or None if it does not apply.
-Repeat = Callable[[Any, list[int]], Any]
+# Takes the addresses of all tensors. Returns the results, or None if it does not apply.
+Repeat = Callable[[list[int]], Any]
 
 
 class Call(NamedTuple):
@@ -47,12 +46,6 @@ def _is_plain(tensor: Any, device: int) -> bool:
     )
 
 
-def _make_allocator(like: Any) -> Callable[[], Any]:
-    empty = sys.modules["torch"].empty
-    # PyTorch parses extents faster one by one.
-    return functools.partial(empty, *like.shape or [()], dtype=like.dtype, device=like.device)
-
-
 def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
     """The same call on other tensors of the same types and shapes, if the arguments are views."""
     device, known = tensors[0].get_device(), [tensor.data_ptr() for tensor in tensors]
@@ -64,7 +57,10 @@ def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
     ):
         return None
     is_single = not isinstance(results, tuple)
-    allocators = [_make_allocator(result) for result in ([results] if is_single else results)]
+    allocators = [
+        pytorch.make_allocator(tuple(result.shape), result.dtype, result.device)
+        for result in ([results] if is_single else results)
+    ]
     # The results' addresses come last.
     sources = [known.index(each.data_ptr()) for each in call.arguments] + [
         *range(-len(allocators), 0)
@@ -74,11 +70,11 @@ def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
     types = [(tensor.dtype, tensor.shape) for tensor in call.arguments]
     launcher = make_torch_launcher(call.function.entry, device, *types, sources=sources)
     launch, size, allocate = launcher.__call__, launcher.workspace_bytes, allocators[0]
-    current_stream, byte = pytorch.stream_getter(), sys.modules["torch"].uint8
+    byte = sys.modules["torch"].uint8
+    allocate_workspace = pytorch.make_allocator((size,), byte, tensors[0].device)
+    current_stream = pytorch.stream_getter()
 
-    def repeat(x: Any, addresses: list[int]) -> Any:
-        if math.gcd(*addresses) % _ALIGNMENT:
-            return None
+    def repeat(addresses: list[int]) -> Any:
         for one, other in twins:
             if addresses[one] != addresses[other]:
                 return None
@@ -88,7 +84,7 @@ def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
         else:
             results = tuple([allocate() for allocate in allocators])
             addresses += [result.data_ptr() for result in results]
-        workspace = x.new_empty(size, dtype=byte) if size else None
+        workspace = allocate_workspace() if size else None
         launch(addresses, 0 if workspace is None else workspace.data_ptr(), current_stream(device))
         return results
 
@@ -100,6 +96,8 @@ class EagerCalls:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Any, ...], Repeat] = {}
+        # The last repeat among calls that look alike. Its guard is much faster than a key.
+        self._latest: dict[Any, tuple[Callable[..., bool], Repeat]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EagerCalls, ()
@@ -111,16 +109,38 @@ class EagerCalls:
         is all else that it depends on. It may not depend on any array's contents."""
         if not getattr(x, "is_cuda", False):
             return prepare(x).run()
-        tensors = x, *others
-        key, addresses = [options], []
+        tensors, addresses, is_aligned = (x, *others), [], True
         try:
-            for t in tensors:
-                key += t.dtype, t.shape, t.get_device(), t.is_contiguous(), t.is_neg()
-                addresses.append(t.data_ptr())
-            repeat = self._known.get(tuple(key))
+            for tensor in tensors:
+                if tensor.is_nested:
+                    raise Error("expected a dense tensor, but got a nested one")
+                addresses.append(address := tensor.data_ptr())
+                if address & (_ALIGNMENT - 1):
+                    is_aligned = False
+            latest = self._latest.get((options, x.numel(), len(tensors)))
         except (AttributeError, TypeError):  # Another kind of array, or an option without a hash.
             return prepare(x).run()
-        if repeat and (results := repeat(x, addresses)) is not None:
+        if not is_aligned:
+            if _is_plain(x, x.get_device()):
+                return prepare(x).run()
+            return self.run(pytorch.copy(x), tensors[1:], prepare, options)
+        if latest and latest[0](*tensors) and (results := latest[1](addresses)) is not None:
+            return results
+        return self._look_up(tensors, addresses, prepare, options)
+
+    def _look_up(
+        self,
+        tensors: Sequence[Any],
+        addresses: list[int],
+        prepare: Callable[[Any], Call],
+        options: Any,
+    ) -> Any:
+        x, key = tensors[0], [options]
+        for t in tensors:
+            key += t.dtype, t.shape, t.get_device(), t.is_contiguous(), t.is_neg()
+        repeat = self._known.get(tuple(key))
+        if repeat and (results := repeat(addresses)) is not None:
+            self._latest[options, x.numel(), len(tensors)] = pytorch.make_guard(tensors), repeat
             return results
         if not _is_plain(x, x.get_device()):
             return self.run(pytorch.copy(x), tensors[1:], prepare, options)
@@ -130,5 +150,6 @@ class EagerCalls:
         if repeat := _bind(call, tensors, results):
             if len(self._known) >= _REMEMBERED_CALLS:
                 self._known.clear()
+                self._latest.clear()
             self._known[tuple(key)] = repeat
         return results

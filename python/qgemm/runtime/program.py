@@ -1,6 +1,7 @@
 """A compiled program, and calls of its functions on raw addresses."""
 
 import ctypes
+import functools
 import itertools
 import json
 import os
@@ -257,18 +258,17 @@ class Launcher:
         self._device = device
         self._reports = entry.program.reports_indices
         # Converting arguments and calling `errcheck` would take as long as the launch.
-        self._launch = library()["qgemmModuleLaunch"]
-        self._launch.restype = ctypes.c_void_p
+        launch = library()["qgemmModuleLaunch"]
+        launch.restype = ctypes.c_void_p
         self._workspace, self._stream = ctypes.c_void_p(), ctypes.c_void_p()
-        operands = ctypes.c_void_p(self.operands.address)
-        self._call = (
-            self._module,
-            entry.handle,
-            operands,
-            self._workspace,
-            size,
-            device,
-            self._stream,
+        # ctypes would otherwise make these parameters anew in each call.
+        module, function, operands = map(
+            ctypes.c_void_p.from_param,
+            (self._module.value, entry.handle.value, self.operands.address),
+        )
+        room = ctypes.c_int64.from_param(size.value)
+        self._launch = functools.partial(
+            launch, module, function, operands, self._workspace, room, device, self._stream
         )
         self._places = list(zip(self.operands.views, sources or itertools.count(), strict=False))
         self._lock = threading.Lock()
@@ -287,5 +287,5 @@ class Launcher:
             for tensor, source in self._places:
                 tensor.data = addresses[source]
             self._workspace.value, self._stream.value = workspace, stream
-            if failure := self._launch(*self._call):
+            if failure := self._launch():
                 raise_error(failure)

@@ -1,12 +1,13 @@
 """Everything that is particular to PyTorch, which only the caller ever imports."""
 
 import functools
+import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from qgemm.errors import Error
-from qgemm.ir.types import Array
+from qgemm.ir.types import Array, Shape
 from qgemm.runtime import dlpack
 from qgemm.runtime.dtypes import to_dtype, to_element
 
@@ -60,6 +61,33 @@ def stream_getter() -> Callable[[int], int]:
     # The public way builds an object, which takes longer than the launch.
     raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return raw or (lambda device: torch.cuda.current_stream(device).cuda_stream)
+
+
+def _find_helper(name: str) -> Any:
+    """One that the code of `torch.compile` runs on, or None. They are private, and may go."""
+    return getattr(sys.modules["torch"]._C._dynamo.guards, name, None)
+
+
+def make_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
+    """Tells whether as many others have the same classes, types, devices, shapes, strides and lazy
+    negation, faster than Python reads those of one. It may say no although they do, and keeps no
+    tensor alive. A nested tensor must never reach it, because PyTorch would abort."""
+    guards = _find_helper("TensorGuards")
+    made = guards and guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return made.check if made else lambda *_: False
+
+
+def make_allocator(shape: Shape, dtype: Any, device: Any) -> Callable[[], Any]:
+    """A function that returns a new, dense tensor."""
+    torch = sys.modules["torch"]
+    general = functools.partial(torch.empty, shape, dtype=dtype, device=device)
+    # This one skips the dispatcher, but knows only the current GPU.
+    direct = _find_helper("_empty_strided_cuda")
+    current, index = getattr(torch._C, "_cuda_getDevice", None), device.index
+    if device.type != "cuda" or not direct or not current:
+        return general
+    strides = tuple(math.prod(max(n, 1) for n in shape[i + 1 :]) for i in range(len(shape)))
+    return lambda: direct(shape, strides, dtype) if current() == index else general()
 
 
 def bits_of(tensor: Any) -> Any:

@@ -1,5 +1,6 @@
 """The `weight` of a quantized module, which answers what model code asks of a parameter."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -161,12 +162,10 @@ class WeightView(TensorView, QuantizedTensor):
         TensorView.__init__(self, module, "weight", is_transposed)
         self.spec, self._arrays = module._specs["weight"], module._list_parts()
 
-    @property
+    @functools.cached_property
     def _fields(self) -> Any:  # type: ignore[override]
         # The checks of the parts take longer than a product, which does not need them.
-        if "_checked" not in vars(self):
-            self._checked = join_parts(self.spec, self._arrays)
-        return self._checked._fields
+        return join_parts(self.spec, self._arrays)._fields
 
     @property
     def shape(self) -> Any:

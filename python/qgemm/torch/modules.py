@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch._C import _is_any_autocast_enabled
 
 from qgemm.errors import Error
 from qgemm.formats.tensor import QuantizedTensor
@@ -205,7 +206,7 @@ class QuantizedLinear(Holder):
             return torch.ops.qgemm.linear(x, *self._list_arguments(bias))
         tensors = self._pick_operands(self._buffers)
         return self._calls.run(
-            follow_autocast(x),
+            follow_autocast(x) if _is_any_autocast_enabled() else x,
             tensors if bias is None else (*tensors, bias),
             lambda x: prepare_linear(x, *self._list_arguments(bias)),
         )

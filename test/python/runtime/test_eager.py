@@ -93,8 +93,7 @@ def watch(function, *arguments, blocks=[torch.empty(1 << 16) for _ in range(3)])
         return next(unused).view(dtype)[: shape.numel()].view(shape)
 
     log.write_text("")
-    with mock.patch("torch.empty", empty), mock.patch("torch.Tensor.new_empty", create=True) as new:
-        new.side_effect = empty
+    with mock.patch("torch.empty", empty):
         result = function(*arguments)
     launches = [json.loads(line) for line in log.read_text().splitlines() if "LaunchKernel" in line]
     assert launches
@@ -111,28 +110,43 @@ def expect_a_first_call(function, *arguments):
 def run_on_the_mock():
     pass_for_a_gpu()
     # A remembered allocator must see the `empty` of each call.
-    eager._make_allocator = lambda y: lambda: torch.empty(y.shape, dtype=y.dtype)
+    pytorch.make_allocator = lambda shape, dtype, _: lambda: torch.empty(shape, dtype=dtype)
     for name, (function, draw_arguments, _) in list_calls("cpu").items():
         first, second = draw_arguments(), draw_arguments()
         before = expect_a_first_call(function, *first)
         with mock.patch.object(eager.Call, "run", side_effect=AssertionError(f"{name} is cold")):
             moved = watch(function, *second)
-        assert moved == expect_a_first_call(function, *second) != before
+        with mock.patch.object(eager.EagerCalls, "_look_up", side_effect=AssertionError(name)):
+            guarded = watch(function, *second)
+        assert moved == guarded == expect_a_first_call(function, *second) != before
 
     x, w, bias = draw(2, K), draw_weight(N, K), draw(N, dtype=torch.float16)
     plain = expect_a_first_call(qgemm.linear, x, w, bias)
+    assert watch(qgemm.linear, x, w, bias) == plain
+    nested = torch.nested.nested_tensor([x[0], x[1]])
+    for arguments in [(nested, w, bias), (x, w, nested)]:
+        with pytest.raises(qgemm.Error, match="nested"):
+            qgemm.linear(*arguments)
     with mock.patch.object(calls.Caller, "__call__", side_effect=LookupError):
         scales = w.scales
         for w.scales, own in [
             (scales, bias.view(torch.bfloat16)),
             (scales, torch._neg_view(bias)),
             (scales.T, bias),
+            (scales, draw(N + 1, dtype=torch.float16)[1:]),
         ]:
             with pytest.raises(LookupError):
                 qgemm.linear(x, w, own)
     w.scales = scales
     for negated in itertools.repeat(torch._neg_view(x), 2):
         assert watch(qgemm.linear, negated, w, bias) != plain
+
+    # The same objects, changed in place.
+    for change in (lambda: x.resize_(1, 2, K), lambda: setattr(bias, "data", draw(N))):
+        watch(qgemm.linear, x, w, bias)
+        change()
+        expect_a_first_call(qgemm.linear, x, w, bias)
+    x.resize_(2, K)
 
     # One tensor in two places says nothing of which is which.
     function, a, b = qgemm.Fused(lambda t, u: t - u), draw(N, K), draw(N, K)
@@ -155,6 +169,37 @@ def test_later_calls_read_their_own_arguments(name, device, request):
     )[name]
     for arguments in [draw_arguments() for _ in range(3)]:
         torch.testing.assert_close(function(*arguments), compute(*arguments), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_a_guard_notices_all_that_a_launch_depends_on(device, request):
+    device = device if device == "cpu" else request.getfixturevalue(device)
+    x = draw(4, 4, device=device)
+    fits = pytorch.make_guard([x])
+    assert fits(x.clone())
+    for other in (x.T, x[:2], x.view(2, 8), x.int(), torch._neg_view(x), x.to("meta"), None):
+        assert not fits(other)
+    assert not fits(x.to_sparse()) and not fits(x.to_sparse_csr())
+    assert fits(x.cpu()) == (device == "cpu")
+
+
+@pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_an_allocator_makes_what_empty_makes(is_real, request, monkeypatch):
+    device, helpers = torch.device("cuda", 0), torch._C._dynamo.guards
+    if not is_real:
+        monkeypatch.setattr(helpers, "_empty_strided_cuda", helpers._empty_strided_cpu)
+        monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
+    where = request.getfixturevalue("cuda") if is_real else "cpu"
+    for shape in [(), (5,), (2, 1, 3), (2, 0, 3)]:
+        found = pytorch.make_allocator(shape, torch.bfloat16, device)()
+        wanted = torch.empty(shape, dtype=torch.bfloat16, device=where)
+        assert (found.shape, found.stride()) == (wanted.shape, wanted.stride())
+        assert (found.dtype, found.device) == (wanted.dtype, wanted.device)
+
+    monkeypatch.setattr(torch, "empty", lambda shape, dtype, device: device)
+    other = torch.device("cuda", 1)
+    assert pytorch.make_allocator((1,), torch.bfloat16, other)() == other
 
 
 @pytest.mark.gpu
