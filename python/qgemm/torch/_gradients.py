@@ -1,5 +1,6 @@
 """A gradient through an op is right, or the backward pass fails."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -70,3 +71,21 @@ def register_gradient(name: str, library: Any) -> None:
         )
 
     torch.library.register_autograd(f"qgemm::{name}", backward, setup_context=remember, lib=library)
+
+
+def skip_idle_autograd(name: str, real: Callable[..., Any], backend: str, library: Any) -> None:
+    """Calls `real` at once if no gradient is wanted and only the back end comes after autograd.
+    A second dispatch from Python would take as long as the launch."""
+    key = f"Autograd{backend}"
+    general = torch.library.get_kernel(f"qgemm::{name}", key)
+    own, last = (torch.DispatchKeySet(getattr(torch.DispatchKey, each)) for each in (key, backend))
+    plain = (own | last).raw_repr()
+
+    def run(keys: Any, *arguments: Any) -> Any:
+        if keys.raw_repr() != plain or (
+            torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
+        ):
+            return general.call_boxed(keys, *arguments)
+        return real(*arguments)
+
+    library.impl(name, run, key, with_keyset=True)

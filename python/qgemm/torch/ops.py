@@ -14,7 +14,8 @@ from qgemm.formats.spec import TensorSpec
 from qgemm.formats.storage import store_shape
 from qgemm.ir.types import count_blocks
 from qgemm.ops import quantize as quantization
-from qgemm.torch._gradients import register_gradient
+from qgemm.runtime.eager import EagerCalls
+from qgemm.torch._gradients import register_gradient, skip_idle_autograd
 from qgemm.torch._parts import (
     Tensor,
     find_shape,
@@ -31,6 +32,7 @@ from qgemm.torch._products import (
 )
 
 _LIBRARY = torch.library.Library("qgemm", "DEF")
+_LINEAR_CALLS = EagerCalls()
 
 
 def _register(
@@ -47,8 +49,9 @@ def _register(
         with torch._C._DisableAutocast():
             return getattr(torch.ops.qgemm, name)(x, *arguments)
 
-    for key in ("AutocastCPU", "AutocastCUDA") if is_product else ():
-        _LIBRARY.impl(name, autocast, key)
+    for backend in ("CPU", "CUDA") if is_product else ():
+        _LIBRARY.impl(name, autocast, f"Autocast{backend}")
+        skip_idle_autograd(name, real, backend, _LIBRARY)
 
 
 def _quantize(
@@ -93,6 +96,19 @@ def _dequantize_fake(parts: Sequence[Tensor], format: str, dtype: Any = torch.fl
     return parts[0].new_empty(shape, dtype=dtype)
 
 
+def _linear(
+    x: Tensor, parts: Sequence[Tensor], format: str, bias: Tensor | None = None, *options: Any
+) -> Tensor:
+    # Only the last option, `static_scales`, has tensors.
+    plain, static = options[:4], (options[4] or () if len(options) > 4 else ())
+    return _LINEAR_CALLS.run(
+        x,
+        (*parts, *static) if bias is None else (*parts, *static, bias),
+        lambda x: prepare_linear(x, parts, format, bias, *options),
+        (format, len(parts), len(static), plain),
+    )
+
+
 def _product_fake(x: Tensor, parts: Sequence[Tensor], *_: Any) -> Tensor:
     return x.new_empty((*x.shape[:-1], parts[0].shape[0]))
 
@@ -126,7 +142,7 @@ _register(
     "linear(Tensor x, Tensor[] parts, str format, Tensor? bias=None, str? activations=None, "
     "bool batch_invariant=False, bool round_weights=False, str? recipe=None, "
     "Tensor[]? static_scales=None) -> Tensor",
-    lambda *arguments: prepare_linear(*arguments).run(),
+    _linear,
     _product_fake,
 )
 _register(

@@ -334,5 +334,12 @@ def launch_on_the_mock():
     with pytest.raises(qgemm.Error, match=r"shape \[3\], but got \[2\]"):
         module(x)
     module.bias = biases[0]
-    qt.modules.prepare_linear = qgemm.ops.linear._prepare = None
+    # These have the same tensors, in other roles or with other options.
+    for wrong in [([*parts, biases[0]], "int8_row"), (parts, "int8_1x2", biases[0])]:
+        with pytest.raises(qgemm.Error, match="expected"):
+            ops.linear(x, *wrong)
+    with pytest.raises(qgemm.Error, match="static_scales"):
+        ops.linear(x, parts, "int8_row", None, None, False, False, None, [biases[0]])
+    qt.modules.prepare_linear = qt.ops.prepare_linear = qgemm.ops.linear._prepare = None
+    assert watch(ops.linear, other, parts, "int8_row", biases[0]) == moved
     assert watch(module, other) == watch(qgemm.linear, other, w, biases[0]) == moved
