@@ -245,12 +245,17 @@ void placeScaled(Placement &placement) {
     placement.obstacle = "needs rows of a multiple of 16 bytes";
 }
 
-/// Whether the atom would need a decoded copy of the weights in memory.
-bool needsCopy(const Placement &placement) {
+/// Whether the atom would need a copy of the weights in memory that costs more
+/// than it saves. Repacked codes that need no decoding reach registers a byte
+/// at a time, so with many rows it pays to put them in order first.
+bool needsCostlyCopy(MatmulOp op, const Placement &placement, int64_t rows) {
+  constexpr int64_t kMostRowsWithoutCopy = 128;
   const Factored &rhs = placement.sides[1];
+  bool mayReorder = rows > kMostRowsWithoutCopy && !op.getGroups() &&
+                    !isSmall(op, rows) && !isBatchInvariant(op);
   return !placement.atom->decodes() &&
          (rhs.getCodeType() != placement.types[1] || isExpanded(rhs.codes) ||
-          isRepacked(rhs.codes));
+          (isRepacked(rhs.codes) && !mayReorder));
 }
 
 /// Whether another launch would have to pad codes or to decode lhs.
@@ -351,7 +356,7 @@ Placement qgemm::placeBest(MatmulOp op, const Chip &chip, int64_t rows) {
         (!atom->isProven && op->getParentOp()->hasAttr(kPortableAttr)))
       continue;
     Placement placement = place(op, *atom, &chip);
-    if (placement.obstacle.empty() && !needsCopy(placement) &&
+    if (placement.obstacle.empty() && !needsCostlyCopy(op, placement, rows) &&
         !(needsPreparing(placement) && isSmall(op, rows)))
       return placement;
     // The chip's most general tensor-core atom gives the reason.
