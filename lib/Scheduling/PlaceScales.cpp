@@ -422,7 +422,8 @@ Placement placeScheduled(MatmulOp op, const Chip &chip, ScheduleAttr given) {
     bool decodes = given.getDepth() || given.getDepthRun() ||
                    given.getSplit() || given.getTeams() || given.getBlocks();
     Placement placement = rows ? placeBest(op, chip, rows) : usual;
-    if (placement.atom && (placement.atom->decodes() || !decodes))
+    if (placement.atom && (placement.atom->decodes() || !decodes) &&
+        (placement.atom->isAsync() || given.getStream() <= 1))
       return placement;
   }
   return usual;

@@ -1,6 +1,8 @@
 """The ranges of a dynamic M that get kernels of their own."""
 
 import itertools
+import re
+from dataclasses import replace
 
 import pytest
 
@@ -51,3 +53,40 @@ def test_a_layer_of_experts_keeps_its_kernels_for_few_tokens(examples):
     first = qgemm.compile(examples / "moe/deepseek_v3.mlir", "sm_90a", "eval").schedules[0]
     assert first["range"]["least"] == 0
     assert "atom = mma_sync, rows = 8," in first["schedule"]
+
+
+def list_fields(text, **options):
+    """The range and the fields of each schedule."""
+    return [
+        (each["range"], dict(re.findall(r"(\w+) = (\w+)", each["schedule"])))
+        for each in qgemm.compile(text, "sm_90a", "eval", **options).schedules
+    ]
+
+
+def test_ranges_end_between_powers_of_two():
+    ends = [most for _, most in list_ranges("int4", "qgemm.dispatch = 16")[:-1]]
+    assert any(end.bit_count() > 1 for end in ends)
+
+
+def test_a_listed_range_gets_the_kernel_for_all_of_its_rows():
+    """Large tiles suit its end, but would leave most SMs idle on most of its rows."""
+    gemm = Gemm(4096, 7168, dispatches=True)
+    text = gemm.text().replace(" {\n", " attributes {qgemm.dispatch = array<i64: 1024>} {\n", 1)
+    bounds, whole = list_fields(text)[0]
+    ((_, at_end),) = list_fields(replace(gemm, static_m=1024).text())
+    assert (bounds["least"], bounds["most"]) == (0, 1024)
+    assert int(whole["rows"]) * int(whole["columns"]) < int(at_end["rows"]) * int(at_end["columns"])
+
+
+def test_each_launch_of_a_chain_gets_its_own_atom_and_ranges():
+    text = """func.func @f(%x: tensor<?x8192xf16>, %a: tensor<128x8192xf16>, %b: tensor<32768x128xf16>)
+        -> tensor<?x32768xf16> {
+      %h = qgemm.matmul %x, %a : tensor<?x8192xf16>, tensor<128x8192xf16> -> tensor<?x128xf16>
+      %y = qgemm.matmul %h, %b : tensor<?x128xf16>, tensor<32768x128xf16> -> tensor<?x32768xf16>
+      return %y : tensor<?x32768xf16>
+    }"""
+    fields = [each for _, each in list_fields(text)]
+    narrow, wide = fields[0::2], fields[1::2]
+    assert 4 < len(narrow) == len(wide) <= 8
+    assert int(narrow[0]["split"]) > 1
+    assert all(each.get("split", "1") == "1" for each in wide)
