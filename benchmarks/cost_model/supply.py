@@ -33,7 +33,7 @@ def wrap_ptxas(folder: Path) -> None:
     if ptxas := next(filter(None, map(shutil.which, names)), None):
         wrapper = folder / "ptxas"
         log = f'"${{{LOG_VARIABLE}:-/dev/null}}"'
-        wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(ptxas)} -v "$@" >>{log} 2>&1\n')
+        wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(ptxas)} -v "$@" 2>>{log}\n')
         wrapper.chmod(0o700)
         # The folder may not allow programs.
         with contextlib.suppress(OSError, subprocess.CalledProcessError):

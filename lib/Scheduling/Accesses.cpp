@@ -33,6 +33,7 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
     return;
   k = cast<ShapedType>(product.getLhs().getType()).getDimSize(1);
   operandBytes = getStorageBytes(getElementTypeOrSelf(product.getLhs()));
+  hasIntegers = getElementTypeOrSelf(product.getLhs()).isInteger();
   for (unsigned side : {0, 1}) {
     DenseSet<Read> staged;
     for (Read read : launch.products)
@@ -47,6 +48,12 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
   });
   wordRun = findWordRun();
   storeRun = SharedType::kPlainRun;
+  hasFineScales = llvm::any_of(launch.operandLoads[1], [&](Read read) {
+    return getConstantRun(rules.getOffset(read), 1, 32) == 16;
+  });
+  for (const Output &output : launch.outputs)
+    resultBytes += double(getElementBytes(output.read)) /
+                   (double(output.step[0]) * double(output.step[1]));
   for (const Output &output : launch.outputs)
     if (holdsElements(output))
       storeRun =

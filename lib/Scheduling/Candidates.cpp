@@ -81,13 +81,26 @@ private:
 
   void decide(Choice choice, ArrayRef<Decision> open) {
     if (open.empty())
-      return choices.push_back(choice);
+      return isWasteful(choice) ? void() : choices.push_back(choice);
     auto [field, list] = open.front();
     for (int64_t value :
          given.*field ? Options{given.*field} : (this->*list)(choice)) {
       choice.*field = value;
       decide(choice, open.drop_front());
     }
+  }
+
+  /// Whether ptxas is known to spill on such a tile, although it seems to fit.
+  bool isWasteful(const Choice &choice) const {
+    if (!isFitted || !isAsync || !loadsWeights || given.rows || given.columns)
+      return false;
+    int64_t sums = countAccumulators(choice);
+    int64_t columnsOfWarp = choice.columns * countProducts() / choice.warps;
+    if (columnsOfWarp > 64 || (choice.split > 1 && sums > 112))
+      return true;
+    return fitsRows && !promotes && columnsOfWarp > 16 &&
+           sums >
+               (countProducts() > 1 ? 128 : 104) - (choice.stream > 1 ? 16 : 0);
   }
 
   bool fits(const Choice &choice) const {
@@ -155,7 +168,8 @@ private:
     if (sharesWeights) {
       Options all = {2 * atom->unit[0], atom->unit[0]};
       for (int64_t sets : {3, 4})
-        if (explores && extents[0] > (sets - 1) * atom->unit[0])
+        if (fitsRows && extents[0] > (sets - 1) * atom->unit[0] &&
+            (sets == 3 || !promotes))
           all.push_back(sets * atom->unit[0]);
       return all;
     }
@@ -167,14 +181,16 @@ private:
     for (int64_t rows = most;
          rows >= std::max(least, std::min<int64_t>(most, 16)); rows /= 2)
       all.push_back(rows);
-    if (!explores || launch.groups || takesScales || filler != Filler::Engine)
+    if (!fitsRows)
       return all;
     // Also the heights that divide the rows evenly.
     for (int64_t limit : isAsync ? Options{256, 208, 192, 176, 160, 128, 96, 64}
                                  : Options{64}) {
       int64_t tiles = divideCeilSigned(extents[0], limit);
-      auto rows =
-          int64_t(llvm::alignTo(divideCeilSigned(extents[0], tiles), least));
+      auto rows = int64_t(llvm::alignTo(divideCeilSigned(extents[0], tiles),
+                                        isAsync && accesses.hasIntegers
+                                            ? std::max<int64_t>(least, 16)
+                                            : least));
       if (rows <= most && !llvm::is_contained(all, rows))
         all.push_back(rows);
     }
@@ -199,11 +215,11 @@ private:
 
   Options listSplits(const Choice &choice) const {
     Options splits = {loadsWeights};
-    if ((loadsWeights || (overlapsInRegisters && explores && !isWhole)) &&
+    if ((loadsWeights || (overlapsInRegisters && fitsRows && !isWhole)) &&
         !isInvariant && given.cluster <= 1 && given.stream <= 1 &&
         chip.has(Feature::Clusters))
       for (int64_t split :
-           explores &&isAsync ? Options{2, 3, 4, 6, 8} : Options{2, 4, 8})
+           fitsRows &&isAsync ? Options{2, 3, 4, 6, 8} : Options{2, 4, 8})
         if (split <= countSteps(getDepth(choice)))
           splits.push_back(split);
     return splits;
@@ -217,10 +233,10 @@ private:
     Options all = {128, 256, 64, 32};
     int64_t others = groups * divideCeilSigned(extents[0], choice.rows) *
                      choice.countSplits();
-    if (sharesWeights && overlapsInRegisters && explores)
+    if (sharesWeights && overlapsInRegisters && fitsRows)
       all.append({192, 96, 160, 224, 48, 80, 112, 144, 176});
     // A block that fills an SM gains from a split only if all run at once.
-    if (isAsync && explores && choice.split > 1 && !given.split)
+    if (isAsync && fitsRows && choice.split > 1 && !given.split)
       llvm::erase_if(all, [&](int64_t columns) {
         return others * divideCeilSigned(extents[1], columns) > multiprocessors;
       });
@@ -290,18 +306,13 @@ private:
     // Fewer and wider MMAs are faster, if their partial sums fit.
     Choice whole = choice;
     whole.parts = 1;
-    if (sharesWeights && overlapsInRegisters && explores && promotes) {
+    if (sharesWeights && overlapsInRegisters && fitsRows && promotes) {
       constexpr int64_t kRoomy = 160;
       int64_t spare = getLoopRegisterRoom(whole) - countSums(whole);
       return spare < 0                                           ? Options{2}
              : countSums(whole) > kRoomy && choice.columns > 128 ? Options{1, 2}
                                                                  : Options{1};
     }
-    // So many sums leave no room for a whole step's weights.
-    if (loadsWeights && isAsync && explores && chooseParts(choice) == 1 &&
-        choice.columns == 2 * atom->unit[1] * choice.warps / atom->warps &&
-        countAccumulators(choice) > 128)
-      return {1, 2};
     return {chooseParts(choice)};
   }
 
@@ -311,6 +322,11 @@ private:
     // Some instructions need K in its plain order.
     int64_t run =
         isAsync || takesScales ? 4 / accesses.operandBytes : accesses.wordRun;
+    // With few rows, longer runs save loads of scales where there are many.
+    // Codes that are already in pairs do not mind.
+    if (isFitted && !isAsync && !isInvariant && accesses.hasFineScales &&
+        run == 2 && choice.rows <= kFewRowsOfTile)
+      run = 32;
     return {std::min(run, getGroup(choice) / 4)};
   }
 
@@ -341,7 +357,7 @@ private:
   /// Those that cut the last waves, each more finely than the one before.
   Options listStreams(const Choice &whole) const {
     Options all = {0};
-    if (!overlapsInRegisters || !explores || isWhole || isInvariant ||
+    if (!overlapsInRegisters || !fitsRows || isWhole || isInvariant ||
         whole.split > 1)
       return all;
     Choice choice = whole;
@@ -454,7 +470,7 @@ private:
   Options listStores(const Choice &choice) const {
     // Few results leave as fast from registers.
     constexpr int64_t kLeastResults = 64 * 64;
-    if (!overlapsInRegisters || !explores || isWhole || launch.groups ||
+    if (!overlapsInRegisters || !fitsRows || !listsAll || isWhole ||
         choice.split > 1 || choice.rows * choice.columns < kLeastResults)
       return {0};
     return {0, 1, 2};
@@ -500,7 +516,6 @@ private:
     if (loadsWeights)
       return {choice.rows > kFewRowsOfTile && filler == Filler::Engine ? 2 : 1};
     // The longest useful run that fits a strip and a tensor map.
-    constexpr int64_t kMaxRun = 32;
     int64_t run = hasTensorMemory ? SharedType::kPlainRun
                                   : std::min(accesses.storeRun, kMaxRun);
     while (run > SharedType::kPlainRun &&

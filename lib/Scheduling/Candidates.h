@@ -21,8 +21,11 @@ std::string findOverlapMisfit(const Problem &problem, const Choice &choice);
 /// with the same atom's.
 double estimate(const Problem &problem, const Choice &choice);
 
-/// Whether the atom may beat another that takes `cycles`. That spares listing.
-bool mayCompete(const Problem &problem, double cycles);
+/// Whether the atom may beat the usual one. With many rows, none does.
+inline bool mayCompete(const Problem &problem) {
+  constexpr int64_t kMostRows = 128;
+  return problem.extents[0] <= kMostRows;
+}
 
 struct Ranking {
   /// Cheapest first.

@@ -13,16 +13,27 @@ static constexpr Costs kH100 = [] {
   return costs;
 }();
 
+static constexpr Costs kWithoutTma = [] {
+  Costs costs = {};
+#include "Costs/WithoutTma.def"
+  return costs;
+}();
+
 #undef COST
 
-/// The first whose name is part of the GPU's counts. The last is the default.
+/// The first whose name is part of the GPU's counts, and the last is the
+/// default. Only the last has been timed; the others share its design.
 static constexpr CardModel kCards[] = {
+    {"H200", 132, 4800, &kH100},
     {"H100 PCIe", 114, 2000, &kH100},
     {"H100 NVL", 132, 3900, &kH100},
     {"H100", 132, 3350, &kH100},
 };
 
-const CardModel &qgemm::findCardModel(StringRef name) {
+const CardModel &qgemm::findCardModel(StringRef name, bool hasTma) {
+  static constexpr CardModel kOlder = {"", 132, 3350, &kWithoutTma};
+  if (!hasTma)
+    return kOlder;
   for (const CardModel &model : kCards)
     if (name.contains(model.name))
       return model;

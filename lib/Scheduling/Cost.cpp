@@ -12,6 +12,14 @@ using llvm::divideCeilSigned;
 
 namespace {
 
+/// Limits that overlap, but not perfectly.
+double findSoftMaximum(std::initializer_list<double> limits, double norm) {
+  double sum = 0;
+  for (double limit : limits)
+    sum += std::pow(limit, norm);
+  return std::pow(sum, 1 / norm);
+}
+
 class Estimator : Resources {
 public:
   Estimator(const Problem &problem, const Choice &choice)
@@ -42,13 +50,12 @@ public:
     // Other blocks on the SM hide most of an ending.
     double endings = 1 + double(countBlocksOnSm(choice) - together) /
                              double(together * together);
+    if (loadsWeights && isCrowded(choice))
+      start += costs.crowded;
     if (share.sharers > 1)
       start += costs.stream +
-               double(share.sharers) *
-                   double(4 * choice.rows * choice.columns * countProducts()) /
+               double(share.sharers * 4 * choice.rows * countWeightRows()) /
                    costs.streamBytes;
-    else if (choice.stream > 1)
-      start += costs.idleStream;
     return start + estimateLoops() + endings * estimateEnding();
   }
 
@@ -60,63 +67,87 @@ private:
                   divideCeilSigned(extents[0], choice.rows * choice.cluster));
   }
 
+  int64_t countWeightRows() const { return choice.columns * countProducts(); }
+
   double countProductBytes() const {
-    return double(choice.rows * choice.columns * countProducts()) *
+    return double(choice.rows * countWeightRows()) *
            double(depth * accesses.operandBytes);
   }
 
   /// What an SM spends on one step of one of its blocks if no copy is late.
   double estimateStep() const {
-    if (sharesWeights)
-      return estimateSharedStep();
-    // Every step clears what lies past K.
-    return (isAsync ? estimateAsyncStep() : estimateSyncStep()) *
-           (accesses.k % depth != 0 ? costs.raggedK : 1);
-  }
-
-  double estimateSharedStep() const {
-    int64_t mmas = choice.parts * countProducts();
-    // Each MMA reads its rows, and each set of warps all columns.
-    int64_t rowsRead = choice.rows * mmas + choice.columns * countProducts() *
-                                                (choice.rows / atom->unit[0]);
-    return costs.sharedStep +
-           std::max(countProductBytes() / costs.sharedProducts,
-                    double(rowsRead * depth * accesses.operandBytes) /
-                        costs.sharedReads);
+    // Every step of decoding clears what lies past K.
+    return (isAsync ? estimateAsyncStep() * getAsyncFactor()
+                    : estimateSyncStep()) *
+           (loadsWeights && accesses.k % depth != 0 ? costs.raggedK : 1);
   }
 
   /// The instructions of all warps in one step, apart from MMAs.
-  double countInstructions() const {
+  double countInstructions(double forRead, double forSum) const {
     double each = 0;
     // Plain floats are widened by the hardware, if at all.
-    if (!accesses.decodesNothing && !accesses.hasFloatWeights) {
+    if (loadsWeights && !accesses.decodesNothing && !accesses.hasFloatWeights) {
       // Planes and scales that are multiplied in are each a further read.
-      each =
-          2 * double(launch.operandLoads[1].size()) / double(countProducts());
+      double reads =
+          double(launch.operandLoads[1].size()) / double(countProducts());
+      each = costs.code * std::min(reads, 1.0) +
+             forRead * std::max(reads - 1, 0.0);
       // A code of a whole byte does not fit the fraction of every float.
       if (countRowBytes(1, depth) >= depth * countProducts())
         each += costs.byteCode;
     }
     if (promotes)
-      each += double(choice.rows) / double(getGroup(choice));
-    return each * double(choice.columns * countProducts() * depth) / kWarpSize;
+      each += forSum * double(choice.rows) / double(getGroup(choice));
+    return each * double(countWeightRows() * depth) / kWarpSize;
   }
 
-  /// Two sets of warps alternate at the tensor cores, and hide most of each
-  /// other's decoding and waiting.
+  /// Sets of warps alternate at the tensor cores, and hide most of each other's
+  /// decoding, adding and waiting.
   double estimateAsyncStep() const {
-    double multiplying = countProductBytes() / costs.asyncProducts;
-    double decoding = costs.asyncInstruction * countInstructions();
-    int64_t waits = choice.parts * countProducts() * depth / getGroup(choice);
-    if (choice.warps == atom->warps)
-      return costs.asyncStep + multiplying + decoding +
-             costs.loneWait * double(waits);
-    // Without partial sums, one MMA runs while the next one's weights are
-    // decoded.
-    if (!promotes)
-      waits = 1;
-    return costs.asyncStep + std::hypot(multiplying, decoding) +
-           costs.wait * double(waits);
+    // The hardware's peak: bytes of one operand times rows of the other.
+    constexpr double kProductBytes = 8192;
+    double multiplying = countProductBytes() /
+                         (hasTensorMemory ? 2 * kProductBytes : kProductBytes);
+    int64_t mmas = choice.parts * countProducts();
+    auto bytes = double(depth * accesses.operandBytes);
+    // Each instruction reads all of its operands that are in shared memory.
+    double reading =
+        sharesWeights
+            ? double(choice.rows * mmas +
+                     countWeightRows() * (choice.rows / atom->unit[0])) *
+                  bytes / costs.sharedReads
+            : (double(choice.rows * countWeightRows()) / double(atom->unit[1]) *
+                   bytes +
+               double(choice.columns * countRowBytes(1, depth))) /
+                  costs.swappedReads;
+    double instructions = countInstructions(costs.asyncRead, costs.promotion);
+    // Without partial sums, a set goes on while its MMA runs.
+    double sets = double(choice.warps) / double(atom->warps);
+    double wait = promotes ? costs.wait : loadsWeights ? costs.earlierWait : 0;
+    double ofSet =
+        ((promotes ? multiplying : 0) + costs.asyncLatency * instructions) /
+            sets +
+        wait * double(mmas * depth) / double(getGroup(choice));
+    return (loadsWeights ? costs.decodingStep : 0) +
+           findSoftMaximum(
+               {multiplying, reading, costs.asyncIssue * instructions, ofSet},
+               costs.stepNorm);
+  }
+
+  double getAsyncFactor() const {
+    constexpr int64_t kTallRows = 208, kRoomySums = 152, kScaleColumns = 128;
+    double factor = choice.rows > kTallRows ? costs.tallTile : 1;
+    if (choice.warps > 2 * atom->warps)
+      factor *= costs.threeSets;
+    if (loadsWeights && !promotes && countAccumulators(choice) > kRoomySums)
+      factor *= costs.serialized;
+    if (int64_t width = choice.getPartColumns();
+        sharesWeights && promotes && !llvm::isPowerOf2_64(width))
+      factor *= std::pow(costs.oddWidth,
+                         std::log2(width / std::gcd(width, kScaleColumns)));
+    if (choice.stream > 1)
+      factor *= sharesWeights ? costs.sharedStream : costs.swappedStream;
+    return factor;
   }
 
   /// Few warps stall often.
@@ -126,7 +157,8 @@ private:
                             ? choice.rows * depth / getGroup(choice)
                             : 0;
     double instructions =
-        countInstructions() + costs.syncMmaIssue * countProductBytes() +
+        countInstructions(costs.syncRead, 1) +
+        costs.syncMmaIssue * countProductBytes() +
         double(choice.warps) / double(choice.teams) *
             (costs.syncStep + costs.rowScale * double(rowScales));
     double unevenness =
@@ -158,10 +190,12 @@ private:
     auto weightBytes = double(choice.columns * columnBytes);
 
     double busy = onSm * double(llvm::alignTo(own, teams)) * step;
+    auto rows = double(extents[0]), columns = double(extents[1]);
+    double bytes = double(steps) * (rows * double(rowBytes) +
+                                    columns * double(columnBytes)) +
+                   costs.writes * rows * columns * accesses.resultBytes;
     double memory =
-        double(groups) * double(steps) *
-        (double(extents[0]) * double(rowBytes) +
-         double(extents[1]) * double(columnBytes)) /
+        double(groups) * bytes /
         (costs.memory * model->getBandwidthOfSm() * double(multiprocessors));
     // Short pieces of rows use memory badly, and so do many requests at a time.
     if (columnBytes < 128 * countProducts())
@@ -172,8 +206,6 @@ private:
       memory *= (depth < 256 ? costs.shallowStep : 1) *
                 (1 + costs.deepRing * std::max(0.0, ring / kRingBytes - 1));
     }
-    if (loadsWeights && isCrowded(choice))
-      memory *= costs.crowded;
     double stage = countFilledRows() * double(rowBytes) +
                    weightBytes * (choice.cluster > 1 ? costs.multicast : 1);
     double copies = onSm * double(own) * stage / costs.copies;
@@ -189,19 +221,23 @@ private:
     double held = step * double(teams * together) *
                   (isAsync && own > choice.stages ? costs.asyncHold : 1);
     double refills = waves * rounds * (costs.latency + held);
-
-    // These limits overlap, but not perfectly.
-    double sum = 0;
-    for (double limit : {busy, memory, copies, cache, issue, refills})
-      sum += std::pow(limit, costs.norm);
-    return std::pow(sum, 1 / costs.norm);
+    return findSoftMaximum({busy, memory, copies, cache, issue, refills},
+                           costs.norm);
   }
 
   /// From the end of a tile's K loop until it is stored.
   double estimateEnding() const {
-    double cycles = costs.tile + costs.team * double(choice.countTeams() - 1) +
-                    countFilledRows() * double(choice.columns) /
-                        (choice.stores ? costs.stagedResults : costs.results);
+    double results =
+        countFilledRows() * double(choice.columns) /
+        (sharesWeights ? costs.sharedResults : costs.swappedResults);
+    // A thread that holds fewer columns than a vector stores more often.
+    if (int64_t run = std::min(accesses.storeRun, kMaxRun);
+        sharesWeights && !hasTensorMemory && choice.run < run)
+      results *= std::pow(double(run) / double(choice.run), costs.shortRun);
+    double cycles = (isAsync ? costs.asyncTile : costs.syncTile) + results +
+                    costs.team * double(choice.countTeams() - 1);
+    if (choice.stores)
+      cycles += costs.stagedStrip * double(choice.parts * choice.strips);
     if (choice.split <= 1)
       return cycles;
     // A cluster waits for its last block, which starts later on a full GPU.
@@ -227,13 +263,4 @@ double qgemm::estimate(const Problem &problem, const Choice &choice) {
     return Estimator(problem, choice).estimateLaunch();
   return problem.hasOpaqueSums ? Estimator(problem, choice).estimateOpaque()
                                : 0;
-}
-
-bool qgemm::mayCompete(const Problem &problem, double cycles) {
-  // A longer launch has work for every SM, which is what the usual atom is for.
-  constexpr double kLongCycles = 150'000;
-  // With more rows, warps that multiply themselves fall far behind.
-  constexpr int64_t kMostSyncRows = 128;
-  return cycles <= kLongCycles &&
-         (problem.isAsync || problem.extents[0] <= kMostSyncRows);
 }

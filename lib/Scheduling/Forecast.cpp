@@ -85,7 +85,7 @@ ScheduleAnalysis::decide(std::optional<int64_t> listedSize) const {
     const FunctionLaunches *winner = launches.get();
     for (const ScheduleAnalysis &other : others) {
       Problem problem = other.launches->getProblem(number);
-      if (!mayCompete(problem, best->cycles))
+      if (!mayCompete(problem))
         continue;
       FailureOr<Selection> found = selectSchedules(problem, /*all=*/false);
       if (succeeded(found) && found->cycles < best->cycles) {
@@ -177,8 +177,6 @@ void ScheduleAnalysis::estimateEach(ArrayRef<ScheduleAttr> schedules,
 }
 
 bool qgemm::mayCompareAtoms(func::FuncOp variant, const Chip &chip) {
-  // The cost model is not fitted to smaller weights.
-  constexpr int64_t kLeastWeights = 1 << 19;
   auto isOffered = [&](const TensorAtom &atom) {
     return chip.has(atom.feature) && atom.isTimed();
   };
@@ -187,7 +185,7 @@ bool qgemm::mayCompareAtoms(func::FuncOp variant, const Chip &chip) {
            RankedTensorType weights = op.getRhs().getType();
            return !op.getGroups() && findTuningObstacle(op).empty() &&
                   weights.hasStaticShape() &&
-                  weights.getNumElements() >= kLeastWeights;
+                  weights.getNumElements() >= kLeastFittedWeights;
          });
 }
 

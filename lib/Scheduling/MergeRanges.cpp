@@ -23,6 +23,8 @@ namespace {
 constexpr size_t kDefaultRanges = 8, kDefaultCoarseRanges = 4;
 /// What a range must gain to be worth that time: 1 % where M grows e-fold.
 constexpr double kLeastGain = 0.01;
+/// Batches are often a power of two. An octave has a weight of 0.69.
+constexpr double kRoundWeight = 0.3;
 /// Cells have at least the fewest rows of a tile, and end at the most rows.
 constexpr int64_t kRowsOfCell = 8, kCellsInOctave = 8, kMostRows = 8192;
 
@@ -108,8 +110,10 @@ private:
     VariantRange range = getRange(variants[variant]);
     int64_t least = range.least;
     if (!segment.isFine)
-      return segment.cells.push_back(
-          {least, range.most, {range.most}, weigh(least, range.most), variant});
+      return segment.cells.push_back({least,
+                                      range.most,
+                                      {{range.most, weigh(least, range.most)}},
+                                      variant});
     int64_t unit = analyses[variant].findSize(kRowsOfCell);
     int64_t top = range.most.value_or(unit * kMostRows / kRowsOfCell);
     while (least <= top) {
@@ -117,19 +121,22 @@ private:
       int64_t width = unit * std::max<int64_t>(octave / kCellsInOctave, 1);
       int64_t most = std::min<int64_t>(
           llvm::alignTo(std::max<int64_t>(least, 1), width), top);
-      segment.cells.push_back({least,
-                               most,
-                               {least + (most - least) / 4, most},
-                               weigh(least, most),
-                               variant});
+      double half = weigh(least, most) / 2;
+      double round = llvm::isPowerOf2_64(most) ? kRoundWeight : 0;
+      segment.cells.push_back(
+          {least,
+           most,
+           {{least + (most - least) / 4, half}, {most, half + round}},
+           variant});
       least = most + 1;
     }
+    double half = weigh(least, std::nullopt) / 2;
     if (!range.most)
-      segment.cells.push_back({least,
-                               std::nullopt,
-                               {least + least / 3, 2 * (least - 1)},
-                               weigh(least, std::nullopt),
-                               variant});
+      segment.cells.push_back(
+          {least,
+           std::nullopt,
+           {{least + least / 3, half}, {2 * (least - 1), half}},
+           variant});
   }
 
   LogicalResult price(Segment &segment) const {

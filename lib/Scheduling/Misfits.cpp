@@ -20,10 +20,10 @@ public:
   std::string check() const {
     for (auto part :
          {&Checker::checkExtents, &Checker::checkFields, &Checker::checkWarps,
-          &Checker::checkTile, &Checker::checkDepth, &Checker::checkSplit,
-          &Checker::checkStream, &Checker::checkStores, &Checker::checkTeams,
-          &Checker::checkRegisters, &Checker::checkSharedMemory,
-          &Checker::checkWithoutRing})
+          &Checker::checkTile, &Checker::checkInstruction, &Checker::checkDepth,
+          &Checker::checkSplit, &Checker::checkStream, &Checker::checkStores,
+          &Checker::checkTeams, &Checker::checkRegisters,
+          &Checker::checkSharedMemory, &Checker::checkWithoutRing})
       if (std::string misfit = (this->*part)(); !misfit.empty())
         return misfit;
     return "";
@@ -195,6 +195,24 @@ private:
     return "";
   }
 
+  /// The extent that one instruction covers, where that is free.
+  std::string checkInstruction() const {
+    if (!overlapsInRegisters)
+      return "";
+    StringRef name = sharesWeights ? "columns in a part" : "rows";
+    int64_t extent = sharesWeights ? choice.getPartColumns() : choice.rows;
+    if (accesses.hasIntegers && extent > 32 && extent % 16 != 0)
+      return formatv("expected up to 32 or a multiple of 16 {0} for integers, "
+                     "but got {1}",
+                     name, extent);
+    // ptxas bounds an instruction by the registers that a block starts with.
+    constexpr int64_t kMostForThreeSets = 192;
+    if (choice.warps > 2 * atom->warps && extent > kMostForThreeSets)
+      return formatv("expected at most {0} {1} for {2} warps, but got {3}",
+                     kMostForThreeSets, name, choice.warps, extent);
+    return "";
+  }
+
   std::string checkDepth() const {
     if (!loadsWeights)
       return "";
@@ -204,6 +222,11 @@ private:
       return formatv("expected a depth of at least {0} and a depth_run of at "
                      "most {1}, but got {2} and {3}",
                      least, group / 4, choice.depth, choice.depthRun);
+    if (int64_t most = kVectorBytes / accesses.operandBytes;
+        choice.depthRun > most && !llvm::isPowerOf2_64(choice.rows))
+      return formatv(
+          "expected a depth_run of at most {0} for {1} rows, but got {2}", most,
+          choice.rows, choice.depthRun);
     return "";
   }
 

@@ -12,7 +12,8 @@ using llvm::divideCeilSigned;
 Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
                  ScheduleAttr schedule, Workload workload)
     : accesses(accesses), launch(accesses.launch), atom(accesses.atom),
-      chip(chip), model(&findCardModel(card.name)),
+      chip(chip),
+      model(&findCardModel(card.name, chip.has(Feature::TensorCopy))),
       multiprocessors(card.smCount > 0 ? card.smCount : chip.multiprocessors),
       filler(getFiller(chip)),
       givenAtom(schedule ? schedule.getAtom() : std::nullopt),
@@ -32,6 +33,10 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
   hasTensorMemory = atom->has(AtomTraits::TensorMemory);
   overlapsInRegisters = isAsync && !hasTensorMemory;
   hasOpaqueSums = atom->has(AtomTraits::Opaque);
+  isFitted = atom->isTimed() && chip.has(Feature::Wgmma) &&
+             double(extents[1]) * double(countProducts() * accesses.k) >=
+                 kLeastFittedWeights;
+  fitsRows = isFitted && workload.isKnown;
 }
 
 ScheduleAttr Problem::toAttr(const Choice &choice) const {
@@ -84,7 +89,8 @@ Workload FunctionLaunches::getWorkload(size_t number,
   if (groups && groups.grouping.getKind() != GroupKind::Indices)
     used = std::min(used, groups.count);
   return {{std::max<int64_t>(rows, 1), std::max<int64_t>(columns, 1)},
-          std::max<int64_t>(used, 1)};
+          std::max<int64_t>(used, 1),
+          total && !groups && evaluate(launch.domain[1])};
 }
 
 BlockWork Problem::shareSteps(const Choice &choice) const {

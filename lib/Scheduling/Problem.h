@@ -12,6 +12,9 @@
 
 namespace mlir::qgemm {
 
+/// The cost model is not fitted to fewer weights.
+constexpr int64_t kLeastFittedWeights = 1 << 19;
+
 /// One read from memory, for each row of its side and step along K.
 struct StepRead {
   unsigned side;
@@ -53,12 +56,17 @@ public:
   int64_t k = 0, operandBytes = 0;
   /// How many different tiles the products stage for each side.
   Extents stagedTiles = {0, 0};
+  bool hasIntegers = false;
   /// Whether each load brings just what one instruction takes.
   bool decodesNothing = false;
   /// Whether all weights and what is multiplied into them are floats.
   bool hasFloatWeights = false;
   /// The neighbouring codes that fill a word of memory, or share a scale.
   int64_t wordRun = 0;
+  /// Whether each 16 weights have a scale that is multiplied into them.
+  bool hasFineScales = false;
+  /// The bytes that are stored for each point of the domain.
+  double resultBytes = 0;
   /// The columns that fill one vector store of the narrowest result.
   int64_t storeRun = 0;
   /// Whether the epilogue computes both pieces of a piecewise function.
@@ -82,6 +90,8 @@ private:
 struct Workload {
   Extents extents;
   int64_t groups;
+  /// Whether none of that is a guess.
+  bool isKnown;
 };
 
 /// What the busiest block of a persistent kernel does.
@@ -155,7 +165,12 @@ struct Problem {
   bool maySpill = false;
   /// Whether the given schedule is whole, so that what it leaves out is off.
   bool isWhole;
-  bool explores = false;
+  /// Whether the cost model was fitted to such launches.
+  bool isFitted = false;
+  /// Then, if the extents are known, tiles and shares of K are cut to them.
+  bool fitsRows = false;
+  /// Whether to list even what the cost model has never seen win.
+  bool listsAll = false;
 
   // Where the atom keeps its operands and sums. Without tensor cores, all of
   // these are false.

@@ -43,12 +43,11 @@ void RangeCosts::listOptions(LaunchOptions &launch, size_t cell,
   constexpr size_t kOptionsOfAtom = 4;
   std::vector<Option> &options = launch.options;
   SmallVector<const TensorAtom *, 3> seen;
-  double least = HUGE_VAL;
   for (const ScheduleAnalysis *way : ways) {
-    Problem problem = way->getLaunches().getProblem(launch.number,
-                                                    cells[cell].samples.back());
+    Problem problem = way->getLaunches().getProblem(
+        launch.number, cells[cell].samples.back().size);
     if (llvm::is_contained(seen, problem.atom) ||
-        (!seen.empty() && !mayCompete(problem, least)))
+        (!seen.empty() && !mayCompete(problem)))
       continue;
     seen.push_back(problem.atom);
     Ranking ranking = rankChoices(problem, compares ? kOptionsOfAtom : 1);
@@ -62,8 +61,6 @@ void RangeCosts::listOptions(LaunchOptions &launch, size_t cell,
       if (launch.leaders.size() == cell)
         launch.leaders.push_back(number);
     }
-    if (!ranking.choices.empty())
-      least = std::min(least, ranking.cycles);
   }
 }
 
@@ -71,7 +68,7 @@ void RangeCosts::priceOptions(const Cell &cell, size_t number) {
   for (LaunchOptions &launch : launches)
     for (Option &option : launch.options)
       option.losses.push_back(option.losses.back());
-  for (std::optional<int64_t> size : cell.samples) {
+  for (auto [size, weight] : cell.samples) {
     SmallVector<std::vector<double>, 2> cycles;
     SmallVector<double, 2> least;
     for (LaunchOptions &launch : launches) {
@@ -91,8 +88,7 @@ void RangeCosts::priceOptions(const Cell &cell, size_t number) {
       }
       least.push_back(*llvm::min_element(own));
     }
-    double share = cell.weight / double(cell.samples.size()) /
-                   std::accumulate(least.begin(), least.end(), 0.0);
+    double share = weight / std::accumulate(least.begin(), least.end(), 0.0);
     for (auto [launch, own, best] : llvm::zip(launches, cycles, least))
       for (auto [option, time] : llvm::zip(launch.options, own))
         option.losses.back() += share * best * weighRatio(time / best);

@@ -8,15 +8,20 @@
 
 namespace mlir::qgemm {
 
+struct Sample {
+  /// Nothing is a guess of many rows.
+  std::optional<int64_t> size;
+  /// How often it is met, against other samples.
+  double weight;
+};
+
 /// Values of the size that are never taken apart.
 struct Cell {
   int64_t least;
   /// Nothing for the last cell.
   std::optional<int64_t> most;
-  /// Where it is priced, in rising order. Nothing is a guess of many rows.
-  SmallVector<std::optional<int64_t>, 2> samples;
-  /// How often it is met, against other cells.
-  double weight;
+  /// Where it is priced, in rising order.
+  SmallVector<Sample, 2> samples;
   /// The number of its variant.
   size_t variant;
 };

@@ -67,7 +67,7 @@ FailureOr<Selection> qgemm::selectSchedules(const Problem &problem, bool all) {
                          getElementTypeOrSelf(product.getLhs()), loc)))
     return failure();
   Problem wider = problem;
-  wider.explores = all;
+  wider.listsAll = all;
   Ranking ranking = rankChoices(wider, all ? SIZE_MAX : 1);
   if (ranking.choices.empty())
     return emitError(loc) << "the schedule does not fit: " << explain(problem);

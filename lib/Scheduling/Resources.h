@@ -7,6 +7,8 @@
 namespace mlir::qgemm {
 
 constexpr int64_t kRegistersPerSm = 65536;
+/// The most neighbouring columns that a tensor map gives one thread by default.
+constexpr int64_t kMaxRun = 32;
 /// Those of a thread, where no one knows which it holds.
 constexpr int64_t kMaxOpaqueSums = 128;
 /// The weights that an SM's rings should hold when memory is the limit. Deeper

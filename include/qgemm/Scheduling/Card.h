@@ -30,8 +30,8 @@ struct CardModel {
   const Costs *costs;
 };
 
-/// A GPU that is not known is taken for an H100.
-const CardModel &findCardModel(StringRef name);
+/// A GPU with TMA that is not known is taken for an H100.
+const CardModel &findCardModel(StringRef name, bool hasTma = true);
 
 } // namespace mlir::qgemm
 

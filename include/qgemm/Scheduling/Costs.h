@@ -11,31 +11,41 @@ namespace mlir::qgemm {
 /// They are fitted together, so none is a measurement of the hardware. Times
 /// are in cycles, and rates are for one SM and one cycle.
 struct Costs {
-  // The start: once, for each warp of an SM, with a cluster, and for each round
-  // of setting up barriers.
-  double launch, warp, cluster, barriers;
+  // The start: once, for each warp of an SM, with a cluster, for each round of
+  // setting up barriers, and where the next kernel finds no room.
+  double launch, warp, cluster, barriers, crowded;
 
-  // A step whose MMAs read both operands from shared memory: its fixed time,
-  // and the rates of bytes multiplied and of bytes read.
-  double sharedStep, sharedProducts, sharedReads;
-  // Decoding: further instructions for a code of a whole byte, and the factor
-  // where K ends inside a step.
-  double byteCode, raggedK;
-  // A step whose MMAs run while the warps decode: its fixed time, the rate of
-  // bytes multiplied, the time of an instruction, and that of a wait with two
-  // sets of warps and with one.
-  double asyncStep, asyncProducts, asyncInstruction, wait, loneWait;
+  // Decoding: the instructions for a code, and further ones for a code of a
+  // whole byte. Then the factor where K ends inside a step.
+  double code, byteCode, raggedK;
+
+  // A step whose MMAs run while the warps go on. The rates at which they read
+  // shared memory: both operands, or only the rows.
+  double sharedReads, swappedReads;
+  // The fixed time of decoding, the instructions for a further read of a weight
+  // and for adding a partial sum, and an instruction's time: for the SM, and
+  // for the set of warps that runs it.
+  double decodingStep, asyncRead, promotion, asyncIssue, asyncLatency;
+  // A wait for partial sums and one for an earlier MMA, and the exponent of the
+  // soft maximum of these limits.
+  double wait, earlierWait, stepNorm;
+  // Factors on it: where ptxas lacks the registers to overlap MMAs, for three
+  // sets of warps, for the tallest tiles, for each doubling of the pieces that
+  // a part's scales cut it into, and with a stream for either place of weights.
+  double serialized, threeSets, tallTile, oddWidth, sharedStream, swappedStream;
+
   // A step whose warps multiply themselves: a warp's fixed instructions, the
-  // rate of bytes multiplied, and the instructions for each such byte and for
-  // each scale of a row.
-  double syncStep, syncProducts, syncMmaIssue, rowScale;
+  // rate of bytes multiplied, and the instructions for each such byte, for a
+  // further read of a weight and for each scale of a row.
+  double syncStep, syncProducts, syncMmaIssue, syncRead, rowScale;
   // Their rate of instructions, the warps with which half of it is reached, and
   // the power of the imbalance among an SM's quarters.
   double issueRate, stalledWarps, unevenness;
 
-  // Memory: the bytes for each GB/s. Then factors on its time: for short pieces
-  // of rows, shallow steps, deep rings, and no room for the next kernel.
-  double memory, shortRows, shallowStep, deepRing, crowded;
+  // Memory: the bytes for each GB/s, and the weight of those written. Then
+  // factors on its time: for short pieces of rows, shallow steps and deep
+  // rings.
+  double memory, writes, shortRows, shallowStep, deepRing;
   // The rates of the L2 cache and of TMA, and the share of multicast bytes that
   // counts.
   double cache, copies, multicast;
@@ -45,12 +55,16 @@ struct Costs {
   // The exponent of the soft maximum of all these limits.
   double norm;
 
-  // A tile's ending: once, for each further team, and the rate of results.
-  double tile, team, results, stagedResults;
+  // A tile's ending: once after either kind of MMA, for each further team, and
+  // for each strip that leaves by TMA.
+  double asyncTile, syncTile, team, stagedStrip;
+  // The rates of results for either place of weights, and the power of how much
+  // too short a run is for vector stores.
+  double sharedResults, swappedResults, shortRun;
   // A split's: once, for each warp and each wave, and the rate of partial sums.
   double split, splitWarp, splitWave, splitBytes;
-  // A stream's: where it cuts nothing, where it does, and the rate of sums.
-  double idleStream, stream, streamBytes;
+  // A stream's: once, and the rate of partial sums.
+  double stream, streamBytes;
 };
 
 struct NamedCost {
