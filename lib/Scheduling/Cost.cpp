@@ -197,6 +197,9 @@ private:
     double memory =
         double(groups) * bytes /
         (costs.memory * model->getBandwidthOfSm() * double(multiprocessors));
+    memory *= std::pow(onSm * double(multiprocessors) /
+                           double(countTiles(choice) * choice.countSplits()),
+                       costs.imbalance);
     // Short pieces of rows use memory badly, and so do many requests at a time.
     if (columnBytes < 128 * countProducts())
       memory *= costs.shortRows;

@@ -46,6 +46,8 @@ struct Costs {
   // factors on its time: for short pieces of rows, shallow steps and deep
   // rings.
   double memory, writes, shortRows, shallowStep, deepRing;
+  // The power of how much more than its share the busiest SM reads.
+  double imbalance;
   // The rates of the L2 cache and of TMA, and the share of multicast bytes that
   // counts.
   double cache, copies, multicast;
