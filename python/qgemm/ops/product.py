@@ -17,7 +17,7 @@ from qgemm.runtime.eager import Call
 from qgemm.runtime.function import Function
 
 # A kernel for every range of rows that gains from one. The disk cache spreads their cost.
-ALL_RANGES = 16
+ALL_RANGES = 12
 
 
 @dataclass(frozen=True)

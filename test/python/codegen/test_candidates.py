@@ -3,12 +3,15 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import qgemm
 from codegen.test_overlaps import DECODED, GATED, INT4, UNSCALED
 from codegen.test_schedules import compile_with
-from support.gemm_programs import BF16, FP8_128X128, NVFP4, Gemm
+from qgemm.formats.format import get_format
+from qgemm.ops.linear import Linear
+from support.gemm_programs import BF16, FP8_128X128, INT8, NVFP4, Gemm
 from support.gemm_reference import assert_same_bits, exact_case
 
 PRODUCTS = {
@@ -76,7 +79,7 @@ def test_a_whole_schedule_gets_nothing_that_it_leaves_out():
         (UNSCALED, "sm_90a", "columns = 72, run = 8", "parts of a multiple of 32 columns"),
         (UNSCALED, "sm_90a", "columns = 264", "parts of 8 to 256 columns, but got 264"),
         (UNSCALED, "sm_90a", "columns = 24, parts = 4, strips = 4", "4 parts of 4 strips divide"),
-        (UNSCALED, "sm_90a", "rows = 192, columns = 256, stages = 5", "of shared memory"),
+        (UNSCALED, "sm_90a", "rows = 192, columns = 128, stages = 6", "of shared memory"),
         (UNSCALED, "sm_90a", "atom = wgmma, split = 8", "a split of at most 5, but got 8"),
         (UNSCALED, "sm_90a", "stream = 2, turns = 2", "neither stream nor stores with 2 turns"),
         (UNSCALED, "sm_90a", "atom = fma, rows = 24", "'rows' to be a power of two for fma"),
@@ -99,10 +102,39 @@ def test_a_batch_invariant_matmul_shares_no_steps():
     text = replace(UNSCALED, dispatches=True).text()
     attributes = "qgemm.batch_invariant, qgemm.schedule = #qgemm.schedule<stream = 2>"
     with pytest.raises(qgemm.Error, match="a stream of 1 for a batch-invariant matmul"):
-        qgemm.compile(text.replace(" {\n", f" attributes {{{attributes}}} {{\n", 1), "sm_90a", "sim")
+        qgemm.compile(
+            text.replace(" {\n", f" attributes {{{attributes}}} {{\n", 1), "sm_90a", "sim"
+        )
 
 
 def test_a_stream_without_an_atom_gets_one_that_has_streams():
     text = replace(DECODED, static_m=1).text()
     (matmul,) = compile_with("stream = 2", text, "eval", "sm_90a").schedules
     assert read_fields(matmul["schedule"])["atom"] == "wgmma_swapped"
+
+
+@pytest.mark.parametrize(
+    ("gemm", "schedule", "message"),
+    [
+        (Gemm(288, 256, INT8, INT8), "atom = wgmma_swapped, rows = 72", "16 rows for integers"),
+        (Gemm(288, 256, INT8, INT8), "atom = wgmma, columns = 40", "16 columns in a part"),
+        (UNSCALED, "rows = 192, columns = 224", "at most 192 columns in a part for 12 warps"),
+        (DECODED, "atom = mma_sync, rows = 24, depth_run = 16", "depth_run of at most 8"),
+    ],
+)
+def test_what_an_instruction_cannot_take_is_refused(gemm, schedule, message):
+    with pytest.raises(qgemm.Error, match=message):
+        compile_with(schedule, gemm.text(), "sim", "sm_90a")
+
+
+@pytest.mark.parametrize(("rows", "launches"), [(100, 2), (600, 3)])
+def test_many_rows_put_repacked_bytes_in_order_first(rows, launches):
+    generator = np.random.default_rng(0)
+    w = qgemm.quantize(generator.normal(size=(1024, 1024)).astype(np.float32), "int8_row")
+    x = generator.normal(size=(rows, 1024)).astype(np.float32)
+    order = w.repack().spec
+    text = Linear(order, "float32", activations=get_format("int8_row"), rows=rows).write()
+    function = qgemm.compile(text, "sm_90a", "sim")
+    assert len(function.plan["functions"][0]["launches"]) == launches
+    expected = qgemm.linear(x, w, backend="eval", activations="int8_row")
+    np.testing.assert_allclose(function(*w.repack().parts.values(), x), expected, atol=1e-4)

@@ -79,8 +79,8 @@ def test_a_listed_range_gets_the_kernel_for_all_of_its_rows():
 
 
 def test_each_launch_of_a_chain_gets_its_own_atom_and_ranges():
-    text = """func.func @f(%x: tensor<?x8192xf16>, %a: tensor<128x8192xf16>, %b: tensor<32768x128xf16>)
-        -> tensor<?x32768xf16> {
+    text = """func.func @f(%x: tensor<?x8192xf16>, %a: tensor<128x8192xf16>,
+        %b: tensor<32768x128xf16>) -> tensor<?x32768xf16> {
       %h = qgemm.matmul %x, %a : tensor<?x8192xf16>, tensor<128x8192xf16> -> tensor<?x128xf16>
       %y = qgemm.matmul %h, %b : tensor<?x128xf16>, tensor<32768x128xf16> -> tensor<?x32768xf16>
       return %y : tensor<?x32768xf16>

@@ -1,0 +1,48 @@
+"""How well the cost model picks among timed schedules, and the script that fits it."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qgemm
+
+sys.path.append(str(Path(__file__).parents[3] / "benchmarks"))
+from cost_model import fit, timings
+from cost_model.model import Model
+
+
+def read_shapes(seed):
+    if not (qgemm.library_path().parents[1] / "bin/qgemm-estimate").exists():
+        pytest.skip("a release has no qgemm-estimate")
+    shapes = timings.read_shapes(timings.find_file("H100"))
+    return [shape for shape in shapes if shape["seed"] == seed]
+
+
+def test_picks_on_held_out_shapes_are_near_the_best():
+    with Model("H100", read_shapes(timings.HELD_OUT_SEED)) as model:
+        regrets = model.find_regrets({})
+        # Were a further block free, it would pick far worse.
+        careless = model.find_regrets({"stream": 1, "streamBytes": 1e6, "splitBytes": 1e6})
+    assert len(regrets) >= 25
+    assert np.exp(np.log(regrets).mean()) <= 1.03 < np.exp(np.log(careless).mean())
+    assert regrets.max() <= 1.25
+
+
+def test_the_fit_finds_a_constant_again():
+    pytest.importorskip("scipy")
+    with Model("H100", read_shapes(timings.FITTED_SEED)) as model:
+        found = fit.fit(model, {"memory": 3 * model.costs["memory"]}, steps=20)
+    assert found["memory"] == pytest.approx(model.costs["memory"], rel=0.05)
+
+
+def test_more_bandwidth_shortens_only_what_waits_for_memory():
+    def estimate(card, rows):
+        shapes = read_shapes(timings.FITTED_SEED)
+        shape = next(each for each in shapes if (each["product"], each["m"]) == ("fp8xfp8", rows))
+        with Model(card, [shape]) as model:
+            return model.estimate({}).min()
+
+    assert estimate("NVIDIA H200", 2) < 0.85 * estimate("NVIDIA H100 80GB HBM3", 2)
+    assert estimate("NVIDIA H200", 7272) == pytest.approx(estimate("H100", 7272), rel=0.01)
