@@ -248,9 +248,25 @@ private:
         double(countTiles(choice) * choice.split) / double(multiprocessors);
     return cycles + costs.split +
            costs.splitWarp * double(choice.warps * together) +
-           costs.splitWave * std::min(waves, 3.0) +
-           double((choice.split - 1) * countPartialBytes(choice)) /
-               costs.splitBytes;
+           costs.splitWave * std::min(waves, 3.0) + estimateAdding();
+  }
+
+  /// The blocks of a split share large sums out by warps, unless those meet
+  /// again in the epilogue.
+  double estimateAdding() const {
+    constexpr int64_t kLeastSpreadBytes = 16 << 10, kColumnsOfWarp = 16;
+    constexpr double kLocalBytes = 100;
+    int64_t bytes = countPartialBytes(choice);
+    double alone = double((choice.split - 1) * bytes) / costs.splitBytes;
+    if (choice.teams > 1 || choice.stores || bytes < kLeastSpreadBytes ||
+        (sharesWeights ? launch.minTile[0] > 1
+                       : launch.minTile[1] > kColumnsOfWarp))
+      return alone;
+    double spread = alone *
+                        double(divideCeilSigned(choice.warps, choice.split)) /
+                        double(choice.warps) +
+                    double(bytes) / kLocalBytes;
+    return alone + costs.splitSpread * (spread - alone);
   }
 
   const Choice &choice;

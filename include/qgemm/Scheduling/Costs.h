@@ -65,6 +65,8 @@ struct Costs {
   double sharedResults, swappedResults, shortRun;
   // A split's: once, for each warp and each wave, and the rate of partial sums.
   double split, splitWarp, splitWave, splitBytes;
+  // How far the blocks gain from each adding some warps' sums, from 0 to 1.
+  double splitSpread;
   // A stream's: once, and the rate of partial sums.
   double stream, streamBytes;
 };
