@@ -30,7 +30,7 @@ FEW_ROWS, MANY_ROWS = 16, 100
 # Seeds from 1000 up are set aside for the cost model.
 SEED, SHAPES = 0, 40
 OURS, ROUNDED = "qgemm", "With round_weights"
-CUBLAS = "cuBLAS in bf16"
+CUBLAS = pytorch.CUBLAS
 PEERS = deepgemm.NAME, "cuBLASLt", humming.NAME, machete.NAME
 OTHERS = other_build.NAME, f"{other_build.NAME}, rounded"
 

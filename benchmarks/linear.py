@@ -90,7 +90,7 @@ class Table:
     shapes: Sequence[tuple[int, int]]
     rows: Sequence[int]
     aim: Callable[[Work], Goal | None] = lambda work: None
-    int8_activations: bool = False
+    activations: str | None = None
     round_weights: bool = False
     # Instead of the weights' orders.
     compares_static_m: bool = False
@@ -119,7 +119,18 @@ TABLES = {
     ),
     "bf16": Table(_cublas_and_peers, None, [BF16_PRODUCT], [(4096, 7168)], [4096]),
     "shifted": Table(_read, None, _SHIFTED, _WIDE, [1]),
-    "w4a8": Table(_read, None, [_INT4[0], "executorch_int4"], _WIDE, [1, 4], int8_activations=True),
+    "w4a8": Table(
+        _read, None, [_INT4[0], "executorch_int4"], _WIDE, [1, 4], activations="int8_1x32"
+    ),
+    "w4a8_prefill": Table(
+        lambda work: [pytorch.cublas_bf16(work)],
+        None,
+        [_INT4[1], "uint4_sym_1x128_bf16", "fp8_128x128"],
+        _PREFILL,
+        [4096],
+        lambda work: Goal(1 / 1.4, pytorch.CUBLAS),
+        activations="fp8_1x128",
+    ),
     "models": Table(
         lambda work: [*_read(work), pytorch.int4(work)],
         None,
@@ -156,7 +167,7 @@ def make_section(table: Table, options: Options) -> Section:
         dynamic=not options.static,
         real=options.dtype,
         chip=options.chip,
-        int8_activations=table.int8_activations,
+        activations=table.activations,
         round_weights=options.round_weights or table.round_weights,
     )
     rows = options.rows or table.rows

@@ -12,6 +12,8 @@ from workloads.checks import expect_close
 from workloads.inputs import Tensor
 from workloads.linear import SUM_TOLERANCE, Work, compute_reference, make_sets
 
+CUBLAS = "cuBLAS in bf16"
+
 
 def cublas_bf16(work: Work) -> Rival:
     def prepare() -> Checked:
@@ -24,7 +26,7 @@ def cublas_bf16(work: Work) -> Rival:
         expect_close(out, x.float() @ w.float().t(), SUM_TOLERANCE)
         return Checked([[functools.partial(torch.mm, x, w.t(), out=out) for x, w in pairs]])
 
-    return Rival("cuBLAS in bf16", prepare)
+    return Rival(CUBLAS, prepare)
 
 
 def cublaslt_fp8(make_inputs: MakeFp8Inputs) -> Rival:

@@ -38,7 +38,8 @@ class Work:
     repacked: bool = False
     dynamic: bool = False
     real: str = "bfloat16"
-    int8_activations: bool = False
+    # The format that they are quantized to first: "int8_1x32" or "fp8_1x128".
+    activations: str | None = None
     round_weights: bool = False
     # An older chip than the GPU's own.
     chip: str | None = None
@@ -66,7 +67,7 @@ def write_program(work: Work) -> str:
     """A function of the weight's arrays, and then of the activations'."""
     rows = None if work.dynamic else work.m
     if work.format not in PRODUCTS:
-        activations = get_format("int8_1x32") if work.int8_activations else None
+        activations = get_format(work.activations) if work.activations else None
         return Linear(
             work.spec, work.real, None, activations, work.round_weights, False, rows
         ).write()
@@ -131,16 +132,20 @@ def compute_reference(work: Work, arguments: list[Tensor]) -> Tensor:
     x = arguments[-1].float()
     if work.round_weights:
         w = w.to(arguments[-1].dtype).float()
-    if work.int8_activations:
-        blocks = x.unflatten(1, (-1, 32))
+    if work.activations:
+        is_fp8 = work.activations.startswith("fp8")
+        blocks = x.unflatten(1, (-1, 128 if is_fp8 else 32))
         # A GPU would multiply by the reciprocal of a Python number.
-        scales = blocks.abs().amax(2, keepdim=True) / torch.tensor([127.0])
-        x = ((blocks / scales).round() * scales).flatten(1)
+        scales = blocks.abs().amax(2, keepdim=True) / torch.tensor([448.0 if is_fp8 else 127.0])
+        codes = blocks / scales
+        codes = codes.to(torch.float8_e4m3fn).float() if is_fp8 else codes.round()
+        x = (codes * scales).flatten(1)
     return x @ w.t()
 
 
 def check(work: Work, arguments: list[Tensor], found: Tensor) -> None:
-    tolerance = FP8_SUM_TOLERANCE if work.format == FP8_PRODUCT else SUM_TOLERANCE
+    is_fp8 = work.format == FP8_PRODUCT or work.activations == "fp8_1x128"
+    tolerance = FP8_SUM_TOLERANCE if is_fp8 else SUM_TOLERANCE
     expect_close(found, compute_reference(work, arguments), tolerance)
 
 

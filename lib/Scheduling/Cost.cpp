@@ -104,7 +104,9 @@ private:
   /// Sets of warps alternate at the tensor cores, and hide most of each other's
   /// decoding, adding and waiting.
   double estimateAsyncStep() const {
-    // The hardware's peak: bytes of one operand times rows of the other.
+    // Twice the hardware's peak, in bytes of one operand times rows of the
+    // other. The reads below grow alike, and the fit is better if they bear the
+    // rest.
     constexpr double kProductBytes = 8192;
     double multiplying = countProductBytes() /
                          (hasTensorMemory ? 2 * kProductBytes : kProductBytes);

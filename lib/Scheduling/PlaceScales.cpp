@@ -36,6 +36,8 @@ public:
     const TensorAtom &atom = *placement.atom;
     std::array<Value, 2> operands;
     std::array<Value, 3> factors;
+    bool isWidened = !atom.decodes() && !atom.takesScales() &&
+                     placement.sides[1].getCodeType() != placement.types[1];
     for (auto [i, side] : llvm::enumerate(placement.sides)) {
       if (side.hasOffsets())
         separateOffsets(side);
@@ -46,6 +48,8 @@ public:
                              atom.inRegisters[i]);
       if (!atom.decodes())
         operands[i] = alignRows(operands[i]);
+      if (placement.scales[i] == ScalePlace::EachStep && i == 1 && isWidened)
+        side.scales = storeAsFloats(side.scales);
       if (placement.scales[i] == ScalePlace::EachStep)
         factors[i] = buildFactors(side.codes, side.block,
                                   convert(side.scales, f32), placement.depth);
@@ -132,6 +136,9 @@ private:
 
   Value decode(const Factored &side, Type type, ScalePlace scales,
                bool shiftsCodes) {
+    // FP8 has no arithmetic.
+    if (side.zeros && isa<Float8E4M3FNType>(type))
+      return convert(decode(side, builder.getF16Type(), scales, false), type);
     auto spread = [&](Value blocks, bool isUnsigned) {
       return buildBlockBroadcast(
           builder, loc, convert(asBlocks(side, blocks), type, isUnsigned),
@@ -224,6 +231,25 @@ private:
     return PackOp::create(builder, loc,
                           type.clone(order.getStoredShape(type.getShape())),
                           codes, order);
+  }
+
+  /// Only scales that are f32 in memory pass through a ring. Others would be
+  /// loaded one by one, for each column and step.
+  Value storeAsFloats(Value scales) {
+    auto type = cast<RankedTensorType>(scales.getType());
+    if (type.getElementType().isF32() || !type.hasStaticShape())
+      return scales;
+    auto order = OrderAttr::getPadded(op.getContext(), kVectorBytes / 4);
+    Value padded = PackOp::create(
+        builder, loc, type.clone(order.getStoredShape(type.getShape()), f32),
+        convert(scales, f32), order);
+    auto repeat = [&](int64_t value) {
+      return SmallVector<OpFoldResult>(type.getRank(),
+                                       builder.getIndexAttr(value));
+    };
+    return tensor::ExtractSliceOp::create(
+        builder, loc, padded, repeat(0),
+        getAsIndexOpFoldResult(op.getContext(), type.getShape()), repeat(1));
   }
 
   Value packCodes(Value codes, Type element) {

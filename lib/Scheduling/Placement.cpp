@@ -118,6 +118,23 @@ std::string describeMismatch(ArrayRef<Factored> sides) {
   return text;
 }
 
+/// Whether narrow weights can be multiplied at the rate of FP8 rows: their
+/// codes less their zero points are exact in E4M3, and no scale cuts a step
+/// short.
+bool widensToBytes(const Placement &placement) {
+  const Factored &rhs = placement.sides[1];
+  Type rows = placement.types[0];
+  return isa<Float8E4M3FNType, Float8E5M2Type>(rows) && !rhs.hasOffsets() &&
+         rhs.getCodeType().getIntOrFloatBitWidth() < 8 &&
+         codesFit(rhs, Float8E4M3FNType::get(rows.getContext())) &&
+         llvm::all_of(
+             placement.sides,
+             [&](const Factored &side) {
+               return side.block.back() % placement.atom->getMaxDepth(rows) ==
+                      0;
+             });
+}
+
 /// The atom reads codes as they are stored, or floats that were widened.
 void placeStored(MatmulOp op, Placement &placement) {
   for (auto [i, side] : llvm::enumerate(placement.sides)) {
@@ -134,10 +151,15 @@ void placeStored(MatmulOp op, Placement &placement) {
     if (widensExactly(lhs, wider) && widensExactly(rhs, wider))
       lhs = rhs = wider;
   }
+  bool isWidened =
+      !placement.atom->accepts(lhs, rhs) && widensToBytes(placement);
+  if (isWidened)
+    rhs = Float8E4M3FNType::get(op.getContext());
   if (!placement.atom->accepts(lhs, rhs) ||
-      llvm::any_of(placement.sides, [](const Factored &side) {
-        return side.isUnsigned || side.zeros || side.offsets;
-      }))
+      llvm::any_of(ArrayRef(placement.sides).drop_back(isWidened),
+                   [](const Factored &side) {
+                     return side.isUnsigned || side.zeros || side.offsets;
+                   }))
     placement.obstacle = describeMismatch(placement.sides);
   else
     chooseDepth(placement);
@@ -245,17 +267,30 @@ void placeScaled(Placement &placement) {
     placement.obstacle = "needs rows of a multiple of 16 bytes";
 }
 
+/// The fewest rows that the matmul is compiled for, as far as that is known.
+int64_t findLeastRows(MatmulOp op, int64_t rows) {
+  if (ShapedType::isStaticShape(op.getType().getShape().drop_back()))
+    return rows;
+  auto range = op->getParentOp()->getAttrOfType<DenseI64ArrayAttr>(kRangeAttr);
+  return range && range.size() > 1 ? std::min(rows, range[1]) : 0;
+}
+
 /// Whether the atom would need a copy of the weights in memory that costs more
-/// than it saves. Repacked codes that need no decoding reach registers a byte
-/// at a time, so with many rows it pays to put them in order first.
+/// than it saves.
 bool needsCostlyCopy(MatmulOp op, const Placement &placement, int64_t rows) {
-  constexpr int64_t kMostRowsWithoutCopy = 128;
+  // Repacked bytes reach registers one at a time, so putting them in order pays
+  // soon. Narrower codes only gain the rate of 8 bits over that of 16.
+  constexpr int64_t kMostUnordered = 128, kMostUnwidened = 1024;
   const Factored &rhs = placement.sides[1];
-  bool mayReorder = rows > kMostRowsWithoutCopy && !op.getGroups() &&
-                    !isSmall(op, rows) && !isBatchInvariant(op);
-  return !placement.atom->decodes() &&
-         (rhs.getCodeType() != placement.types[1] || isExpanded(rhs.codes) ||
-          (isRepacked(rhs.codes) && !mayReorder));
+  bool widens =
+      rhs.getCodeType() != placement.types[1] || isExpanded(rhs.codes);
+  if (placement.atom->decodes() || (!widens && !isRepacked(rhs.codes)))
+    return false;
+  return op.getGroups() || isSmall(op, rows) || isBatchInvariant(op) ||
+         !placement.atom->isProven ||
+         (widens &&
+          !isa<Float8E4M3FNType, Float8E5M2Type>(placement.types[1])) ||
+         findLeastRows(op, rows) <= (widens ? kMostUnwidened : kMostUnordered);
 }
 
 /// Whether another launch would have to pad codes or to decode lhs.

@@ -19,7 +19,7 @@ def no_gpu(monkeypatch):
 
 def list_works():
     for table in linear.TABLES.values():
-        options = dict(int8_activations=table.int8_activations, round_weights=table.round_weights)
+        options = dict(activations=table.activations, round_weights=table.round_weights)
         for format in table.formats:
             for repacked in [False] if format in products.PRODUCTS else [False, True]:
                 yield products.Work(format, 3, 128, 256, repacked, dynamic=True, **options)

@@ -138,3 +138,20 @@ def test_many_rows_put_repacked_bytes_in_order_first(rows, launches):
     assert len(function.plan["functions"][0]["launches"]) == launches
     expected = qgemm.linear(x, w, backend="eval", activations="int8_row")
     np.testing.assert_allclose(function(*w.repack().parts.values(), x), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("format", ["int4_1x128_bf16", "uint4_sym_1x128_bf16"])
+def test_many_rows_of_fp8_get_narrow_weights_as_fp8(device_backend, format):
+    """K has five scales, so their f32 copy is padded."""
+    generator = np.random.default_rng(0)
+    w = qgemm.quantize(generator.normal(size=(832, 640)).astype(np.float32), format).repack()
+    # They are their own codes, so every step's sum is exact.
+    x = generator.integers(-2, 3, (1030, 640)).astype(np.float32) * 224
+    x[:, ::128] = 448
+    text = Linear(w.spec, "float32", activations=get_format("fp8_1x128")).write()
+    function = qgemm.compile(text, "sm_90a", device_backend)
+    for each in function.schedules:
+        is_widened = read_fields(each["schedule"])["atom"] == "wgmma"
+        assert is_widened == (each["range"]["least"] > 1024)
+    expected = x.astype(np.float64) @ np.asarray(qgemm.dequantize(w, backend="eval"), np.float64).T
+    np.testing.assert_allclose(function(*w.parts.values(), x), expected, atol=0.02)
