@@ -23,9 +23,9 @@ def _pack(type: Type, array: Array) -> Array:
 
 
 class Builder(ir.Builder):
-    def __init__(self, strict: bool):
+    def __init__(self, strict: bool, opset: int):
         super().__init__()
-        self.strict = strict
+        self.strict, self.opset = strict, opset
         self.weights: list[Array] = []
         # By a tensor of indices and the extent that it picks from: the same, never negative.
         self.indices: dict[tuple[Tensor, int], Tensor] = {}

@@ -12,7 +12,7 @@ from qgemm.ir.types import BOOL, F32, Tensor, Type
 from qgemm.onnx._builder import Builder
 from qgemm.onnx._layout import reshape
 from qgemm.onnx._node import Node, resolve_axis, translates
-from qgemm.onnx._tensors import REALS, Constant, find_type, name_of
+from qgemm.onnx._tensors import REALS, Constant, count, find_type, name_of, static
 
 _E8M0_ROUNDINGS = {"up": "up", "down": "down", "nearest": "nearest_even"}
 
@@ -43,7 +43,7 @@ def _define(type: str, function: Callable[..., Scalar], arity: int = 1, **defaul
         return _apply(builder, functools.partial(function, **attributes), inputs)
 
 
-def _sigmoid(x: Scalar) -> Scalar:
+def sigmoid(x: Scalar) -> Scalar:
     return x.like(1) / ((-x).math("exp") + 1)
 
 
@@ -55,7 +55,7 @@ def _gelu(x: Scalar, approximate: str = "none") -> Scalar:
     raise Error(f"expected 'approximate' to be none or tanh, but got {approximate}")
 
 
-def _leaky(x: Scalar, alpha: Scalar | float) -> Scalar:
+def leaky(x: Scalar, alpha: Scalar | float) -> Scalar:
     return x.compare("lt", 0).select(x * alpha, x)
 
 
@@ -89,15 +89,15 @@ _define("Abs", operator.abs)
 _define("Round", lambda x: x.math("roundeven"))
 _define("Reciprocal", lambda x: x.like(1) / x)
 _define("Relu", lambda x: x.maximum(0))
-_define("LeakyRelu", _leaky, alpha=0.01)
-_define("PRelu", _leaky, 2)
+_define("LeakyRelu", leaky, alpha=0.01)
+_define("PRelu", leaky, 2)
 _define("Elu", lambda x, alpha: x.compare("lt", 0).select(x.math("expm1") * alpha, x), alpha=1.0)
-_define("Sigmoid", _sigmoid)
+_define("Sigmoid", sigmoid)
 _define("HardSigmoid", lambda x, alpha, beta: (x * alpha + beta).clip(0, 1), alpha=0.2, beta=0.5)
 _define("HardSwish", lambda x: x * (x / 6 + 0.5).clip(0, 1))
 _define("Softplus", lambda x: x.maximum(0) + (-x.math("absf")).math("exp").math("log1p"))
-_define("Swish", lambda x, alpha: x * _sigmoid(x * alpha), alpha=1.0)
-_define("com.microsoft.QuickGelu", lambda x, alpha: x * _sigmoid(x * alpha), alpha=1.702)
+_define("Swish", lambda x, alpha: x * sigmoid(x * alpha), alpha=1.0)
+_define("com.microsoft.QuickGelu", lambda x, alpha: x * sigmoid(x * alpha), alpha=1.702)
 _define("Gelu", _gelu, approximate="none")
 _define("com.microsoft.Gelu", _gelu)
 
@@ -154,11 +154,32 @@ def _reduce(combiner: str, builder: Builder, node: Node) -> Tensor:
     if not reduced:
         return x
     block = tuple(None if dim in reduced else 1 for dim in range(x.rank))
-    result = builder.cast(builder.reduce(combiner, builder.cast(x, F32), block), x.type)
+    result = builder.reduce("add" if combiner == "mean" else combiner, builder.cast(x, F32), block)
+    if combiner == "mean":
+        terms = static(count(tuple(x.shape[dim] for dim in reduced)))
+        result = builder.map(lambda total: total / terms, result)
+    result = builder.cast(result, x.type)
     if keeps_dims:
         return result
     return reshape(builder, result, tuple(e for d, e in enumerate(x.shape) if d not in reduced))
 
 
-for _type, _combiner in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items():
+for _type, _combiner in {"Max": "maximum", "Mean": "mean", "Min": "minimum", "Sum": "add"}.items():
     translates(f"Reduce{_type}")(functools.partial(_reduce, _combiner))
+
+
+def softmax(builder: Builder, node: Node, x: Tensor, opset: int) -> Tensor:
+    """In f32. Before opset 13, it spans all dimensions from the axis on."""
+    axis = resolve_axis(node.attribute("axis", -1 if opset >= 13 else 1), x.rank)
+    last = axis if opset >= 13 else x.rank
+    block = tuple(None if axis <= dim <= last else 1 for dim in range(x.rank))
+    wide = builder.cast(x, F32)
+    top = builder.reduce("maximum", wide, block)
+    powers = builder.map(lambda each, most: (each - most).math("exp"), wide, top)
+    return builder.map(operator.truediv, powers, builder.reduce("add", powers, block))
+
+
+@translates("Softmax")
+def _softmax(builder: Builder, node: Node) -> Tensor:
+    x = node.input(0, REALS)
+    return builder.cast(softmax(builder, node, x, builder.opset), x.type)

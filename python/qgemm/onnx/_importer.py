@@ -15,7 +15,7 @@ from qgemm.errors import Error
 from qgemm.ir.types import U8, Array, Dynamic, Extent, Tensor, Type, Value
 
 # These fill the table of translators.
-from qgemm.onnx import _elementwise, _layout, _products, _quantization  # noqa: F401
+from qgemm.onnx import _elementwise, _layout, _products, _qlinear, _quantization  # noqa: F401
 from qgemm.onnx._builder import Builder
 from qgemm.onnx._node import TRANSLATORS, Node
 from qgemm.onnx._tensors import (
@@ -193,7 +193,8 @@ def import_model(
     for name in shapes.keys() - inputs.keys():
         raise Error(f"expected shapes of the inputs {list(inputs)}, but got one of '{name}'")
 
-    translation = _Translation(graph, Builder(strict))
+    opsets = (opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
+    translation = _Translation(graph, Builder(strict, next(opsets, 0)))
     for name, (type, shape) in inputs.items():
         with translation.at(f"input '{name}'"):
             translation.add_input(name, Tensor(type, refine(shape, shapes.get(name))))

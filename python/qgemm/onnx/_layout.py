@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from qgemm.errors import Error
-from qgemm.ir import loops
+from qgemm.ir import Scalar, loops
 from qgemm.ir.types import F32, I32, I64, Array, Block, Extent, Tensor, divide
 from qgemm.onnx._builder import Builder
 from qgemm.onnx._node import Node, resolve_axis, translates
@@ -283,3 +283,48 @@ def _gather(builder: Builder, node: Node) -> Tensor:
     x = node.input(0)
     axis = resolve_axis(node.attribute("axis", 0), x.rank)
     return gather(builder, x, node.input(1, (I32, I64)), axis)
+
+
+@translates("Shape")
+def _shape(builder: Builder, node: Node) -> Tensor:
+    x = node.input(0)
+    extents = x.shape[node.attribute("start", 0) : node.attribute("end", x.rank)]
+    return Constant.of(I64, [static(extent) for extent in extents])
+
+
+def concatenate(builder: Builder, node: Node, parts: Sequence[Tensor]) -> Tensor:
+    first = parts[0]
+    axis = resolve_axis(node.attribute("axis", 0), first.rank)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for part in parts:
+        expect_shape(
+            "an input", (*before, *(part.shape[axis : axis + 1] or [1]), *after), part.shape
+        )
+    arrays = [part.array for part in parts if isinstance(part, Constant)]
+    if len(arrays) == len(parts):
+        return Constant.of(first.type, np.concatenate(arrays, axis))
+    parts = [part for part in parts if static(part.shape[axis])]
+    *starts, total = itertools.accumulate((static(p.shape[axis]) for p in parts), initial=0)
+    shape = (*before, total, *after)
+    if 0 in shape:
+        return builder.empty(first.type, shape)
+    # Each part repeats along the axis, so that it can be read everywhere.
+    reads = []
+    for part, start in zip(parts, starts, strict=True):
+        index, length = list(loops(first.rank)), static(part.shape[axis])
+        index[axis] = (index[axis] + -start % length) % length
+        reads.append((builder.write(part), index))
+
+    def choose(*scalars: Scalar) -> Scalar:
+        place, chosen = scalars[axis].cast(I32), scalars[first.rank]
+        for start, element in zip(starts[1:], scalars[first.rank + 1 :], strict=True):
+            chosen = place.compare("ge", start).select(element, chosen)
+        return chosen
+
+    return builder.generic(shape, reads, choose, takes_loops=True)
+
+
+@translates("Concat")
+def _concat(builder: Builder, node: Node) -> Tensor:
+    types = [node.input(0).type]
+    return concatenate(builder, node, [node.input(i, types) for i in range(len(node.inputs))])

@@ -1,4 +1,4 @@
-"""MatMul, Gemm, MatMulInteger, QLinearMatMul and MatMulNBits."""
+"""MatMul, Gemm, MatMulInteger, QLinearMatMul, QGemm and MatMulNBits."""
 
 import dataclasses
 from typing import Any
@@ -12,6 +12,7 @@ from qgemm.ir.types import F32, F64, I8, I32, U8, Dynamic, Tensor, Type
 from qgemm.onnx._builder import Builder
 from qgemm.onnx._layout import broadcast, gather, reshape, swap_last_axes, take
 from qgemm.onnx._node import Node, translates
+from qgemm.onnx._qlinear import read_encoding, round_to_code
 from qgemm.onnx._quantization import simplify_zeros
 from qgemm.onnx._tensors import (
     REALS,
@@ -251,6 +252,32 @@ def _qlinear_matmul(builder: Builder, node: Node) -> Tensor:
 
     outputs = (reshape(builder, part, ()) for part in (scale, zero))
     return builder.map(requantize, product, *scales, *outputs)
+
+
+@translates("com.microsoft.QGemm")
+def _qgemm(builder: Builder, node: Node) -> Tensor:
+    operands, scales = [], []
+    for side, flag in enumerate(("transA", "transB")):
+        codes = node.input(3 * side, _BYTES)
+        if codes.rank != 2:
+            raise Error(f"expected {flag[-1]} of rank 2, but got {codes.rank}")
+        if node.attribute(flag, 0):
+            codes = swap_last_axes(builder, codes)
+        zeros = node.optional(3 * side + 2, [codes.type])
+        operands.append(_subtract_zeros(builder, codes, zeros, side))
+        scales.append(_align(builder, "scales", node.input(3 * side + 1, [F32]), codes, side))
+    product, alpha = _multiply(builder, *operands), node.attribute("alpha", 1.0)
+    if bias := node.optional(6, [I32]):
+        _expect_to_broadcast("C", bias, product.shape)
+        product = builder.map(lambda total, offset: total + offset, product, bias)
+    factor = builder.map(lambda a, b: a * alpha * b, *scales)
+    if node.optional(7) is None:
+        return builder.map(lambda total, f: total.cast(F32) * f, product, factor)
+    scale, zero = read_encoding(builder, node, 7, node.input(8, _BYTES).type)
+    return builder.map(
+        lambda total, f, y, offset: round_to_code(total.cast(F32) * (f / y), offset),
+        *(product, factor, scale, zero),
+    )
 
 
 def _as_rows(builder: Builder, what: str, tensor: Tensor, rows: int, columns: int) -> Tensor:

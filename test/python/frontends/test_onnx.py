@@ -383,7 +383,7 @@ def test_the_standard_interface(tmp_path):
     assert backend.supports_device("CPU")
     assert backend.supports_device("CUDA") == (qgemm.gpu_chip() is not None)
     assert backend.is_compatible(proto)
-    assert not backend.is_compatible(model([node("Softmax", "x")], {"x": x}))
+    assert not backend.is_compatible(model([node("Hardmax", "x")], {"x": x}))
     function = backend.prepare(proto, "CPU", "sim", "sm_80").function
     assert (function.backend, function.chip) == ("sim", "sm_80")
 
@@ -392,8 +392,8 @@ def test_the_standard_interface(tmp_path):
     ("bad", "message"),
     [
         (
-            node("Softmax", "x", "attention"),
-            r"node 'attention' \(Softmax\): error: .* not supported",
+            node("Hardmax", "x", "attention"),
+            r"node 'attention' \(Hardmax\): error: .* not supported",
         ),
         (node("Add", "x,missing"), r"\(Add\): error: expected 'missing' to be defined"),
         (node("Add", "x,q"), "expected inputs of one type, but got float and int8"),

@@ -16,13 +16,25 @@ import qgemm
 from qgemm.onnx import backend as onnx_backend
 
 QUANTIZATION = "quantizelinear dequantizelinear dynamicquantizelinear matmulinteger qlinearmatmul"
-OTHERS = """abs add and_? cast(like)? ceil clip constant cos div elu equal erf exp flatten floor
-    gather gelu gemm (greater|less)(.*equal)? hard(sigmoid|swish) identity (leaky|p|)relu log
-    matmul max min mul neg not_? or_? pow reciprocal reduce(max|min|sum) reshape round sigmoid sin
-    slice softplus split sqrt (un)?squeeze sub sum swish tanh transpose where xor"""
+OTHERS = """abs add and_? cast(like)? ceil clip concat constant cos div elu equal erf exp flatten
+    floor gather gelu gemm (greater|less)(.*equal)? hard(sigmoid|swish) identity (leaky|p|)relu log
+    matmul max min mul neg not_? or_? pow reciprocal reduce(max|mean|min|sum) reshape round shape
+    sigmoid sin slice softmax softplus split sqrt (un)?squeeze sub sum swish tanh transpose where
+    xor"""
 # The inputs that have to be constants, from this one on.
 FIRST_CONSTANT = dict.fromkeys(
-    ["ReduceMax", "ReduceMin", "ReduceSum", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"], 1
+    [
+        "ReduceMax",
+        "ReduceMean",
+        "ReduceMin",
+        "ReduceSum",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Unsqueeze",
+    ],
+    1,
 )
 # The types that the importer refuses, for some nodes or for all.
 REFUSALS = r"expected (one of the types|input 0 of float or)"

@@ -1,4 +1,6 @@
-"""A two-layer MLP that ONNX Runtime's tools quantize, against ONNX Runtime."""
+"""Models that ONNX Runtime's tools quantize, against ONNX Runtime."""
+
+import os
 
 import numpy as np
 import pytest
@@ -85,3 +87,55 @@ def test_dynamic_quantization(backend, tmp_path):
     quantization.quantize_dynamic(mlp("MatMul"), path, weight_type=quantization.QuantType.QUInt8)
     found, expected = run_both(onnx.load(path), {"DynamicQuantizeLinear", "MatMulInteger"}, backend)
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(("activations", "per_channel"), [("QUInt8", True), ("QInt8", False)])
+@pytest.mark.parametrize(
+    ("nodes", "types"),
+    [
+        ([node("Gemm", "x,w1,b1", alpha=0.5)], "QGemm"),
+        ([node("MatMul", "x,w1", "c"), node("Add", "c,b1")], "QLinearMatMul QLinearAdd"),
+        ([node("Sigmoid", "x", "s"), node("Mul", "x,s")], "QLinearSigmoid QLinearMul"),
+        ([node("LeakyRelu", "x", alpha=0.3)], "QLinearLeakyRelu"),
+        ([node("Mul", "x,x", "s"), node("Softmax", "s")], "QLinearSoftmax"),
+        (
+            [node("Mul", "x,x", "s"), node("MatMul", "x,w1", "c"), node("Concat", "c,s", axis=1)],
+            "QLinearConcat",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_qoperator(backend, tmp_path, nodes, types, activations, per_channel):
+    used = {name: w for name, w in WEIGHTS.items() if any(name in each.input for each in nodes)}
+    proto = model(nodes, {"x": X}, used, shapes={"x": ["rows", 128]}, opset=21)
+    proto.graph.output[0].CopyFrom(
+        onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["rows", None])
+    )
+    quantization.quantize_static(
+        proto,
+        tmp_path / "qoperator.onnx",
+        Calibration(),
+        quant_format=quantization.QuantFormat.QOperator,
+        activation_type=quantization.QuantType[activations],
+        weight_type=quantization.QuantType[activations],
+        per_channel=per_channel,
+    )
+    proto = onnx.load(tmp_path / "qoperator.onnx")
+    found, expected = run_both(proto, set(types.split()), backend)
+    (step,) = (t for t in proto.graph.initializer if t.name == proto.graph.node[-1].input[1])
+    assert len(np.unique(expected)) > 30
+    assert np.mean(found != expected) < 0.01
+    assert np.abs(found - expected).max() <= onnx.numpy_helper.to_array(step) * 1.001
+
+
+@pytest.mark.skipif(not os.environ.get("QGEMM_TEST_MINILM"), reason="needs QGEMM_TEST_MINILM")
+def test_a_published_model():
+    """The variable names onnx/model_quantized.onnx of Xenova/all-MiniLM-L6-v2."""
+    path = os.environ["QGEMM_TEST_MINILM"]
+    ids = np.array(
+        [[101, 1996, 4937, 2938, 2006, 1996, 13523, 102], [101, 7592, 2088, 999, 102, 0, 0, 0]]
+    )
+    inputs = {"input_ids": ids, "attention_mask": np.int64(ids > 0), "token_type_ids": 0 * ids}
+    (expected,) = ort.InferenceSession(path).run(None, inputs)
+    (found,) = prepare(path, backend="eval").run(inputs)
+    assert np.linalg.norm(found - expected) <= 1e-5 * np.linalg.norm(expected)
