@@ -14,7 +14,9 @@ SmallVector<Choice> listOverlaps(const Problem &problem, Choice choice);
 
 /// Misfits.cpp: why `choice` does not fit; empty if it does.
 std::string findMisfit(const Problem &problem, const Choice &choice);
-/// The same for its `horizon` and `turns`.
+/// False for most of those, and far quicker.
+bool mayFit(const Problem &problem, const Choice &choice);
+/// Why its `horizon` and `turns` do not fit.
 std::string findOverlapMisfit(const Problem &problem, const Choice &choice);
 
 /// Cost.cpp: in cycles if the atom uses a ring, and otherwise only comparable

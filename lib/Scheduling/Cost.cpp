@@ -14,10 +14,11 @@ namespace {
 
 /// Limits that overlap, but not perfectly.
 double findSoftMaximum(std::initializer_list<double> limits, double norm) {
-  double sum = 0;
+  double most = std::max(limits), sum = 0;
   for (double limit : limits)
-    sum += std::pow(limit, norm);
-  return std::pow(sum, 1 / norm);
+    if (limit > 0)
+      sum += limit == most ? 1 : std::pow(float(limit / most), float(norm));
+  return most * std::pow(sum, 1 / norm);
 }
 
 class Estimator : Resources {

@@ -21,12 +21,13 @@ namespace {
 /// Each takes as long to compile as a function with static shapes. There are
 /// fewer where the cost model cannot tell them apart as well.
 constexpr size_t kDefaultRanges = 8, kDefaultCoarseRanges = 4;
-/// What a range must gain to be worth that time: 1 % where M grows e-fold.
-constexpr double kLeastGain = 0.01;
+/// What a range must gain to be worth that time: about 3 % over an octave.
+constexpr double kLeastGain = 0.025;
 /// Batches are often a power of two. An octave has a weight of 0.69.
 constexpr double kRoundWeight = 0.3;
 /// Cells have at least the fewest rows of a tile, and end at the most rows.
-constexpr int64_t kRowsOfCell = 8, kCellsInOctave = 8, kMostRows = 8192;
+constexpr int64_t kRowsOfCell = 8, kCellsInOctave = 8, kManyRows = 2048,
+                  kMostRows = 8192;
 
 VariantRange getRange(func::FuncOp variant) {
   return VariantRange::of(variant).value_or(VariantRange());
@@ -99,11 +100,14 @@ private:
     return success();
   }
 
-  /// Each order of magnitude is as likely as another.
+  /// Each order of magnitude is as likely as another, but the first cell is
+  /// that of decoding, which runs most.
   static double weigh(int64_t least, std::optional<int64_t> most) {
-    return most ? std::log((double(*most) + 0.5) /
-                           std::max(double(least) - 0.5, 1.0))
-                : 1;
+    constexpr double kDecoding = 4;
+    if (!most)
+      return 1;
+    return (least == 0 ? kDecoding : 1) *
+           std::log((double(*most) + 0.5) / std::max(double(least) - 0.5, 1.0));
   }
 
   void addCells(Segment &segment, size_t variant) const {
@@ -118,7 +122,9 @@ private:
     int64_t top = range.most.value_or(unit * kMostRows / kRowsOfCell);
     while (least <= top) {
       auto octave = int64_t(llvm::bit_floor<uint64_t>(least / unit));
-      int64_t width = unit * std::max<int64_t>(octave / kCellsInOctave, 1);
+      // With many waves of tiles, a row more or less matters little.
+      int64_t cells = octave * kRowsOfCell < kManyRows ? kCellsInOctave : 2;
+      int64_t width = unit * std::max<int64_t>(octave / cells, 1);
       int64_t most = std::min<int64_t>(
           llvm::alignTo(std::max<int64_t>(least, 1), width), top);
       double half = weigh(least, most) / 2;

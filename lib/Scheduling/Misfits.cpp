@@ -12,6 +12,8 @@ using llvm::formatv;
 
 namespace {
 
+constexpr int64_t kMostWarps = 16;
+
 class Checker : Resources {
 public:
   Checker(const Problem &problem, const Choice &choice)
@@ -27,6 +29,12 @@ public:
       if (std::string misfit = (this->*part)(); !misfit.empty())
         return misfit;
     return "";
+  }
+
+  bool mayFit() const {
+    return !usesRing || (choice.warps <= kMostWarps &&
+                         (maySpill || isSmallest() ||
+                          countSums(choice) <= getLoopRegisterRoom(choice)));
   }
 
   std::string checkOverlap() const {
@@ -119,7 +127,7 @@ private:
       return formatv(
           "expected one block of at most {0} warps, but got {1} of {2}",
           2 * atom->warps, choice.blocks, choice.warps);
-    if (!isAsync && (choice.warps > 16 || choice.cluster > 1))
+    if (!isAsync && (choice.warps > kMostWarps || choice.cluster > 1))
       return formatv("expected at most 16 warps and a cluster of 1, but got "
                      "{0} and {1}",
                      choice.warps, choice.cluster);
@@ -378,4 +386,8 @@ std::string qgemm::findMisfit(const Problem &problem, const Choice &choice) {
 std::string qgemm::findOverlapMisfit(const Problem &problem,
                                      const Choice &choice) {
   return Checker(problem, choice).checkOverlap();
+}
+
+bool qgemm::mayFit(const Problem &problem, const Choice &choice) {
+  return Checker(problem, choice).mayFit();
 }

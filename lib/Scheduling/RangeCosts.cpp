@@ -40,7 +40,7 @@ bool RangeCosts::isComplete() const {
 /// The best few of each atom. A range is often served best by a runner-up.
 void RangeCosts::listOptions(LaunchOptions &launch, size_t cell,
                              const Ways &ways) const {
-  constexpr size_t kOptionsOfAtom = 4;
+  constexpr size_t kOptionsOfAtom = 3;
   std::vector<Option> &options = launch.options;
   SmallVector<const TensorAtom *, 3> seen;
   for (const ScheduleAnalysis *way : ways) {

@@ -2,6 +2,8 @@
 
 #include "mlir/IR/TypeUtilities.h"
 
+#include <queue>
+
 using namespace mlir;
 using namespace mlir::qgemm;
 
@@ -33,17 +35,18 @@ Ranking qgemm::rankChoices(Problem problem, size_t limit) {
   // Where all tiles spill, the one with the fewest sums per warp does so least.
   std::vector<std::tuple<int64_t, double, size_t>> byCost;
   for (auto [number, choice] : llvm::enumerate(choices)) {
+    if (!mayFit(problem, choice))
+      continue;
     int64_t sums =
         choice.rows * choice.columns * choice.countTeams() / choice.warps;
     byCost.emplace_back(problem.maySpill ? sums : 0, estimate(problem, choice),
                         number);
   }
-  llvm::sort(byCost);
+  std::priority_queue waiting(std::greater(), std::move(byCost));
 
   Ranking ranking;
-  for (auto [sums, cycles, number] : byCost) {
-    if (ranking.choices.size() == limit)
-      break;
+  for (; !waiting.empty() && ranking.choices.size() < limit; waiting.pop()) {
+    auto [sums, cycles, number] = waiting.top();
     if (!findMisfit(problem, choices[number]).empty())
       continue;
     SmallVector<Choice> ways = listOverlaps(problem, choices[number]);
