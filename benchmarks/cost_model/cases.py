@@ -5,10 +5,13 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import qgemm
 from cost_model.timings import FITTED_SEED, HELD_OUT_SEED, read_fields
+from harness import builds
+from harness.compiling import Compiled
 from harness.contenders import Kernel
 from workloads import fused, linear, moe
 from workloads.drawn_shapes import draw_shape, draw_size
@@ -22,6 +25,8 @@ PRODUCTS = [
     *[linear.FP8_PRODUCT, FUSED, "mxfp4", EXPERTS + "nvfp4", "int8_1x128_bf16"],
     *[linear.FP8_PRODUCT, FUSED, "int4_1x128_bf16" + ROUNDED, linear.INT8_PRODUCT],
 ]
+# The least and most rows, in turn. Schedules differ most with few and with middling numbers.
+ROWS = (1, 20), (17, 1024), (12, 8192)
 HELD_OUT_EVERY = 5
 # All experts together are several times the size of the cache.
 LEAST_EXPERT_WEIGHTS, MOST_EXPERT_ROWS = 4 * 10**8, 16384
@@ -85,14 +90,40 @@ def draw_cases() -> Iterator[Case]:
     for number, product in enumerate(itertools.cycle(PRODUCTS), 1):
         seed = FITTED_SEED if number % HELD_OUT_EVERY else HELD_OUT_SEED
         generator = generators[seed]
-        # With the fewest rows, all shapes are much alike.
-        m, n, k = draw_shape(generator, least_rows=1 if number % 3 == 0 else 12)
+        m, n, k = draw_shape(generator, *ROWS[number % len(ROWS)])
         experts = 0
         if product.startswith(EXPERTS):
             n, k = draw_size(generator, 1536, 6144, 256), draw_size(generator, 2048, 7168, 512)
             experts = math.ceil(LEAST_EXPERT_WEIGHTS / (n * k))
             m = draw_size(generator, 1, MOST_EXPERT_ROWS // experts)
         yield Case(product, m, n, k, experts, seed)
+
+
+def list_table_cases() -> list[Case]:
+    """Shapes of the performance tables. They are fitted too, unlike those of drawn.py."""
+    per_32, per_128 = "int4_1x32_bf16", "int4_1x128_bf16"
+    layers = (21504, 5376), (5376, 21504), (28672, 4096), (4096, 4096)
+    prefill = per_128, per_128 + PLAIN, per_128 + ROUNDED, per_32, "nvfp4"
+    sweep = {
+        per_128: (16, 64, 128, 129, 200, 256, 257, 400, 512, 513, 700, 1024, 4096),
+        linear.BF16_PRODUCT: (129, 256, 257, 512, 513),
+        "nvfp4": (1, 16, 256, 512, 1024, 4096),
+        linear.FP8_PRODUCT: (16, 128),
+    }
+    shapes = [
+        *((product, m, 4096, 7168) for product, rows in sweep.items() for m in rows),
+        *(
+            (product, m, *layer)
+            for product in (per_32, per_128)
+            for m in (1, 16)
+            for layer in layers
+        ),
+        *((per_128 + PLAIN, 16, *layer) for layer in layers),
+        *((product + PLAIN, 1, *layers[1]) for product in (per_32, per_128)),
+        *((product, 1, *layers[0]) for product in ("nvfp4", "mxfp4")),
+        *((product, 4096, 6144, 7168) for product in prefill),
+    ]
+    return [Case(*shape, 0, FITTED_SEED) for shape in shapes]
 
 
 def choose_varied(ranked: Sequence[str], count: int) -> list[str]:
@@ -106,7 +137,7 @@ def choose_varied(ranked: Sequence[str], count: int) -> list[str]:
 
     def rate(schedule: str) -> float:
         novelty = sum(0.5 ** seen[trait] for trait in traits[schedule])
-        return novelty * (len(chosen) >= count // 5) - RANK_WEIGHT * math.log1p(ranks[schedule])
+        return novelty * (len(chosen) >= count // 2) - RANK_WEIGHT * math.log1p(ranks[schedule])
 
     chosen: list[str] = []
     while ranks and len(chosen) < count:
@@ -116,13 +147,32 @@ def choose_varied(ranked: Sequence[str], count: int) -> list[str]:
     return chosen
 
 
-def list_schedules(case: Case, count: int) -> list[str]:
-    """About `count` schedules, the default first."""
+class Choosing(NamedTuple):
+    """About `count` schedules for each case. `against` is the tree of another build."""
+
+    count: int
+    against: Path | None = None
+    # Whether to take those with `stores`, `turns` or a short `horizon` too, which rarely win.
+    takes_all: bool = True
+
+
+def is_usual(schedule: str) -> bool:
+    fields = read_fields(schedule)
+    return not {"stores", "turns"} & set(fields) and fields.get("horizon") != "1"
+
+
+def list_schedules(case: Case, choosing: Choosing) -> list[str]:
+    """First the defaults for a dynamic M: the other build's, if there is one, and this build's."""
+    kernel = case.make_kernel(dynamic=True)
+    chosen = []
+    for package in (builds.load(choosing.against), qgemm) if choosing.against else (qgemm,):
+        function = package.compile(kernel.program.text, backend="eval")
+        chosen.append(Compiled(function, function.schedules).find_schedule(kernel.rows))
     text = case.make_kernel(dynamic=False).program.text
-    (launch,) = qgemm.tune(text, list_only=True, limit=4 * DEEPEST_RANK, progress=None)
+    (launch,) = qgemm.tune(text, list_only=True, limit=12 * DEEPEST_RANK, progress=None)
     listed = [each["schedule"] for each in launch["candidates"]]
-    chosen = listed[:1]
-    for atom, quota in case.count_quotas(count).items():
+    listed = [each for each in listed if choosing.takes_all or is_usual(each)]
+    for atom, quota in case.count_quotas(choosing.count).items():
         own = [each for each in listed if read_fields(each)["atom"] == atom]
         chosen += choose_varied(own, quota)
     return list(dict.fromkeys(chosen))

@@ -24,11 +24,12 @@ import torch
 import qgemm
 import timing
 from cost_model import supply
-from cost_model.cases import Case, draw_cases
+from cost_model.cases import Case, Choosing, draw_cases, list_table_cases
 from cost_model.timings import KIND, Record, read_fields
 from harness import command
 from harness.command import Options, Section
 from harness.report import CheckError, Report, say
+from rivals import other_build
 from workloads.inputs import Tensor
 from workloads.linear import FP8_SUM_TOLERANCE
 
@@ -193,6 +194,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=330, help="start no shape after so many")
     add("--schedules", type=int, default=32, metavar="N", help="for each shape")
     add("--skip", type=int, default=0, metavar="N", help="shapes that an earlier run has timed")
+    add("--tables", action="store_true", help="start with the shapes of the performance tables")
+    add("--usual", action="store_true", help="leave out stores, turns and the short horizon")
+    add("--against", type=other_build.parse_tree, metavar="TREE", help="also time its defaults")
     add("--jobs", type=int, default=max(len(os.sched_getaffinity(0)) - 2, 1), help="that compile")
     return parser
 
@@ -203,7 +207,8 @@ def collect(options: Options, cases: Any, needs_gpu: bool = True) -> int:
         folder = Path(name)
         os.environ["QGEMM_CACHE_DIR"] = name
         supply.wrap_ptxas(folder)
-        arguments = cases, options.schedules, folder, options.jobs, deadline
+        choosing = Choosing(options.schedules, options.against, not options.usual)
+        arguments = cases, choosing, folder, options.jobs, deadline
         supplier = multiprocessing.get_context("fork").Process(target=supply.supply, args=arguments)
         supplier.start()
         section = Section(functools.partial(time_cases, folder, deadline), needs_gpu=needs_gpu)
@@ -216,4 +221,5 @@ def collect(options: Options, cases: Any, needs_gpu: bool = True) -> int:
 
 if __name__ == "__main__":
     given = make_parser().parse_args()
-    sys.exit(collect(given, itertools.islice(draw_cases(), given.skip, None)))
+    drawn = itertools.islice(draw_cases(), given.skip, None)
+    sys.exit(collect(given, itertools.chain(list_table_cases() if given.tables else [], drawn)))

@@ -88,8 +88,7 @@ def main() -> None:
         for seed in (timings.FITTED_SEED, timings.HELD_OUT_SEED)
     )
     with Model(options.card, fitted) as model, Model(options.card, held_out) as unseen:
-        free = {name: value for name, value in model.costs.items() if name not in model.fixed}
-        costs = model.costs | fit(model, free, options.steps)
+        costs = fit(model, model.costs, options.steps)
         print("The pick's time over the best:")
         for name, each in ("fitted", model), ("held-out", unseen):
             print(f"- {len(each.starts)} {name} shapes, before: {describe(each, {})}")

@@ -23,8 +23,8 @@ class Model:
             tool, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
         self.costs: dict[str, float] = self._ask(card=card)
-        # Constants that say how the timed kernels worked, where today's differ.
-        self.fixed: dict[str, float] = shapes[0].get("fixed", {})
+        # Constants that say how a shape's kernels worked, where today's differ.
+        self._fixed = [json.dumps(shape.get("fixed", {})) for shape in shapes]
         self.defaults: list[str] = [
             self._ask(
                 program=shape["program"],
@@ -56,7 +56,11 @@ class Model:
 
     def estimate(self, costs: Mapping[str, float]) -> Floats:
         """Cycles. A constant that `costs` lacks is the card's."""
-        return np.array(self._ask(costs={**costs, **self.fixed}), dtype=np.float64)
+        cycles = np.empty_like(self.times)
+        for fixed in set(self._fixed):
+            own = (np.array(self._fixed) == fixed)[self.owners]
+            cycles[own] = np.array(self._ask(costs={**costs, **json.loads(fixed)}))[own]
+        return cycles
 
     def find_regrets(self, costs: Mapping[str, float]) -> Floats:
         """For each shape: the time of the schedule with the least estimate, over the best time."""

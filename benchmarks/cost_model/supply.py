@@ -16,7 +16,7 @@ from multiprocessing.pool import Pool
 from pathlib import Path
 
 import qgemm
-from cost_model.cases import Case, list_schedules
+from cost_model.cases import Case, Choosing, list_schedules
 from cost_model.timings import Record
 
 # Shapes that are compiled at a time, and that may wait for the GPU.
@@ -64,9 +64,9 @@ def compile_schedule(case: Case, schedule: str, folder: Path) -> Record:
     return {"schedule": schedule, **read_log(log.read_text())}
 
 
-def _supply_case(pool: Pool, case: Case, count: int, folder: Path) -> list[Record]:
+def _supply_case(pool: Pool, case: Case, choosing: Choosing, folder: Path) -> list[Record]:
     deadline = time.monotonic() + SECONDS_FOR_SHAPE
-    schedules = pool.apply_async(list_schedules, (case, count)).get(SECONDS_FOR_SHAPE)
+    schedules = pool.apply_async(list_schedules, (case, choosing)).get(SECONDS_FOR_SHAPE)
     started = [pool.apply_async(compile_schedule, (case, each, folder)) for each in schedules]
     for each in started:
         each.wait(max(deadline - time.monotonic(), 0))
@@ -81,7 +81,9 @@ def list_ready(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.case"))
 
 
-def supply(cases: Iterator[Case], count: int, folder: Path, jobs: int, deadline: float) -> None:
+def supply(
+    cases: Iterator[Case], choosing: Choosing, folder: Path, jobs: int, deadline: float
+) -> None:
     """This process must use neither the GPU nor the compiler, since it forks."""
     numbered, lock = enumerate(cases), threading.Lock()
 
@@ -95,7 +97,7 @@ def supply(cases: Iterator[Case], count: int, folder: Path, jobs: int, deadline:
             if case is None:
                 return
             try:
-                schedules = _supply_case(pool, case, count, folder)
+                schedules = _supply_case(pool, case, choosing, folder)
             except Exception as error:
                 print(f"Skipped: {case}: {error!r}", file=sys.stderr, flush=True)
                 continue

@@ -26,7 +26,7 @@ SCHEDULES = {
 }
 
 
-def list_schedules(case, count):
+def list_schedules(case, choosing):
     return [f"#qgemm.schedule<atom = mma_sync, {fields}>" for fields in SCHEDULES]
 
 

@@ -33,7 +33,7 @@ def test_schedules_that_fail_cost_only_themselves(tmp_path):
 @pytest.mark.parametrize("product", dict.fromkeys(cases.PRODUCTS))
 def test_each_product_has_varied_schedules(product):
     case = next(each for each in cases.draw_cases() if each.product == product)
-    schedules = cases.list_schedules(case, 24)
+    schedules = cases.list_schedules(case, cases.Choosing(24))
     fields = list(map(timings.read_fields, schedules))
     assert 8 <= len(set(schedules)) == len(schedules) <= 28
     assert len({each["atom"] for each in fields}) > 1
