@@ -49,13 +49,16 @@ def _compile_quantizer(
     chip: str | None,
     backend: str | None,
 ) -> Function:
-    """Takes the source and the `given` parts, and returns the others."""
+    """Takes the source and the `given` parts, and returns the others and the global scale."""
     builder = Builder()
     x = builder.argument(TYPES[real], encoding.shape, "x")
     parts = encoding.add_arguments(builder, "given", given)
     if "inverse_global_scale" in given:
         parts["inverse_global_scale"] = builder.argument(F32, (), "inverse_global_scale")
     results = encoding.encode(builder, x, recipe, parts)
+    if "global_scale" in given:
+        # A launch of the same plan copies it in less time than the caller's library would.
+        results["global_scale"] = parts["global_scale"]
     return compile(builder.finish("quantize", list(results.values())), chip, backend)
 
 
@@ -173,8 +176,8 @@ def quantize(
     elif global_scale is not None or given:
         expect_presence("global_scale", global_scale, format.has_global_scale)
         if format.has_global_scale:
-            scale = keep_global("global_scale", global_scale, x)
-            operands["global_scale"] = given["global_scale"] = scale
+            scale = check_encoding_global("global_scale", global_scale)
+            operands["global_scale"] = place_beside(scale, x)
 
     def prepare(x: Any) -> Call:
         real, encoding = name_type(as_tensor_of("x", x).dtype), spec.encoding
