@@ -167,10 +167,19 @@ private:
   std::array<Value, 2> limits, lasts;
 };
 
+/// The columns of a dense tile that lie next to each other. With a run of 1, a
+/// column's rows do.
+int64_t countPanelColumns(SharedType tile) {
+  return tile.getRun() == 1
+             ? 1
+             : std::min(kVectorBytes / getStorageBytes(tile.getElementType()),
+                        tile.getColumns());
+}
+
 /// The byte at which a dense tile keeps an element.
 AffineExpr locateElement(SharedType tile, AffineExpr row, AffineExpr column) {
   int64_t bytes = getStorageBytes(tile.getElementType());
-  int64_t width = std::min(kVectorBytes / bytes, tile.getColumns());
+  int64_t width = countPanelColumns(tile);
   return ((column.floorDiv(width) * tile.getRows() + row) * width +
           column % width) *
          bytes;
@@ -206,7 +215,7 @@ void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op) {
   constexpr int64_t kCopiesPerTrip = 2;
   Location loc = b.getLoc();
   SharedType tile = op.getTile().getType();
-  int64_t width = findAccessWidth(op, tile.getColumns());
+  int64_t width = findAccessWidth(op, countPanelColumns(tile));
   int64_t rows = std::clamp<int64_t>(kCopiesPerTrip * kWarpSize * width /
                                          tile.getColumns(),
                                      1, tile.getRows());
@@ -258,14 +267,27 @@ Value qgemm::buildRead(ImplicitLocOpBuilder &b, ReadOp op, LayoutAttr layout,
                      {buildThreadOffset(b, layout, dim), op.getColumn()}, {});
   Value first =
       buildByteOffset(b, loc, castToPointer(b, loc, op.getTile()), own);
+  Type element = type.getElementType();
+  int64_t elementBytes = getStorageBytes(element);
+  int64_t width = tile.getRun() == 1 && dim == 1
+                      ? std::gcd(std::gcd(layout.getRun(), tile.getRows()),
+                                 kVectorBytes / elementBytes)
+                      : 1;
   SmallVector<Value> values;
-  for (Extents offset : layout.getRegisterOffsets()) {
-    Value bytes = buildAffineI32(
-        b, loc,
-        locateElement(tile, b.getAffineConstantExpr(offset[dim]), column * 0),
-        {}, {});
-    values.push_back(LLVM::LoadOp::create(
-        b, type.getElementType(), buildByteOffset(b, loc, first, bytes)));
+  SmallVector<Extents> offsets = layout.getRegisterOffsets();
+  for (size_t reg = 0; reg < offsets.size(); reg += width) {
+    AffineExpr at = b.getAffineConstantExpr(offsets[reg][dim]);
+    Value address = buildByteOffset(
+        b, loc, first,
+        buildAffineI32(b, loc, locateElement(tile, at, column * 0), {}, {}));
+    if (width == 1) {
+      values.push_back(LLVM::LoadOp::create(b, element, address));
+      continue;
+    }
+    Value run = LLVM::LoadOp::create(b, VectorType::get(width, element),
+                                     address, width * elementBytes);
+    llvm::append_range(values,
+                       vector::ToElementsOp::create(b, run).getResults());
   }
   return vector::FromElementsOp::create(b, type, values);
 }

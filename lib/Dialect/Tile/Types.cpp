@@ -58,12 +58,14 @@ Type SharedType::parse(AsmParser &parser) {
       parser.parseDimensionList(shape, /*allowDynamic=*/false) ||
       parser.parseType(element))
     return {};
-  bool hasOption = succeeded(parser.parseOptionalComma());
-  bool dense = hasOption && succeeded(parser.parseOptionalKeyword("dense"));
-  if ((hasOption && !dense &&
-       (parser.parseKeyword("run") || parser.parseEqual() ||
-        parser.parseInteger(run))) ||
-      parser.parseGreater())
+  bool dense = false;
+  while (!dense && succeeded(parser.parseOptionalComma())) {
+    dense = succeeded(parser.parseOptionalKeyword("dense"));
+    if (!dense && (parser.parseKeyword("run") || parser.parseEqual() ||
+                   parser.parseInteger(run)))
+      return {};
+  }
+  if (parser.parseGreater())
     return {};
   if (shape.size() != 2) {
     parser.emitError(loc) << "expected rank 2, but got " << shape.size();
@@ -121,6 +123,9 @@ LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
                          << " elements of 4 or 8 bytes, and extents that are "
                             "powers of two, but got "
                          << rows << "x" << columns << "x" << elementType;
+    if (run != 1 && run != kPlainRun)
+      return emitError() << "expected a dense tile's run to be 1, but got "
+                         << run;
     return success();
   }
   if (!canHaveRows(columns, elementType))

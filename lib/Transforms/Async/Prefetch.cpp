@@ -72,10 +72,12 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
   for (LoadOp op : findLoads(loop)) {
     if (std::optional<unsigned> dim = getVectorDim(op)) {
       loads.emplace_back(op, *dim);
-      types.push_back(SharedType::get(op.getContext(), countDenseRows(op),
-                                      kScaleSteps,
-                                      op.getType().getElementType(),
-                                      SharedType::kPlainRun, /*dense=*/true));
+      // A thread reads the scales of neighbouring columns together.
+      bool hasRuns = *dim == 1 && op.getStep()[1] == 1;
+      types.push_back(SharedType::get(
+          op.getContext(), countDenseRows(op), kScaleSteps,
+          op.getType().getElementType(), hasRuns ? 1 : SharedType::kPlainRun,
+          /*dense=*/true));
     }
   }
   if (loads.empty())

@@ -4,8 +4,10 @@
 // CHECK-LABEL: @types
 // CHECK-SAME: !qgemm.buffer<f32, 16>, !qgemm.shared<128x128xf8E4M3FN, run = 32>,
 // CHECK-SAME: !qgemm.shared<8x16xf16>, !qgemm.shared<128x8xf32, dense>, !qgemm.tensor_map
+// CHECK-SAME: !qgemm.shared<128x8xf32, run = 1, dense>
 func.func private @types(!qgemm.buffer<f32, 16>, !qgemm.shared<128x128xf8E4M3FN, run = 32>,
-    !qgemm.shared<8x16xf16, run = 2>, !qgemm.shared<128x8xf32, dense>, !qgemm.tensor_map)
+    !qgemm.shared<8x16xf16, run = 2>, !qgemm.shared<128x8xf32, dense>, !qgemm.tensor_map,
+    !qgemm.shared<128x8xf32, run = 1, dense>)
 
 // CHECK-LABEL: @layouts_and_schedules
 // CHECK-SAME: a = #qgemm.layout<[warp(8, 1), reg(2), lane(8, 4)], [lane(4, 1), reg(32)]>

@@ -4,6 +4,7 @@
 #column = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], []>
 !tile = tensor<64x16xf32, #layout>
 !scales = tensor<64x1xf32, #column>
+!row = tensor<1x16xf32, #qgemm.layout<[], [reg(2), lane(4, 1), reg(2)]>>
 !floats = !qgemm.buffer<f32, 16>
 !lhs = !qgemm.shared<64x32xf16>
 !rhs = !qgemm.shared<16x32xf16>
@@ -39,6 +40,26 @@ gpu.module @kernels {
       %running = qgemm.mma.start wgmma %a, %w into %sum : !lhs, !rhs -> !tile
       %step = qgemm.mma.wait pending 0(%running : !tile)
       %each = qgemm.block_broadcast %s [1, 16] : !scales -> !tile
+      %next = arith.mulf %step, %each : !tile
+      scf.yield %next : !tile
+    }
+    gpu.return
+  }
+
+  // CHECK-LABEL: @scales_of_columns_lie_together
+  // CHECK: qgemm.ring.create depth 2 : !qgemm.ring<<16x8xf32, run = 1, dense>>
+  gpu.func @scales_of_columns_lie_together(%a: !lhs, %w: !rhs, %b: !floats, %i: i32) kernel
+      attributes {qgemm.warps = 4} {
+    %zero = arith.constant 0 : i32
+    %one = arith.constant 1 : i32
+    %steps = arith.constant 9 : i32
+    %init = arith.constant dense<0.0> : !tile
+    %c = scf.for %k = %zero to %steps step %one iter_args(%sum = %init) -> !tile : i32 {
+      %s = qgemm.load %b[%i, %i] (%k) at affine_map<(i, j)[k] -> (j * 9 + k)>
+          within affine_map<()[k] -> (200, 64)> step [64, 1] : !floats -> !row
+      %running = qgemm.mma.start wgmma %a, %w into %sum : !lhs, !rhs -> !tile
+      %step = qgemm.mma.wait pending 0(%running : !tile)
+      %each = qgemm.block_broadcast %s [64, 1] : !row -> !tile
       %next = arith.mulf %step, %each : !tile
       scf.yield %next : !tile
     }
