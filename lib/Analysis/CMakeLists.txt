@@ -1,5 +1,7 @@
 qgemm_add_library(QGemmAnalysis
+  Alignment.cpp
   Boxes.cpp
+  ColumnMoves.cpp
   Functions.cpp
   IndexBounds.cpp
   IndexMath.cpp

@@ -1,5 +1,7 @@
 #include "qgemm/Analysis/Launch.h"
 
+#include "Alignment.h"
+
 #include "qgemm/Analysis/Boxes.h"
 #include "qgemm/Analysis/Functions.h"
 #include "qgemm/Analysis/IndexMath.h"
@@ -22,7 +24,9 @@ constexpr StringLiteral kOddResultMap =
     "or with a static extent as a * d + b or (d + b) mod n";
 constexpr StringLiteral kMatmulReads = "a matmul reads it";
 constexpr StringLiteral kOddOrder =
-    "it is read in an order that the tensor cores cannot produce";
+    "its users combine or move elements that no tile of a matmul holds "
+    "together; keep to a row, and to aligned blocks of up to 128 columns that "
+    "are a power of two wide";
 
 bool isReshape(Operation *op) {
   return isa<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp>(
@@ -40,11 +44,54 @@ public:
     for (Value value : stored)
       if (!conflict)
         addOutput(value);
-    while (!conflict && !worklist.empty())
-      visit(worklist.pop_back_val());
+    visitAll();
     // Groups change what a point means, so the first ones start a new trace.
     if (metGroups && !launch.groups)
       return Tracer(shapes, isMemory, metGroups).trace(stored);
+    return finish();
+  }
+
+  /// Takes the domain from the products, and not from the stored values. Gives
+  /// a conflict only if storing something that needs no product resolves it.
+  std::optional<std::variant<Launch, Conflict>>
+  traceAligned(ArrayRef<Value> stored) {
+    for (Value value : stored)
+      launch.outputs.push_back(peel(value));
+    SetVector<Value> followers = findFollowers(
+        llvm::map_to_vector(launch.outputs,
+                            [](const Output &o) { return o.read.first; }),
+        shapes, isMemory);
+    std::optional<std::variant<Launch, Conflict>> best;
+    alignWithProducts(launch.outputs, followers, shapes, [&](Launch aligned) {
+      Tracer tracer(shapes, isMemory);
+      tracer.launch = std::move(aligned);
+      tracer.launch.computed = launch.computed;
+      for (const Output &output : tracer.launch.outputs)
+        tracer.enqueue(output.read);
+      tracer.visitAll();
+      // Columns that store nothing could still report an index as bad.
+      if (tracer.metGroups ||
+          (tracer.launch.hasIndices &&
+           llvm::any_of(tracer.launch.outputs,
+                        [](const Output &o) { return o.columns.has_value(); })))
+        return false;
+      std::variant<Launch, Conflict> traced = tracer.finish();
+      auto *found = std::get_if<Conflict>(&traced);
+      if (found && (found->cuts.empty() || followers.contains(found->cuts[0])))
+        return false;
+      best = std::move(traced);
+      return true;
+    });
+    return best;
+  }
+
+private:
+  void visitAll() {
+    while (!conflict && !worklist.empty())
+      visit(worklist.pop_back_val());
+  }
+
+  std::variant<Launch, Conflict> finish() {
     if (!conflict && launch.groups)
       checkGroupedOutputs();
     if (!conflict)
@@ -56,7 +103,6 @@ public:
     return std::move(launch);
   }
 
-private:
   ReadRules rules() const { return launch.getRules(shapes); }
 
   bool follows(Value value, Rule rule) const {
@@ -107,7 +153,8 @@ private:
     return nullptr;
   }
 
-  void addOutput(Value value) {
+  /// The next output, without its place in the domain.
+  Output peel(Value value) {
     auto peel = [&] {
       launch.computed.insert(value);
       value = value.getDefiningOp()->getOperand(0);
@@ -124,6 +171,13 @@ private:
       launch.hasIndices = true;
       peel();
     }
+    return {
+        {value, {}}, {1, 1}, order, scatter, unsigned(launch.outputs.size())};
+  }
+
+  void addOutput(Value stored) {
+    Output output = peel(stored);
+    Value value = output.read.first;
 
     // The domain is that of the finest values that merge into this one.
     Extents step = {1, 1};
@@ -146,12 +200,13 @@ private:
       launch.domain = domain;
     else if (!llvm::equal(domain, launch.domain, areEqual))
       cut({}, "the results have different shapes");
-    Read read = rules().readMatrix(value, step);
-    launch.outputs.push_back({read, step, order, scatter});
+    output.read = rules().readMatrix(value, step);
+    output.step = step;
+    launch.outputs.push_back(output);
     checkCoarse(value, step);
-    enqueue(read);
-    if (scatter)
-      enqueue(rules().getIndexing(scatter, read).indices);
+    enqueue(output.read);
+    if (output.scatter)
+      enqueue(rules().getIndexing(output.scatter, output.read).indices);
   }
 
   /// The products, merges and takes that the launch would compute for `value`.
@@ -216,6 +271,13 @@ private:
       (isInLoop ? launch.loopLoads : launch.loads).push_back(read);
       launch.inputs.insert(value);
       return;
+    }
+    if (auto found = launch.exchanges.find(read);
+        found != launch.exchanges.end()) {
+      auto [source, clear, flip] = found->second;
+      launch.minTile[1] = std::max(launch.minTile[1],
+                                   int64_t(llvm::NextPowerOf2(clear | flip)));
+      return enqueue(source);
     }
     if (!admit(value))
       return;
@@ -317,7 +379,7 @@ private:
   }
 
   void visitMerge(Read read) {
-    if (std::optional<LocalMerge> merge = rules().getLocalMerge(read)) {
+    if (std::optional<LocalMerge> merge = launch.getLocalMerge(rules(), read)) {
       merges.push_back(read.first);
       if (*llvm::max_element(merge->resultStep) > kMaxMergedExtentAfterProduct)
         wideMerges.push_back(read.first);
@@ -459,6 +521,16 @@ private:
         llvm::filter_to_vector(wideMerges, [&](Value merge) {
           return findAnchors(merge.getDefiningOp()->getOperand(0)).empty();
         });
+    // So are the partial results that a wide merge combines.
+    for (Value merge : wideMerges) {
+      SmallVector<Value> parts = findAnchors(
+          merge.getDefiningOp()->getOperand(0), /*passesMerges=*/false);
+      if (llvm::all_of(parts,
+                       [&](Value part) { return follows(part, Rule::Merge); }))
+        for (Value part : parts)
+          if (!llvm::is_contained(wideMerges, part))
+            cuts.push_back(part);
+    }
     for (Value merge : merges) {
       Value source = merge.getDefiningOp()->getOperand(0);
       SmallVector<Value> anchors = findAnchors(source);
@@ -485,7 +557,19 @@ private:
 
 std::variant<Launch, Conflict>
 Launch::trace(ArrayRef<Value> stored, const Shapes &shapes, IsMemory isMemory) {
-  return Tracer(shapes, isMemory).trace(stored);
+  std::variant<Launch, Conflict> traced =
+      Tracer(shapes, isMemory).trace(stored);
+  if (auto *conflict = std::get_if<Conflict>(&traced);
+      conflict && !conflict->unsupported)
+    if (auto aligned = Tracer(shapes, isMemory).traceAligned(stored))
+      return std::move(*aligned);
+  return traced;
+}
+
+std::optional<LocalMerge> Launch::getLocalMerge(const ReadRules &rules,
+                                                Read read) const {
+  auto found = merges.find(read);
+  return found == merges.end() ? rules.getLocalMerge(read) : found->second;
 }
 
 bool qgemm::canMergeInTile(Extents block, int64_t columns) {

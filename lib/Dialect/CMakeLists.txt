@@ -15,6 +15,7 @@ qgemm_add_library(QGemmDialect
   Graph/Reshapes.cpp
   Interfaces.cpp
   Plan/PlanOps.cpp
+  Tile/ExchangeOps.cpp
   Tile/Layout.cpp
   Tile/MmaOps.cpp
   Tile/TileAttrs.cpp

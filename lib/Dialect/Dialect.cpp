@@ -1,5 +1,6 @@
 #include "qgemm/Dialect/Dialect.h"
 
+#include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/Interfaces.h"
 #include "qgemm/Dialect/Types.h"
 
@@ -73,6 +74,7 @@ void QGemmDialect::initialize() {
   registerTileOps();
   registerAsyncOps();
   registerMemoryOps();
+  addOperations<ExchangeOp>();
   registerPlanOps();
 }
 

@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/Support/CheckedArithmetic.h"
 
+#include <cmath>
 #include <deque>
 
 using namespace mlir;
@@ -313,7 +314,39 @@ LogicalResult LoopNest::run() {
   return success();
 }
 
+/// Computes in f64, and rounds once.
+static FailureOr<Tensor> computeSoftmax(Frame &frame, linalg::SoftmaxOp op) {
+  Tensor input = frame.get(op.getInput());
+  if (!isa<FloatType>(getElementTypeOrSelf(op.getInput())) ||
+      !isa<FloatType>(getElementTypeOrSelf(op.getOutput())))
+    return op.emitOpError("expected floats");
+  FailureOr<Tensor> result = createTensor(op->getResult(0), input.getShape());
+  if (failed(result))
+    return failure();
+  Shape block(input.getRank(), 1);
+  block[op.getDimension()] = kWholeDimension;
+  int64_t rows =
+      input.size() / std::max<int64_t>(input.getShape()[op.getDimension()], 1);
+  std::vector<double> greatest(rows, -HUGE_VAL), sums(rows);
+  auto forEach = [&](auto visit) {
+    forEachInBlocks(input.getShape(), block, visit);
+  };
+  auto getTerm = [&](int64_t at, int64_t row) {
+    return std::exp(input.get(at) - greatest[row]);
+  };
+  forEach([&](int64_t at, int64_t row) {
+    greatest[row] = std::max(greatest[row], input.get(at));
+  });
+  forEach([&](int64_t at, int64_t row) { sums[row] += getTerm(at, row); });
+  forEach([&](int64_t at, int64_t row) {
+    result->set(at, getTerm(at, row) / sums[row]);
+  });
+  return result;
+}
+
 std::optional<LogicalResult> eval::runLinalgOp(Frame &frame, Operation *op) {
+  if (auto softmax = dyn_cast<linalg::SoftmaxOp>(op))
+    return frame.define(op->getResult(0), computeSoftmax(frame, softmax));
   auto structured = dyn_cast<linalg::LinalgOp>(op);
   if (!structured)
     return std::nullopt;

@@ -124,31 +124,124 @@ static bool isSliceInside(int64_t offset, int64_t size, int64_t step,
          std::min(offset, last) >= 0 && std::max(offset, last) < extent;
 }
 
-static FailureOr<Tensor> compute(Frame &frame, tensor::ExtractSliceOp op) {
-  Tensor source = frame.get(op.getSource());
-  Shape offsets = frame.getIntegers(op.getMixedOffsets());
-  Shape sizes = frame.getIntegers(op.getMixedSizes());
-  Shape steps = frame.getIntegers(op.getMixedStrides());
-  llvm::SmallBitVector dropped = op.getDroppedDims();
-  Shape shape;
-  for (auto [dim, extent] : llvm::enumerate(source.getShape())) {
-    if (!isSliceInside(offsets[dim], sizes[dim], steps[dim], extent))
-      return op.emitOpError()
-             << "expected a slice within the " << extent
-             << " elements of dimension " << dim << ", but got offset "
-             << offsets[dim] << ", size " << sizes[dim] << " and stride "
-             << steps[dim];
-    if (!dropped[dim])
-      shape.push_back(sizes[dim]);
+namespace {
+
+struct Slice {
+  Shape offsets, sizes, steps;
+
+  static Slice of(Frame &frame, OffsetSizeAndStrideOpInterface op) {
+    return {frame.getIntegers(op.getMixedOffsets()),
+            frame.getIntegers(op.getMixedSizes()),
+            frame.getIntegers(op.getMixedStrides())};
   }
-  Shape index(sizes.size(), 0);
-  return generate(op, shape, [&](int64_t) {
+
+  static Slice at(const Shape &offsets, const Tensor &part) {
+    return {offsets, Shape(part.getShape()), Shape(offsets.size(), 1)};
+  }
+
+  LogicalResult verify(Operation *op, const Tensor &whole) const {
+    for (auto [dim, extent] : llvm::enumerate(whole.getShape()))
+      if (!isSliceInside(offsets[dim], sizes[dim], steps[dim], extent))
+        return op->emitOpError()
+               << "expected a slice within the " << extent
+               << " elements of dimension " << dim << ", but got offset "
+               << offsets[dim] << ", size " << sizes[dim] << " and stride "
+               << steps[dim];
+    return success();
+  }
+
+  Shape getShape(const llvm::SmallBitVector &dropped) const {
+    Shape shape;
+    for (auto [dim, size] : llvm::enumerate(sizes))
+      if (!dropped[dim])
+        shape.push_back(size);
+    return shape;
+  }
+
+  /// The offset in `whole` of the element at `index`, which then moves on.
+  int64_t takeNext(Shape &index, const Tensor &whole) const {
     int64_t offset = 0;
-    for (auto [dim, extent] : llvm::enumerate(source.getShape()))
+    for (auto [dim, extent] : llvm::enumerate(whole.getShape()))
       offset = offset * extent + offsets[dim] + index[dim] * steps[dim];
     advance(index, sizes);
-    return source.getBits(offset);
+    return offset;
+  }
+
+  LogicalResult write(Operation *op, const Tensor &part, Tensor &whole) const {
+    if (failed(verify(op, whole)))
+      return failure();
+    Shape index(sizes.size(), 0);
+    for (int64_t i = 0; i < part.size(); ++i)
+      whole.setBits(takeNext(index, whole), part.getBits(i));
+    return success();
+  }
+};
+
+} // namespace
+
+static FailureOr<Tensor> compute(Frame &frame, tensor::ExtractSliceOp op) {
+  Tensor source = frame.get(op.getSource());
+  Slice slice = Slice::of(frame, op);
+  if (failed(slice.verify(op, source)))
+    return failure();
+  Shape index(slice.sizes.size(), 0);
+  return generate(op, slice.getShape(op.getDroppedDims()), [&](int64_t) {
+    return source.getBits(slice.takeNext(index, source));
   });
+}
+
+static FailureOr<Tensor> compute(Frame &frame, tensor::InsertSliceOp op) {
+  Tensor source = frame.get(op.getSource());
+  Slice slice = Slice::of(frame, op);
+  FailureOr<Tensor> result = frame.get(op.getDest()).clone(op.getLoc());
+  if (failed(result) ||
+      failed(expectShape(op, "a source", slice.getShape(op.getDroppedDims()),
+                         source.getShape())) ||
+      failed(slice.write(op, source, *result)))
+    return failure();
+  return result;
+}
+
+static FailureOr<Tensor> compute(Frame &frame, tensor::ConcatOp op) {
+  uint64_t dim = op.getDim();
+  Shape shape(frame.get(op.getInputs().front()).getShape());
+  Shape each = shape, offsets(shape.size(), 0);
+  for (Value input : op.getInputs().drop_front())
+    shape[dim] += frame.get(input).getShape()[dim];
+  FailureOr<Tensor> result = createTensor(op, shape);
+  for (Value input : op.getInputs()) {
+    Tensor part = frame.get(input);
+    each[dim] = part.getShape()[dim];
+    if (failed(result) ||
+        failed(expectShape(op, "an input", each, part.getShape())) ||
+        failed(Slice::at(offsets, part).write(op, part, *result)))
+      return failure();
+    offsets[dim] += each[dim];
+  }
+  return result;
+}
+
+static FailureOr<Tensor> compute(Frame &frame, tensor::PadOp op) {
+  Value fill = op.getConstantPaddingValue();
+  if (!fill)
+    return op.emitOpError("expected one value for all of the padding");
+  if (!frame.has(fill) && failed(frame.run(fill.getDefiningOp())))
+    return failure();
+  Tensor source = frame.get(op.getSource());
+  Shape shape(source.getShape()), low = frame.getIntegers(op.getMixedLowPad());
+  Shape high = frame.getIntegers(op.getMixedHighPad());
+  for (auto [extent, before, after] : llvm::zip(shape, low, high)) {
+    if (std::min(before, after) < 0 || std::max(before, after) > kMaxExtent)
+      return op.emitOpError() << "expected amounts of 0 to " << kMaxExtent
+                              << ", but got " << before << " and " << after;
+    extent += before + after;
+  }
+  Bits bits = frame.get(fill).getBits(0);
+  FailureOr<Tensor> result = generate(op, shape, [&](int64_t) { return bits; });
+  if (failed(result) ||
+      failed(Slice::at(low, source).write(op, source, *result)))
+    return failure();
+  return result;
 }
 
 static Shape collapse(ArrayRef<int64_t> shape,
@@ -188,8 +281,9 @@ static FailureOr<Tensor> compute(Frame &frame, tensor::ExpandShapeOp op) {
 std::optional<LogicalResult> eval::runTensorOp(Frame &frame, Operation *op) {
   return TypeSwitch<Operation *, std::optional<LogicalResult>>(op)
       .Case<arith::ConstantOp, tensor::CastOp, tensor::CollapseShapeOp,
-            tensor::DimOp, tensor::EmptyOp, tensor::ExpandShapeOp,
-            tensor::ExtractOp, tensor::ExtractSliceOp, tensor::FromElementsOp,
+            tensor::ConcatOp, tensor::DimOp, tensor::EmptyOp,
+            tensor::ExpandShapeOp, tensor::ExtractOp, tensor::ExtractSliceOp,
+            tensor::FromElementsOp, tensor::InsertSliceOp, tensor::PadOp,
             tensor::SplatOp>([&](auto typed) {
         return frame.define(op->getResult(0), compute(frame, typed));
       })

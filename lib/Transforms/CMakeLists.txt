@@ -11,14 +11,17 @@ qgemm_add_library(QGemmTransforms
   Async/SliceRoles.cpp
   Async/StageStores.cpp
   Async/TensorMaps.cpp
+  Graph/ArgExtremes.cpp
   Graph/Assertions.cpp
   Graph/CheckLimits.cpp
+  Graph/Decompose.cpp
   Graph/ExpandQuantization.cpp
   Graph/FillRows.cpp
   Graph/FormulaEmitter.cpp
   Graph/Fuse.cpp
   Graph/Normalize.cpp
   Graph/NormalizeLinalg.cpp
+  Graph/PartialSums.cpp
   Graph/ResultMaps.cpp
   Graph/RowMasks.cpp
   Graph/Signature.cpp

@@ -2,6 +2,7 @@
 #ifndef QGEMM_ANALYSIS_LAUNCH_H
 #define QGEMM_ANALYSIS_LAUNCH_H
 
+#include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Reads.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -32,6 +33,17 @@ struct Output {
   Extents step;
   OrderAttr order;
   ScatterOp scatter;
+  /// The number of the stored value. Several outputs may each have a part of
+  /// it.
+  unsigned result = 0;
+  /// The columns of the domain that store something, unless all do.
+  std::optional<Interval> columns = std::nullopt;
+};
+
+/// A read whose tile is that of `source` after a `qgemm.exchange`.
+struct Exchange {
+  Read source;
+  int64_t clear, flip;
 };
 
 /// Why some values cannot be stored by one launch.
@@ -56,12 +68,18 @@ struct Launch {
     return {shapes, domain, bool(groups)};
   }
 
+  std::optional<LocalMerge> getLocalMerge(const ReadRules &rules,
+                                          Read read) const;
+
   Shape domain;
   Groups groups;
   SmallVector<Output> outputs;
+  /// The reads that only line up with the tiles of products in these ways.
+  DenseMap<Read, Exchange> exchanges;
+  DenseMap<Read, LocalMerge> merges;
   /// They share one loop over K.
   SmallVector<Read> products;
-  /// The smallest tile inside which all merges stay.
+  /// The smallest tile inside which all merges and exchanges stay.
   Extents minTile = {1, 1};
   /// The reads from memory into registers, in the epilogue and inside loops.
   SmallVector<Read> loads, loopLoads;

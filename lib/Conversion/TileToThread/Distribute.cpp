@@ -4,6 +4,7 @@
 #include "Fragments.h"
 
 #include "qgemm/Atoms/Instructions.h"
+#include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Emission/Operands.h"
 
@@ -99,7 +100,7 @@ public:
       return success();
     }
     if (!isa<LoadOp, ReadOp, GatherOp, ColumnOp, MmaOp, qgemm::IndexOp,
-             BlockBroadcastOp, BlockReduceOp, PackOp, UnpackOp,
+             BlockBroadcastOp, BlockReduceOp, ExchangeOp, PackOp, UnpackOp,
              tensor::ExtractSliceOp>(op))
       return success();
     Value result = op->getResult(0), replacement = buildReplacement(b, op);
@@ -233,6 +234,10 @@ private:
     if (auto index = dyn_cast<qgemm::IndexOp>(op))
       return buildIndices(b, index, layouts.lookup(result), type);
 
+    if (auto exchange = dyn_cast<ExchangeOp>(op))
+      return exchangeFragment(b, source, layouts.lookup(source),
+                              int64_t(exchange.getClear()),
+                              int64_t(exchange.getFlip()));
     if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
       return sliceFragment(b, source, layouts.lookup(source),
                            layouts.lookup(result), slice.getStaticOffsets());

@@ -47,11 +47,15 @@ void reduceLanes(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
                                              NVVM::ShflKind::bfly, UnitAttr()));
 }
 
-void reduceWarps(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
-                 int64_t warpBits, Combine combine) {
+/// Replaces each value by what `merge` makes of those that other threads have:
+/// the one that `findFirst` names, and those at `distances` after it.
+void readOtherWarps(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
+                    function_ref<Value(Value)> findFirst,
+                    ArrayRef<int64_t> distances,
+                    function_ref<Value(ArrayRef<Value>)> merge) {
   Location loc = b.getLoc();
   auto i32 = [&](int64_t value) { return buildI32(b, loc, value); };
-  int64_t warps = getRole(b).warps, threads = warps * kWarpSize;
+  int64_t threads = getRole(b).warps * kWarpSize;
   int64_t batch = std::min<int64_t>(values.size(), kExchangedRegisters);
   TemporaryArea area(b, batch * threads * kRegisterBytes, kRegisterBytes);
   auto locate = [&](Value thread, int64_t extra) {
@@ -60,8 +64,7 @@ void reduceWarps(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
                            arith::MulIOp::create(b, word, i32(kRegisterBytes)));
   };
   Value self = buildThreadNumber(b);
-  Value firstPartner =
-      arith::AndIOp::create(b, self, i32(~(warpBits * kWarpSize)));
+  Value firstPartner = findFirst(self);
   for (; !values.empty();
        values = values.drop_front(std::min<size_t>(batch, values.size()))) {
     synchronizeRole(b);
@@ -70,14 +73,49 @@ void reduceWarps(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
     synchronizeRole(b);
     for (auto [i, value] : llvm::enumerate(values.take_front(batch))) {
       SmallVector<Value> partners;
-      for (int64_t warp = 0; warp < warps; ++warp)
-        if ((warp & ~warpBits) == 0)
-          partners.push_back(LLVM::LoadOp::create(
-              b, value.getType(),
-              locate(firstPartner, i * threads + warp * kWarpSize)));
-      value = combineAll(partners, combine);
+      for (int64_t distance : distances)
+        partners.push_back(LLVM::LoadOp::create(
+            b, value.getType(), locate(firstPartner, i * threads + distance)));
+      value = merge(partners);
     }
   }
+}
+
+void reduceWarps(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
+                 int64_t warpBits, Combine combine) {
+  SmallVector<int64_t> distances;
+  for (int64_t warp = 0; warp < getRole(b).warps; ++warp)
+    if ((warp & ~warpBits) == 0)
+      distances.push_back(warp * kWarpSize);
+  readOtherWarps(
+      b, values,
+      [&](Value self) -> Value {
+        return arith::AndIOp::create(
+            b, self, buildI32(b, b.getLoc(), ~(warpBits * kWarpSize)));
+      },
+      distances,
+      [&](ArrayRef<Value> partners) { return combineAll(partners, combine); });
+}
+
+/// Some bits of a column's number, by what they select.
+struct OwnedBits {
+  /// As bits of a register's column, and of a thread's number.
+  int64_t registers = 0, threads = 0;
+};
+
+OwnedBits findOwners(LayoutAttr layout, int64_t bits) {
+  OwnedBits owned;
+  int64_t weight = 1;
+  for (const LayoutDigit &digit : llvm::reverse(layout.getColumns())) {
+    int64_t own = bits / weight % digit.extent;
+    if (digit.owner == Owner::Reg)
+      owned.registers |= own * weight;
+    else
+      owned.threads |=
+          own * digit.stride * (digit.owner == Owner::Warp ? kWarpSize : 1);
+    weight *= digit.extent;
+  }
+  return owned;
 }
 
 /// Where in its word each element of a fragment lies, in bits.
@@ -156,6 +194,46 @@ Value qgemm::reduceFragment(ImplicitLocOpBuilder &b, Value fragment,
   return vector::FromElementsOp::create(
       b, VectorType::get(int64_t(values.size()), values.front().getType()),
       values);
+}
+
+Value qgemm::exchangeFragment(ImplicitLocOpBuilder &b, Value fragment,
+                              LayoutAttr layout, int64_t clear, int64_t flip) {
+  if (!layout.coarsen({1, int64_t(llvm::NextPowerOf2(clear | flip))}))
+    return {};
+  OwnedBits cleared = findOwners(layout, clear);
+  OwnedBits flipped = findOwners(layout, flip);
+  SmallVector<Extents> all = layout.getRegisterOffsets();
+  SmallVector<int64_t> picked;
+  for (Extents own : all) {
+    own[1] = (own[1] & ~cleared.registers) ^ flipped.registers;
+    picked.push_back(llvm::find(all, own) - all.begin());
+  }
+  fragment = vector::ShuffleOp::create(b, fragment, fragment, picked);
+  int64_t threadBits = cleared.threads | flipped.threads;
+  if (threadBits == 0)
+    return fragment;
+
+  auto i32 = [&](int64_t value) { return buildI32(b, b.getLoc(), value); };
+  auto findPartner = [&](Value self) -> Value {
+    Value kept = arith::AndIOp::create(b, self, i32(~cleared.threads));
+    return arith::XOrIOp::create(b, kept, i32(flipped.threads));
+  };
+  Value words = resize(b, fragment, b.getI32Type());
+  SmallVector<Value> values =
+      vector::ToElementsOp::create(b, words).getResults();
+  if (threadBits >= kWarpSize) {
+    readOtherWarps(b, values, findPartner, {0},
+                   [](ArrayRef<Value> partners) { return partners.front(); });
+  } else {
+    Value partner = findPartner(buildThreadNumber(b));
+    Value lane = arith::AndIOp::create(b, partner, i32(kWarpSize - 1));
+    for (Value &value : values)
+      value = NVVM::ShflOp::create(b, value.getType(), i32(-1), value, lane,
+                                   i32(kWarpSize - 1), NVVM::ShflKind::idx,
+                                   UnitAttr());
+  }
+  return resize(b, vector::FromElementsOp::create(b, words.getType(), values),
+                getElementTypeOrSelf(fragment));
 }
 
 Value qgemm::packFragment(ImplicitLocOpBuilder &b, Value elements,

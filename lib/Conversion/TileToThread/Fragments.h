@@ -21,6 +21,10 @@ Value sliceFragment(ImplicitLocOpBuilder &b, Value whole, LayoutAttr from,
 Value reduceFragment(ImplicitLocOpBuilder &b, Value fragment, LayoutAttr fine,
                      Extents block, function_ref<Value(Value, Value)> combine);
 
+/// `qgemm.exchange`. Null if the layout does not keep those bits apart.
+Value exchangeFragment(ImplicitLocOpBuilder &b, Value fragment,
+                       LayoutAttr layout, int64_t clear, int64_t flip);
+
 /// `qgemm.pack` and `qgemm.unpack`; `plain` is the layout of the elements.
 Value packFragment(ImplicitLocOpBuilder &b, Value elements, LayoutAttr plain,
                    VectorType words);

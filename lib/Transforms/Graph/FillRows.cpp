@@ -4,6 +4,7 @@
 // Ops that keep rows apart run as they are, so that an epilogue stays in its
 // matmul's launch. Only where another op would see the unwritten rows does a
 // select replace them, with a copy of those ops that starts from zeros.
+#include "Generics.h"
 #include "RowMasks.h"
 
 #include "qgemm/Analysis/Functions.h"
@@ -34,12 +35,6 @@ struct Gaps {
   /// How many of the tensor's leading dimensions count the rows.
   unsigned rank = 0;
 };
-
-bool readsElements(OpOperand &use) {
-  if (auto linalg = dyn_cast<linalg::LinalgOp>(use.getOwner()))
-    return linalg.payloadUsesValueFromOperand(&use);
-  return !isa<tensor::DimOp>(use.getOwner());
-}
 
 /// Whether `use` is one of a grouped product that reads only the groups' rows.
 bool readsGroupRows(OpOperand &use) {

@@ -1,3 +1,4 @@
+#include "Decompose.h"
 #include "NormalizeLinalg.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
@@ -146,6 +147,9 @@ LogicalResult flattenPerGroup(PerGroupOp op) {
 
 LogicalResult normalize(func::FuncOp function) {
   widenSums(function);
+  for (Operation &op : llvm::make_early_inc_range(function.front()))
+    if (failed(decompose(&op)))
+      return failure();
   for (Operation &op : llvm::make_early_inc_range(function.front())) {
     if (auto pack = dyn_cast<PackOp>(op))
       splitPack(pack);

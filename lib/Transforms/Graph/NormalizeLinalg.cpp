@@ -1,5 +1,7 @@
 #include "NormalizeLinalg.h"
 
+#include "Decompose.h"
+
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Analysis/Shapes.h"
@@ -74,31 +76,6 @@ std::optional<Combiner> matchCombiner(Operation *op) {
       .Default(std::nullopt);
 }
 
-/// A generic over the loops of `op`, now all parallel, that yields `term`.
-Value buildTerms(OpBuilder &builder, linalg::LinalgOp op, Operation *combine,
-                 Value term) {
-  Location loc = op.getLoc();
-  SmallVector<OpFoldResult> extents = buildLoopExtents(builder, op);
-  Value empty = tensor::EmptyOp::create(builder, loc, extents, term.getType());
-  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
-  maps.back() = builder.getMultiDimIdentityMap(op.getNumLoops());
-  SmallVector<utils::IteratorType> parallel(op.getNumLoops(),
-                                            utils::IteratorType::parallel);
-  return linalg::GenericOp::create(
-             builder, loc, empty.getType(), op.getDpsInputs(), empty, maps,
-             parallel,
-             [&](OpBuilder &body, Location, ValueRange arguments) {
-               IRMapping mapping;
-               mapping.map(op.getBlock()->getArguments(), arguments);
-               for (Operation &inner : op.getBlock()->without_terminator())
-                 if (&inner != combine)
-                   body.clone(inner, mapping);
-               linalg::YieldOp::create(body, loc,
-                                       mapping.lookupOrDefault(term));
-             })
-      .getResult(0);
-}
-
 /// Rewrites a reduction to its terms, a `block_reduce`, and the initial value.
 LogicalResult rewriteReduction(linalg::LinalgOp op) {
   if (op->getNumResults() == 1 &&
@@ -120,7 +97,7 @@ LogicalResult rewriteReduction(linalg::LinalgOp op) {
     return op.emitOpError(
         "is not supported: expected a reduction to one f32, "
         "f16 or bf16 result by addf, maximumf, minimumf, maxnumf or "
-        "minnumf");
+        "minnumf, or to such a maximum or minimum and its first index");
 
   OpBuilder builder(op);
   Location loc = op.getLoc();
@@ -133,8 +110,8 @@ LogicalResult rewriteReduction(linalg::LinalgOp op) {
     block[kept.getDimPosition(dim)] = 1;
     index[kept.getDimPosition(dim)] = builder.getAffineDimExpr(dim);
   }
-  Value reduced = BlockReduceOp::create(
-      builder, loc, *combiner, buildTerms(builder, op, combine, term), block);
+  Value reduced = BlockReduceOp::create(builder, loc, *combiner,
+                                        buildTerms(builder, op, term), block);
 
   unsigned rank = kept.getNumResults();
   op->replaceAllUsesWith(linalg::GenericOp::create(
@@ -168,11 +145,40 @@ SmallVector<OpFoldResult> qgemm::buildLoopExtents(OpBuilder &builder,
   return extents;
 }
 
+Value qgemm::buildTerms(OpBuilder &builder, linalg::LinalgOp op, Value term) {
+  Location loc = op.getLoc();
+  SmallVector<OpFoldResult> extents = buildLoopExtents(builder, op);
+  Value empty = tensor::EmptyOp::create(builder, loc, extents, term.getType());
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  maps.truncate(op.getNumDpsInputs());
+  maps.push_back(builder.getMultiDimIdentityMap(op.getNumLoops()));
+  SmallVector<utils::IteratorType> parallel(op.getNumLoops(),
+                                            utils::IteratorType::parallel);
+  SetVector<Operation *> combining;
+  for (Value soFar : op.getRegionOutputArgs())
+    getForwardSlice(soFar, &combining);
+  return linalg::GenericOp::create(
+             builder, loc, empty.getType(), op.getDpsInputs(), empty, maps,
+             parallel,
+             [&](OpBuilder &body, Location, ValueRange arguments) {
+               IRMapping mapping;
+               mapping.map(op.getRegionInputArgs(), arguments.drop_back());
+               for (Operation &inner : op.getBlock()->without_terminator())
+                 if (!combining.contains(&inner))
+                   body.clone(inner, mapping);
+               linalg::YieldOp::create(body, loc,
+                                       mapping.lookupOrDefault(term));
+             })
+      .getResult(0);
+}
+
 LogicalResult qgemm::normalizeLinalg(linalg::LinalgOp op) {
   hoistInvariants(op);
   if (auto generic = dyn_cast<linalg::GenericOp>(*op)) {
     raiseExtracts(generic);
     simplifyResultMaps(generic);
   }
-  return op.isAllParallelLoops() ? success() : rewriteReduction(op);
+  if (op.isAllParallelLoops() || decomposeArgExtreme(op))
+    return success();
+  return rewriteReduction(op);
 }

@@ -18,6 +18,10 @@ SmallVector<OpFoldResult> buildLoopExtents(OpBuilder &builder,
 /// second op then puts the elements where that map had them.
 void simplifyResultMaps(linalg::GenericOp op);
 
+/// A generic over the loops of a reduction, now all parallel, that yields
+/// `term`.
+Value buildTerms(OpBuilder &builder, linalg::LinalgOp op, Value term);
+
 } // namespace mlir::qgemm
 
 #endif // QGEMM_LIB_TRANSFORMS_GRAPH_NORMALIZELINALG_H

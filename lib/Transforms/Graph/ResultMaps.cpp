@@ -1,5 +1,6 @@
 // A launch computes each element of a result from its index, so a linalg op
 // that writes at other functions of its loops needs their inverses.
+#include "Generics.h"
 #include "NormalizeLinalg.h"
 
 #include "qgemm/Analysis/IndexMath.h"
@@ -49,20 +50,6 @@ static AffineExpr findWriter(AffineMap map, AffineExpr loop,
                    : AffineExpr())
       return writer;
   return {};
-}
-
-static Value buildParallel(ImplicitLocOpBuilder &builder, Value input,
-                           AffineMap read, Value init,
-                           function_ref<Value(OpBuilder &, ValueRange)> body) {
-  return linalg::GenericOp::create(
-             builder, init.getType(), input, init,
-             ArrayRef{read, builder.getMultiDimIdentityMap(read.getNumDims())},
-             SmallVector<utils::IteratorType>(read.getNumDims(),
-                                              utils::IteratorType::parallel),
-             [&](OpBuilder &inner, Location loc, ValueRange x) {
-               linalg::YieldOp::create(inner, loc, body(inner, x));
-             })
-      .getResult(0);
 }
 
 /// Elements that no point writes keep their value from `init`.

@@ -1,3 +1,5 @@
+#include "PartialSums.h"
+
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
@@ -69,8 +71,9 @@ void splitMatrix(BlockReduceOp op, bool afterProduct) {
   for (int stages = 0;; ++stages) {
     ArrayRef<int64_t> shape = op.getSource().getType().getShape();
     Extents block = {op.getBlock()[0], op.getBlock()[1]};
-    Extents stage = chooseStage(block, shape, afterProduct && stages == 0);
-    if (fitsTile(block, shape) || stage == Extents{1, 1} ||
+    bool takesProduct = afterProduct && stages == 0;
+    Extents stage = chooseStage(block, shape, takesProduct);
+    if ((fitsTile(block, shape) && !takesProduct) || stage == Extents{1, 1} ||
         (stages >= kMaxDynamicStages && ShapedType::isDynamicShape(shape)))
       return;
     for (unsigned dim : {0, 1})
@@ -130,6 +133,13 @@ BlockReduceOp flatten(BlockReduceOp op) {
 }
 
 LogicalResult splitReductions(func::FuncOp function) {
+  SmallVector<BlockReduceOp> last = findLastReductions(function);
+  if (!last.empty()) {
+    if (failed(rescaleExponentials(function)))
+      return failure();
+    removeRedundantOps(function);
+    last = findLastReductions(function);
+  }
   DenseSet<Operation *> afterProduct;
   SmallVector<std::pair<BlockReduceOp, bool>> wide;
   for (Operation &op : function.front()) {
@@ -139,7 +149,8 @@ LogicalResult splitReductions(func::FuncOp function) {
                    });
     auto reduce = dyn_cast<BlockReduceOp>(op);
     if (reduce &&
-        !fitsTile(reduce.getBlock(), reduce.getSource().getType().getShape()))
+        (llvm::is_contained(last, reduce) ||
+         !fitsTile(reduce.getBlock(), reduce.getSource().getType().getShape())))
       wide.emplace_back(reduce, follows);
     else if (follows)
       afterProduct.insert(&op);
@@ -148,6 +159,8 @@ LogicalResult splitReductions(func::FuncOp function) {
     if (BlockReduceOp flat =
             reduce.getBlock().size() == 2 ? reduce : flatten(reduce))
       splitMatrix(flat, follows);
+  if (!last.empty())
+    removeRedundantOps(function);
   return success();
 }
 

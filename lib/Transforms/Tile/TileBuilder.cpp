@@ -4,9 +4,12 @@
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/Constants.h"
+#include "qgemm/Dialect/ExchangeOps.h"
 
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -211,17 +214,43 @@ void TileBuilder::store(const Output &output, Extents padding, Value buffer,
     for (auto [extent, multiple] : llvm::zip(extents, padding))
       extent = extent.ceilDiv(multiple) * multiple;
   }
+  Value guard =
+      output.columns ? buildColumnGuard(*output.columns, loc) : Value();
   StoreOp::create(builder, loc, castElements(tile, stored), buffer, origin[0],
                   origin[1], symbols, getMap(2, offset), getMap(0, extents),
-                  output.step);
+                  output.step, guard, guard ? kVectorBytes : 1);
+}
+
+Value TileBuilder::buildColumnGuard(Interval columns, Location loc) {
+  int64_t unit = std::gcd(columns.low, columns.high + 1);
+  AffineExpr at = builder.getAffineDimExpr(1).floorDiv(unit);
+  Value guard = buildSplat(loc, builder.getI64IntegerAttr(0), {1, 1});
+  for (AffineExpr excess :
+       {columns.low / unit - 1 - at, at - (columns.high + 1) / unit})
+    guard = mask(guard, excess, builder.getI64IntegerAttr(-1));
+  return guard;
+}
+
+const Exchange *TileBuilder::findExchange(Read read) const {
+  if (!kernel.launch)
+    return nullptr;
+  auto found = kernel.launch->exchanges.find(read);
+  return found == kernel.launch->exchanges.end() ? nullptr : &found->second;
+}
+
+std::optional<LocalMerge> TileBuilder::getLocalMerge(Read read) const {
+  return kernel.launch ? kernel.launch->getLocalMerge(rules, read)
+                       : rules.getLocalMerge(read);
 }
 
 SmallVector<Read> TileBuilder::getDependencies(Read read) const {
   if (kernel.buffers.contains(read.first))
     return {};
+  if (const Exchange *exchange = findExchange(read))
+    return {exchange->source};
   if (ReadRules::classify(read.first, kernel.shapes) != Rule::Merge)
     return rules.getOperandReads(read);
-  if (std::optional<LocalMerge> merge = rules.getLocalMerge(read))
+  if (std::optional<LocalMerge> merge = getLocalMerge(read))
     return {merge->source};
   return {};
 }
@@ -252,6 +281,13 @@ Value TileBuilder::build(Read root) {
 Value TileBuilder::buildOne(Read read, ValueRange operands) {
   if (Value buffer = kernel.buffers.lookup(read.first))
     return load(read, buffer);
+  if (const Exchange *exchange = findExchange(read)) {
+    if (!exchange->clear && !exchange->flip)
+      return operands.front();
+    Value tile = refine(operands.front());
+    return ExchangeOp::create(builder, read.first.getLoc(), tile.getType(),
+                              tile, exchange->clear, exchange->flip);
+  }
   auto result = cast<OpResult>(read.first);
   switch (ReadRules::classify(result, kernel.shapes)) {
   case Rule::Source:
@@ -269,7 +305,7 @@ Value TileBuilder::buildOne(Read read, ValueRange operands) {
   case Rule::Unpack:
     return buildUnpack(read, operands.front());
   case Rule::Merge:
-    if (std::optional<LocalMerge> merge = rules.getLocalMerge(read))
+    if (std::optional<LocalMerge> merge = getLocalMerge(read))
       return buildMerge(result.getOwner(), *merge, operands.front());
     return buildSerialReduction(read);
   default:
@@ -347,7 +383,8 @@ Value TileBuilder::buildLinalg(Read read, ValueRange operands) {
            op->getResults(), op.getBlock()->getTerminator()->getOperands()))
     if (op.getIndexingMapMatchingResult(result) ==
             op.getIndexingMapMatchingResult(cast<OpResult>(read.first)) &&
-        !kernel.buffers.contains(result))
+        !kernel.buffers.contains(result) &&
+        !findExchange({result, read.second}))
       define({result, read.second}, scalars.lookup(yielded));
   return tiles.lookup(read);
 }

@@ -34,6 +34,8 @@ struct KernelContext {
   /// Set if the domain is not the launch's, but the rows of this side of its
   /// products, and K.
   std::optional<unsigned> side = std::nullopt;
+  /// Set if the domain is this launch's.
+  const Launch *launch = nullptr;
 };
 
 /// Builds tiles for one part of the tile, at the builder's insertion point. A
@@ -74,6 +76,8 @@ private:
   SmallVector<Value> unify(ValueRange operands) {
     return unifyTiles(builder, operands);
   }
+  const Exchange *findExchange(Read read) const;
+  std::optional<LocalMerge> getLocalMerge(Read read) const;
   SmallVector<Read> getDependencies(Read read) const;
   Value buildOne(Read read, ValueRange operands);
   Value buildSource(Read read);
@@ -87,6 +91,9 @@ private:
   void scatter(const Output &output, Value tile, Value buffer, Location loc);
   /// The offsets of the indices' slices. A bad index is reported, and gives -1.
   Value buildOffsets(const Indexing &indexing, Value indices, Location loc);
+
+  /// Offsets that keep a store from writing outside `columns`.
+  Value buildColumnGuard(Interval columns, Location loc);
 
   Value load(Read read, Value buffer);
   Value buildIndex(Location loc, AffineExpr expr);

@@ -268,7 +268,7 @@ private:
 
     ValueRange arguments = kernel.getArguments();
     ValueRange outputs = arguments.drop_front(launch.inputs.size());
-    ValueRange sizes = outputs.drop_front(launch.outputs.size());
+    ValueRange sizes = outputs.drop_front(fusion.getNumResults());
     Value status = reportsFaults(launch) ? sizes.back() : Value();
     sizes = sizes.take_front(signature.sizes.size());
     ReadRules rules = launch.getRules(shapes);
@@ -278,6 +278,7 @@ private:
                              DenseMap<Value, Value>(),
                              getPartShape(kernel),
                              status};
+    context.launch = &launch;
     for (auto [input, buffer] : llvm::zip(launch.inputs, arguments))
       context.buffers[input] = buffer;
 
@@ -310,8 +311,8 @@ private:
       // Stores come last, so that no load has to wait behind one.
       for (const Output &output : launch.outputs)
         part.build(output.read);
-      for (auto [output, buffer] : llvm::zip(launch.outputs, outputs))
-        part.store(output, getPadding(launch, output), buffer,
+      for (const Output &output : launch.outputs)
+        part.store(output, getPadding(launch, output), outputs[output.result],
                    output.read.first.getLoc());
     }
     removeRedundantOps(kernel);

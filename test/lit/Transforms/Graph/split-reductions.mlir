@@ -41,3 +41,19 @@ func.func @other_ranks_become_matrices(%x: tensor<2x3x65536xf32>) -> tensor<2x3x
   %y = qgemm.block_reduce maximum %x [1, 1, all] : tensor<2x3x65536xf32> -> tensor<2x3x1xf32>
   return %y : tensor<2x3x1xf32>
 }
+
+// CHECK-LABEL: @exponentials_of_a_product
+// CHECK: %[[C:.*]] = qgemm.product
+// CHECK: qgemm.block_reduce maximum %[[C]] [1, 128]
+// CHECK: %[[PARTS:.*]] = qgemm.block_reduce add %{{.*}} [1, 128]
+// CHECK: %[[RESCALED:.*]] = arith.mulf %[[PARTS]]
+// CHECK: qgemm.block_reduce add %[[RESCALED]] [1, all]
+func.func @exponentials_of_a_product(%a: tensor<8x64xf16>, %w: tensor<512x64xf16>) -> tensor<8x1xf32> {
+  %c = qgemm.product wgmma %a, %w depth 64 : tensor<8x64xf16>, tensor<512x64xf16> -> tensor<8x512xf32>
+  %max = qgemm.block_reduce maximum %c [1, all] : tensor<8x512xf32> -> tensor<8x1xf32>
+  %each = qgemm.block_broadcast %max [1, all] : tensor<8x1xf32> -> tensor<8x512xf32>
+  %shifted = arith.subf %c, %each : tensor<8x512xf32>
+  %terms = math.exp %shifted : tensor<8x512xf32>
+  %y = qgemm.block_reduce add %terms [1, all] : tensor<8x512xf32> -> tensor<8x1xf32>
+  return %y : tensor<8x1xf32>
+}

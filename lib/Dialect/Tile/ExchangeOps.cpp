@@ -1,0 +1,20 @@
+#include "qgemm/Dialect/ExchangeOps.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+#define GET_OP_CLASSES
+#include "qgemm/Dialect/ExchangeOps.cpp.inc"
+
+LogicalResult ExchangeOp::verify() {
+  auto type = cast<ShapedType>(getSource().getType());
+  auto block = int64_t(llvm::NextPowerOf2(getClear() | getFlip()));
+  if (type.getDimSize(1) % block != 0)
+    return emitOpError() << "expected a multiple of " << block
+                         << " columns, but got " << type;
+  if (!type.getElementType().isIntOrFloat() ||
+      type.getElementTypeBitWidth() > 32)
+    return emitOpError() << "expected elements of at most 32 bits, but got "
+                         << type;
+  return success();
+}

@@ -1,0 +1,35 @@
+// RUN: qgemm-opt %s --qgemm-fuse --verify-diagnostics | FileCheck %s
+// RUN: qgemm-opt %s --qgemm-fuse --qgemm-select-schedule=chip=sm_90a --qgemm-tile \
+// RUN:   | FileCheck %s --check-prefix=TILE
+
+!a = tensor<256x64xf16>
+!c = tensor<256x256xf32>
+
+// CHECK-LABEL: @other_half
+// CHECK: qgemm.fusion
+// CHECK-NOT: qgemm.fusion
+// TILE-LABEL: gpu.func @qgemm_other_half
+// TILE: qgemm.exchange %{{.*}} clear 0 flip 32
+func.func @other_half(%a: !a) -> !c {
+  %c = qgemm.product wgmma %a, %a depth 64 : !a, !a -> !c
+  %y = linalg.generic {iterator_types = ["parallel", "parallel"], indexing_maps = [
+      affine_map<(m, n) -> (m, n floordiv 64 * 64 + (n + 32) mod 64)>, affine_map<(m, n) -> (m, n)>]}
+      ins(%c : !c) outs(%c : !c) {
+  ^bb0(%other: f32, %own: f32):
+    %sum = arith.addf %own, %other : f32
+    linalg.yield %sum : f32
+  } -> !c
+  return %y : !c
+}
+
+// CHECK-LABEL: @ranges_of_columns
+// CHECK: %{{.*}}:2 = qgemm.fusion
+// CHECK-NOT: qgemm.fusion
+// TILE-LABEL: gpu.func @qgemm_ranges_of_columns
+// TILE-COUNT-2: qgemm.store {{.*}} offsets(
+func.func @ranges_of_columns(%a: !a) -> (tensor<256x192xf32>, tensor<256x64xf32>) {
+  %c = qgemm.product wgmma %a, %a depth 64 : !a, !a -> !c
+  %q = tensor.extract_slice %c[0, 0] [256, 192] [1, 1] : !c to tensor<256x192xf32>
+  %k = tensor.extract_slice %c[0, 192] [256, 64] [1, 1] : !c to tensor<256x64xf32>
+  return %q, %k : tensor<256x192xf32>, tensor<256x64xf32>
+}

@@ -1,0 +1,208 @@
+"""Epilogues that move a product's elements, or give results of other shapes."""
+
+import numpy as np
+import pytest
+
+import qgemm
+from support.moving_programs import Program, draw_results
+
+ONE_RANGE = "qgemm.dispatch = array<i64>"
+
+
+def blocks_by_reshape(p):
+    blocks, peaks = p.subtract_maximum(p.split(p.product(256), 128), 128)
+    return [p.join(blocks), p.join(peaks)]
+
+
+def rope_in_halves(p):
+    return [p.rotate_halves(p.product(256), 128)]
+
+
+def rope_interleaved(p):
+    c = p.product(72)
+    even, odd = (p.split(p.slice(c, first, 36, 2), 1) for first in (0, 1))
+    return [p.binary("addf", c, p.join(p.concat(p.negate(odd), even)))]
+
+
+def hadamard(p):
+    c = p.product(128)
+    for distance in (1, 2, 4, 8, 16, 32, 64):
+        c = p.butterfly(c, distance)
+    return list(p.subtract_maximum(c, 16))
+
+
+def queries_keys_and_values(p):
+    c = p.product(320)
+    q, k, v = (p.slice(c, *place) for place in ((0, 192), (192, 64), (256, 64)))
+    q, k = (p.join(p.subtract_maximum(p.split(each, 64), "all")[0]) for each in (q, k))
+    return [p.rotate_halves(q, 64), p.rotate_halves(k, 64), v]
+
+
+def heads_first(p):
+    return [p.transpose(p.split(p.product(120), 40), (1, 0, 2))]
+
+
+def gate_keeps_its_inputs(p):
+    c = p.product(144)
+    return [c, p.binary("mulf", p.slice(c, 0, 72), p.slice(c, 72, 72))]
+
+
+def blocks_both_ways(p):
+    c = p.product(200)
+    return [*p.subtract_maximum(c, 32), *p.subtract_maximum(p.transpose(c, (1, 0)), 32)]
+
+
+def padded_and_inserted(p):
+    c = p.product(64)
+    return [p.insert(p.negate(p.slice(c, 0, 16)), p.pad(p.slice(c, 32, 32), 32, 0), 16)]
+
+
+FUSED = [
+    blocks_by_reshape,
+    rope_in_halves,
+    rope_interleaved,
+    hadamard,
+    queries_keys_and_values,
+    heads_first,
+    gate_keeps_its_inputs,
+    blocks_both_ways,
+    padded_and_inserted,
+]
+
+
+def run(p, results, backend, attributes=ONE_RANGE, chip=None):
+    """The function, what it gives, and what it should."""
+    text, arguments, expected = p.finish(results, attributes)
+    function = qgemm.compile(text, chip, backend)
+    found = function(*arguments)
+    return function, [found] if len(results) == 1 else found, expected
+
+
+def check(*arguments):
+    function, found, expected = run(*arguments)
+    for have, want in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(have, want)
+    return function
+
+
+def list_launches(function):
+    launches = function.plan["functions"][0]["launches"]
+    return [launch for launch in launches if launch.get("path") != "portable"]
+
+
+@pytest.mark.parametrize("write", FUSED)
+def test_one_launch_moves_the_elements(backend, write):
+    p = Program(141)
+    assert len(list_launches(check(p, write(p), backend))) == 1
+
+
+@pytest.mark.parametrize("atom", ["mma_sync", "wgmma_swapped", "fma"])
+@pytest.mark.parametrize("write", [hadamard, queries_keys_and_values, blocks_both_ways])
+def test_columns_move_between_lanes_and_warps(write, atom):
+    p = Program(13, is_dynamic=False)
+    check(p, write(p), "sim", f"qgemm.schedule = #qgemm.schedule<atom = {atom}>", "sm_90a")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_moves(backend, seed):
+    p = Program([1, 9, 70, 130][seed % 4], is_dynamic=seed % 3 == 0)
+    check(p, draw_results(p, seed), backend)
+
+
+def test_a_move_between_tiles_says_what_would_fuse():
+    p = Program(70)
+    function = check(p, [p.index(p.product(512), "(n + 3) % 512")], "sim", ONE_RANGE, "sm_90a")
+    assert len(list_launches(function)) == 2
+    assert "aligned blocks of up to 128 columns" in function.remarks[0]
+
+
+def test_parts_of_any_width_are_joined(backend):
+    p = Program(5)
+    a, b = p.argument((None, 7)), p.argument((None, 12))
+    check(p, [p.concat(a, p.pad(b, 2, 3), a), p.insert(p.slice(a, 1, 4), b, 1, 3)], backend)
+
+
+def count_workspace(function):
+    """The most columns of any workspace."""
+    buffers = function.plan["functions"][0]["buffers"]
+    return max(each["shape"][-1] for each in buffers if each["role"] == "workspace")
+
+
+def test_a_row_sum_does_not_store_the_product(backend):
+    p = Program(70)
+    c = p.product(600)
+    function = check(p, [p.negate(c), p.reduce(p.binary("mulf", c, c), "all", "add")], backend)
+    assert (len(list_launches(function)), count_workspace(function)) == (2, 5)
+
+
+def add_bias(p, n, special):
+    """A product plus a bias, which has the `special` values."""
+    bias = p.argument((None, n))
+    for place, value in special:
+        bias.array[place] = value
+    return p.binary("addf", p.product(n), bias)
+
+
+MASKED = [(np.s_[0, :256], -np.inf), (np.s_[1], -np.inf), (np.s_[2, 300], np.nan)]
+
+
+@np.errstate(invalid="ignore")
+def test_exponentials_are_summed_tile_by_tile(backend):
+    p = Program(70)
+    shifted, peaks = p.subtract_maximum(add_bias(p, 600, [*MASKED, (np.s_[3, 5], np.inf)]), "all")
+    terms = p.emit(f"math.exp {shifted.typed}", shifted.shape, np.exp(np.float64(shifted.array)))
+    function, found, expected = run(p, [peaks, p.reduce(terms, "all", "add")], backend)
+    np.testing.assert_array_equal(found[0], expected[0])
+    np.testing.assert_allclose(found[1], expected[1], rtol=1e-6)
+    assert (len(list_launches(function)), count_workspace(function)) == (2, 5)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@np.errstate(invalid="ignore")
+def test_softmax(backend, axis):
+    p = Program(9)
+    a = add_bias(p, 400, MASKED)
+    terms = np.exp(np.float64(a.array) - a.array.max(axis, keepdims=True))
+    op = f"linalg.softmax dimension({axis}) ins({a.typed}) outs({a.typed}) -> $"
+    result = p.emit(op, a.shape, terms / terms.sum(axis, keepdims=True))
+    _, (found,), (expected,) = run(p, [result], backend)
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize(
+    ("predicate", "keep"),
+    [
+        ("ogt", "maximumf %term, %best"),
+        ("olt", "minimumf %best, %term"),
+        ("ogt", "select %better, %term, %best"),
+    ],
+)
+@np.errstate(invalid="ignore")
+def test_the_best_term_comes_with_its_first_index(backend, predicate, keep):
+    p = Program(70)
+    a = add_bias(p, 600, [*MASKED, (np.s_[2, 500], 999), (np.s_[3, 0], np.nan), (np.s_[4], 1e9)])
+    start = 9.0 if predicate == "olt" else -9.0
+    best, position = np.full(70, start, np.float32), np.full(70, -1, np.int32)
+    for number, term in enumerate(a.array.T):
+        better = term < best if predicate == "olt" else term > best
+        position[better] = number
+        best = np.where(better | (np.isnan(term) & ("select" not in keep)), term, best)
+    values, indices = p.splat((None,), start), p.splat((None,), -1, "i32")
+    p.lines.append(f"""%found:2 = linalg.generic {{iterator_types = ["parallel", "reduction"],
+        indexing_maps = [affine_map<(m, n) -> (m, n)>, affine_map<(m, n) -> (m)>,
+                         affine_map<(m, n) -> (m)>]}}
+        ins({a.typed}) outs({values.name}, {indices.name} : {values.type}, {indices.type}) {{
+      ^bb0(%term: f32, %best: f32, %position: i32):
+        %n = linalg.index 1 : index
+        %number = arith.index_cast %n : index to i32
+        %better = arith.cmpf {predicate}, %term, %best : f32
+        %kept = arith.{keep} : f32
+        %moved = arith.select %better, %number, %position : i32
+        linalg.yield %kept, %moved : f32, i32
+      }} -> ({values.type}, {indices.type})""")
+    results = [
+        p.emit("tensor.cast %found#0 : $ to $", (None,), best),
+        p.emit("tensor.cast %found#1 : $ to $", (None,), position, "i32"),
+    ]
+    function = check(p, results, backend)
+    assert (len(list_launches(function)), count_workspace(function)) == (2, 5)

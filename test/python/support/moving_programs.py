@@ -1,0 +1,226 @@
+"""Programs that move and reduce a product's elements, written in MLIR and NumPy at once."""
+
+from dataclasses import dataclass
+from random import Random
+
+import ml_dtypes
+import numpy as np
+
+_NUMPY = {"addf": np.add, "subf": np.subtract, "mulf": np.multiply, "maximumf": np.maximum}
+_DEPTH = 64
+
+
+def _spell(shape, element="f32"):
+    return f"tensor<{'x'.join([*map(str, shape), element]).replace('None', '?')}>"
+
+
+def _list(items):
+    return f"[{', '.join(map(str, items))}]".replace("None", "%m")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """None in `shape` is the dynamic number of rows."""
+
+    name: str
+    shape: tuple
+    array: np.ndarray
+    element: str = "f32"
+
+    @property
+    def type(self):
+        return _spell(self.shape, self.element)
+
+    @property
+    def typed(self):
+        return f"{self.name} : {self.type}"
+
+
+class Program:
+    """Its data are small integers, so that no order of summation rounds."""
+
+    def __init__(self, m, is_dynamic=True):
+        self.m, self.rows = m, None if is_dynamic else m
+        self.random = np.random.default_rng(m)
+        self.arguments, self.lines = [], []
+        self.x = self.argument((self.rows, _DEPTH), "bf16")
+        self.lines += [
+            "%c0 = arith.constant 0 : index",
+            f"%m = tensor.dim %a0, %c0 : {self.x.type}",
+        ]
+
+    def argument(self, shape, element="f32"):
+        array = np.float32(self.random.integers(-2, 3, [n or self.m for n in shape]))
+        self.arguments.append(Tensor(f"%a{len(self.arguments)}", tuple(shape), array, element))
+        return self.arguments[-1]
+
+    def emit(self, op, shape, array, element="f32"):
+        """`op` has a $ for the type of its result."""
+        result = Tensor(f"%v{len(self.lines)}", tuple(shape), array, element)
+        self.lines.append(f"{result.name} = {op.replace('$', result.type)}")
+        return result
+
+    def splat(self, shape, value, element="f32"):
+        scalar = self.emit(f"arith.constant {value} : {element}", (), None)
+        sizes = _list([None] * shape.count(None)) if None in shape else ""
+        return self.emit(f"tensor.splat {scalar.name}{sizes} : $", shape, None, element)
+
+    def product(self, n):
+        x, w = self.x, self.argument((n, _DEPTH), "bf16")
+        op = f"qgemm.matmul {x.name}, {w.name} : {x.type}, {w.type} -> $"
+        return self.emit(op, (self.rows, n), x.array @ w.array.T)
+
+    def binary(self, op, a, b):
+        array = _NUMPY[op](a.array, b.array)
+        return self.emit(f"arith.{op} {a.name}, {b.name} : $", a.shape, array)
+
+    def negate(self, a):
+        return self.emit(f"arith.negf {a.name} : $", a.shape, -a.array)
+
+    def _place(self, a, first, size, step):
+        leading = len(a.shape) - 1
+        lists = [0] * leading + [first], [*a.shape[:-1], size], [1] * leading + [step]
+        return " ".join(map(_list, lists)), np.s_[..., first : first + size * step : step]
+
+    def slice(self, a, first, size, step=1):
+        place, at = self._place(a, first, size, step)
+        op = f"tensor.extract_slice {a.name}{place} : {a.type} to $"
+        return self.emit(op, (*a.shape[:-1], size), a.array[at])
+
+    def insert(self, part, a, first, step=1):
+        place, at = self._place(a, first, part.shape[-1], step)
+        array = a.array.copy()
+        array[at] = part.array
+        op = f"tensor.insert_slice {part.name} into {a.name}{place} : {part.type} into $"
+        return self.emit(op, a.shape, array)
+
+    def concat(self, *parts):
+        names, types = (", ".join(getattr(p, key) for p in parts) for key in ("name", "type"))
+        array = np.concatenate([part.array for part in parts], -1)
+        op = f"tensor.concat dim({array.ndim - 1}) {names} : ({types}) -> $"
+        return self.emit(op, (*parts[0].shape[:-1], array.shape[-1]), array)
+
+    def pad(self, a, low, high):
+        zeros = [0] * (len(a.shape) - 1)
+        op = f"""tensor.pad {a.name} low{_list([*zeros, low])} high{_list([*zeros, high])} {{
+          ^bb0({", ".join(f"%i{n}: index" for n in range(len(a.shape)))}):
+            %fill = arith.constant 7.0 : f32
+            tensor.yield %fill : f32
+          }} : {a.type} to $"""
+        array = np.pad(a.array, [(0, 0)] * len(zeros) + [(low, high)], constant_values=7)
+        return self.emit(op, (*a.shape[:-1], array.shape[-1]), array)
+
+    def _group_last(self, rank):
+        return _list([*([dim] for dim in range(rank - 2)), [rank - 2, rank - 1]])
+
+    def split(self, a, size):
+        shape = (*a.shape[:-1], a.shape[-1] // size, size)
+        groups = self._group_last(len(shape))
+        op = f"tensor.expand_shape {a.name} {groups} output_shape {_list(shape)} : {a.type} into $"
+        return self.emit(op, shape, a.array.reshape(*a.array.shape[:-1], -1, size))
+
+    def join(self, a):
+        op = f"tensor.collapse_shape {a.name} {self._group_last(len(a.shape))} : {a.type} into $"
+        array = a.array.reshape(*a.array.shape[:-2], -1)
+        return self.emit(op, (*a.shape[:-2], array.shape[-1]), array)
+
+    def transpose(self, a, order):
+        shape = tuple(a.shape[dim] for dim in order)
+        into = self.splat(shape, 0.0)
+        op = f"linalg.transpose ins({a.typed}) outs({into.typed}) permutation = {_list(order)}"
+        return self.emit(op, shape, a.array.transpose(order))
+
+    def index(self, a, column, width=None):
+        """Column n of the result is `column` of `a`, an expression of n in Python's syntax."""
+        width = width or a.shape[1]
+        into = self.splat((a.shape[0], width), 0.0)
+        spelled = column.replace("//", "floordiv").replace("%", "mod")
+        op = f"""linalg.generic {{iterator_types = ["parallel", "parallel"], indexing_maps = [
+            affine_map<(m, n) -> (m, {spelled})>, affine_map<(m, n) -> (m, n)>]}}
+            ins({a.typed}) outs({into.typed}) {{
+          ^bb0(%in: f32, %out: f32):
+            linalg.yield %in : f32
+          }} -> $"""
+        return self.emit(op, into.shape, a.array[:, eval(column, {"n": np.arange(width)})])
+
+    def reduce(self, a, size, combiner="maximum"):
+        """Reduces blocks of `size` along the last dimension."""
+        extent = a.array.shape[-1]
+        ufunc = {"maximum": np.maximum, "add": np.add}[combiner]
+        array = ufunc.reduceat(a.array, range(0, extent, extent if size == "all" else size), -1)
+        block = _list([1] * (len(a.shape) - 1) + [size])
+        op = f"qgemm.block_reduce {combiner} {a.name} {block} : {a.type} -> $"
+        count = array.shape[-1] if a.shape[-1] else "?"
+        return self.emit(op, (*a.shape[:-1], count), array)
+
+    def subtract_maximum(self, a, size):
+        """The differences, and the maximum of each block."""
+        peaks = self.reduce(a, size)
+        extent = a.array.shape[-1]
+        array = np.repeat(peaks.array, extent if size == "all" else size, -1)[..., :extent]
+        block = _list([1] * (len(a.shape) - 1) + [size])
+        sizes = "sizes(%m)" if None in a.shape else ""
+        op = f"qgemm.block_broadcast {peaks.name} {block} {sizes} : {peaks.type} -> $"
+        return self.binary("subf", a, self.emit(op, a.shape, array)), peaks
+
+    def rotate_halves(self, a, size):
+        heads = self.split(a, size)
+        low, high = (self.slice(heads, first, size // 2) for first in (0, size // 2))
+        turned = self.join(self.concat(self.negate(high), low))
+        return self.binary("addf", a, self.binary("mulf", turned, self.argument(a.shape)))
+
+    def butterfly(self, a, distance):
+        pairs = self.split(a, 2 * distance)
+        low, high = (self.slice(pairs, first, distance) for first in (0, distance))
+        return self.join(
+            self.concat(self.binary("addf", low, high), self.binary("subf", low, high))
+        )
+
+    def finish(self, results, attributes=""):
+        """The text, the arguments and the expected results."""
+        types = ", ".join(result.type for result in results)
+        signature = ", ".join(argument.typed for argument in self.arguments)
+        lines = [*self.lines, f"return {', '.join(result.name for result in results)} : {types}"]
+        text = f"func.func @f({signature}) -> ({types}) attributes {{{attributes}}} {{\n"
+        arrays = [
+            each.array.astype(ml_dtypes.bfloat16 if each.element == "bf16" else np.float32)
+            for each in self.arguments
+        ]
+        return text + "\n".join(lines) + "\n}", arrays, [result.array for result in results]
+
+
+def draw_results(program, seed):
+    """Ranges of a product's columns, each with its own moves, reductions and layout."""
+    random, p = Random(seed), program
+    unit = random.choice([16, 32, 64, 128])
+    widths = [unit * random.randint(1, 3) for _ in range(random.randint(1, 3))]
+    product, results = p.product(sum(widths)), []
+    for number, width in enumerate(widths):
+        a = p.slice(product, sum(widths[:number]), width)
+        for _ in range(random.randint(0, 3)):
+            size = random.choice([n for n in (2, 4, 8, 16, 32, 64, 128) if n <= unit])
+            kind = random.randrange(7)
+            if kind == 0:
+                a = p.rotate_halves(a, size)
+            elif kind == 1:
+                a = p.butterfly(a, size // 2)
+            elif kind == 2:
+                roll = random.choice([1, size // 2])
+                a = p.binary("subf", a, p.index(a, f"n // {size} * {size} + (n + {roll}) % {size}"))
+            elif kind == 3:
+                a = p.index(a, f"n // {size} * {size} + {size - 1} - n % {size}")
+            elif kind == 4:
+                a = p.insert(p.negate(p.slice(a, 1, width // 2, 2)), a, 0, 2)
+            elif kind == 5:
+                a = p.join(p.pad(p.slice(p.split(a, size), 0, size // 2), size // 2, 0))
+            else:
+                blocks, peaks = p.subtract_maximum(p.split(a, size), size)
+                a = p.join(blocks)
+                results += [peaks] * random.randint(0, 1)
+        layout = random.randrange(5)
+        if layout == 0:
+            a = p.transpose(p.split(a, unit), random.choice([(1, 0, 2), (0, 2, 1), (2, 1, 0)]))
+        elif layout == 1:
+            a = p.reduce(a, random.choice([4, unit, "all"]), "add")
+        results.append(a)
+    return results
