@@ -6,6 +6,7 @@ qgemm_add_library(QGemmCompiler
   Run.cpp
   Schedules.cpp
   StoredShape.cpp
+  Xla.cpp
   LINK
   QGemmEvaluator
   QGemmPipeline

@@ -99,10 +99,13 @@ LogicalResult QGemmProgram::parse(StringRef bytes, const char *chipName) {
   source = parseSourceFile<ModuleOp>(sources, &context);
   if (!source)
     return failure();
-  // The evaluator runs the source as it is written, but has no quantized types.
+  // The evaluator runs the source as it is written, with the plan's signature.
   PassManager manager = PassManager::on<ModuleOp>(&context);
-  manager.addPass(createExpandQuantCastsPass());
-  return context.getLoadedDialect("quant") ? manager.run(*source) : success();
+  manager.addPass(createRaiseMemRefsPass());
+  if (context.getLoadedDialect("quant"))
+    manager.addPass(createExpandQuantCastsPass());
+  manager.addPass(createAdaptSignaturesPass());
+  return manager.run(*source);
 }
 
 ModuleOp QGemmProgram::getRaised() {

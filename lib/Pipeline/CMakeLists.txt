@@ -2,19 +2,25 @@ qgemm_add_library(QGemmPipeline
   Fallback/AddFallbacks.cpp
   Fallback/JoinFallbacks.cpp
   Fallback/ProbeBuilder.cpp
+  LowerCalls.cpp
   Pipeline.cpp
+  PlanKernels.cpp
   Registration.cpp
   LINK
   QGemmConversion
   QGemmEvaluator
+  QGemmPlanExport
   QGemmRecognition
   QGemmScheduling
   MLIRAsmParser
+  MLIRBufferizationDialect
   MLIRControlFlowDialect
   MLIRFuncDialect
   MLIRGPUDialect
   MLIRMLProgramDialect
+  MLIRNVGPUDialect
   MLIRNVVMDialect
   MLIRQuantDialect
+  MLIRTransformDialect
   MLIRTransforms
   MLIRVectorDialect)

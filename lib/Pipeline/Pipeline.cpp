@@ -15,10 +15,14 @@ void qgemm::buildVariantStage(OpPassManager &manager,
   const std::string &chip = options.chip;
 
   // Standard IR: find what is ours.
+  if (options.claim == Claim::All)
+    manager.addPass(createRaiseMemRefsPass());
   manager.addPass(createClaimFunctionsPass({options.claim, options.recognize}));
   manager.addPass(createCheckLimitsPass());
-  manager.addPass(options.recognize ? createRecognizePass()
-                                    : createExpandQuantCastsPass());
+  manager.addPass(createExpandQuantCastsPass());
+  manager.addPass(createAdaptSignaturesPass());
+  if (options.recognize)
+    manager.addPass(createRecognizePass());
 
   // Whole tensors: make a variant for each range of rows.
   manager.addPass(createNormalizePass());
@@ -83,6 +87,7 @@ void qgemm::buildLowerToNVVMPipeline(OpPassManager &manager,
       {options.chip, options.smCount, options.card, options.unproven}));
   buildKernelStages(manager, getCard(options));
   manager.addPass(createJoinFallbacksPass());
+  manager.addPass(createPlanKernelsPass());
   buildThreadsToNVVMPipeline(manager, options.chip);
   manager.addPass(createReleaseFunctionsPass());
 }

@@ -1,4 +1,5 @@
 qgemm_add_library(QGemmRecognition
+  AdaptSignatures.cpp
   ClaimFunctions.cpp
   Element.cpp
   ExpandQuantCasts.cpp
@@ -6,6 +7,7 @@ qgemm_add_library(QGemmRecognition
   Origin.cpp
   RaiseContraction.cpp
   RaiseDequantize.cpp
+  RaiseMemRefs.cpp
   RaiseQuantize.cpp
   Recognize.cpp
   SinkViews.cpp
@@ -14,7 +16,9 @@ qgemm_add_library(QGemmRecognition
   QGemmDialect
   QGemmUtils
   MLIRAsmParser
+  MLIRControlFlowDialect
   MLIRMathDialect
+  MLIRMemRefDialect
   MLIRPass
   MLIRQuantDialect
   MLIRTransformUtils)

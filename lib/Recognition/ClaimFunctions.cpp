@@ -6,6 +6,7 @@
 #include "qgemm/Dialect/Dialect.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Quant/IR/Quant.h"
 
@@ -67,7 +68,7 @@ private:
       return function;
     Operation *foreign = nullptr;
     function->walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (isa<affine::AffineApplyOp>(op) ||
+      if (isa<affine::AffineApplyOp, cf::AssertOp>(op) ||
           llvm::is_contained(
               {"arith", "func", "linalg", "math", "quant", "tensor"},
               op->getName().getDialectNamespace()))

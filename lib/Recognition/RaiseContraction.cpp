@@ -263,7 +263,7 @@ private:
     // A narrower integer sum wraps, and so has the low bits of the wider one.
     if (product.getType() != type)
       product = arith::TruncIOp::create(builder, type, product);
-    Element start(init);
+    Element start = Origin::ofExact(Element(init)).element;
     std::optional<double> number = start.getNumber();
     if (start.is<tensor::EmptyOp>() || (number == 0 && !std::signbit(*number)))
       return product;
@@ -300,16 +300,23 @@ Value recognition::raiseContraction(ImplicitLocOpBuilder &builder,
   if (!lhs || !rhs)
     return nullptr;
 
-  // Other sums of products, such as a norm, fuse better as reductions.
+  // Other sums of float products, such as a norm, fuse better as reductions.
   Loops loops =
       classifyLoops(domain, op.getIndexingMapsArray().back(), *lhs, *rhs);
   bool isNamed = isa<linalg::ContractionOpInterface, linalg::QuantizedMatmulOp,
                      linalg::QuantizedBatchMatmulOp>(*op);
-  if (loops.depth.empty() || (!isNamed && !loops.isMatrixProduct))
+  Type sum = getElementTypeOrSelf(op->getResult(0));
+  bool decodesMatrix =
+      loops.batch.empty() &&
+      loops.sides[0].size() + loops.sides[1].size() > 0 &&
+      llvm::any_of(factors, [](const Element &factor) {
+        return Origin::ofExact(factor).element.is<DequantizeOp>();
+      });
+  if (loops.depth.empty() ||
+      !(isNamed || loops.isMatrixProduct || decodesMatrix || sum.isInteger()))
     return nullptr;
 
   NearMiss miss{handler, MatmulOp::getOperationName()};
-  Type sum = getElementTypeOrSelf(op->getResult(0));
   if (!sum.isF32() && !(sum.isSignlessInteger() && !sum.isInteger(1) &&
                         sum.getIntOrFloatBitWidth() <= 32))
     return miss(op, "expected a sum in f32 or i32, but got one in ", sum);

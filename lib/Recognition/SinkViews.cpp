@@ -126,8 +126,26 @@ LogicalResult sinkViews(MatmulOp op, PatternRewriter &rewriter) {
   return success(hasChanged);
 }
 
+/// The tensor cores read packed codes only if nothing follows their unpacking.
+LogicalResult collapseWords(tensor::CollapseShapeOp op,
+                            PatternRewriter &rewriter) {
+  auto unpack = op.getSrc().getDefiningOp<UnpackOp>();
+  if (!unpack || unpack.getOrder() || !unpack.getSizes().empty() ||
+      op.getType().getRank() == 0)
+    return failure();
+  int64_t length = unpack.getType().getShape().back();
+  if (ShapedType::isDynamic(length) || length % unpack.getElementsPerWord())
+    return failure();
+  Value words = rewriter.createOrFold<tensor::CollapseShapeOp>(
+      op.getLoc(), unpack.getSource(), op.getReassociationIndices());
+  rewriter.replaceOpWithNewOp<UnpackOp>(op, op.getType(), words, OrderAttr(),
+                                        ValueRange());
+  return success();
+}
+
 } // namespace
 
 void recognition::populateSinkViewsPatterns(RewritePatternSet &patterns) {
   patterns.add(sinkViews);
+  patterns.add(collapseWords);
 }

@@ -95,6 +95,8 @@ struct LaunchConfig {
   X(cuLaunchKernelEx, , const LaunchConfig *, Handle, void **, void **)        \
   X(cuMemAlloc, _v2, Address *, size_t)                                        \
   X(cuMemFree, _v2, Address)                                                   \
+  X(cuMemAllocAsync, , Address *, size_t, Handle)                              \
+  X(cuMemFreeAsync, , Address, Handle)                                         \
   X(cuMemHostAlloc, , void **, size_t, unsigned)                               \
   X(cuMemFreeHost, , void *)                                                   \
   X(cuMemcpyHtoD, _v2, Address, const void *, size_t)                          \

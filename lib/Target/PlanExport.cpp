@@ -204,6 +204,14 @@ FailureOr<std::string> qgemm::exportPlan(ModuleOp module) {
   for (auto function : module.getOps<func::FuncOp>())
     if (awaitsLowering(function))
       return function.emitOpError("is not lowered; run --qgemm-lower-to-nvvm");
+  for (auto binary : module.getOps<gpu::BinaryOp>())
+    if (llvm::any_of(module.getOps<PlanOp>(), [&](PlanOp plan) {
+          return llvm::any_of(plan.getOps<PlanLaunchOp>(), [&](auto launch) {
+            return launch.getKernel().getRootReference() == binary.getName();
+          });
+        }))
+      return binary.emitOpError("hides the kernels of a plan; export the plan "
+                                "before --gpu-module-to-binary");
   json::Array functions, probes;
   llvm::StringSet<> names;
   for (auto plan : module.getOps<PlanOp>()) {

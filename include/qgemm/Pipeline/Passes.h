@@ -1,4 +1,4 @@
-// Internal: the passes that give unproven atoms a portable fallback.
+// Internal: the passes that add to plans, and the one that calls them.
 #ifndef QGEMM_PIPELINE_PASSES_H
 #define QGEMM_PIPELINE_PASSES_H
 

@@ -35,4 +35,26 @@ def JoinFallbacksPass : Pass<"qgemm-join-fallbacks", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::qgemm::QGemmDialect"];
 }
 
+def LowerCallsPass : Pass<"qgemm-lower-calls", "::mlir::ModuleOp"> {
+  let summary = "Implement calls of compiled functions with the runtime";
+  let description = [{
+    Runs after `--qgemm-lower-to-nvvm`, before or after bufferization. Each
+    declaration with a `qgemm.plan` attribute gets a body that calls
+    `qgemm-c/HostCalls.h`, and one embedded artifact replaces the plans and their
+    kernels. A declaration may take its results as further arguments.
+  }];
+  let options = [
+    Option<"deviceMemory", "device-memory", "bool", "false",
+           "Operands are memrefs in GPU memory, and calls do not wait">,
+    Option<"cubin", "cubin", "bool", "false", "Embed a cubin too; needs a ptxas">];
+}
+
+def PlanKernelsPass : Pass<"qgemm-plan-kernels", "::mlir::ModuleOp"> {
+  let summary = "Give each `gpu.func` with a `qgemm.launch` attribute a plan";
+  let description = [{
+    The plan has the kernel's name. The kernel then takes a pointer for each
+    argument, and the size that all its dynamic extents have.
+  }];
+}
+
 #endif // QGEMM_PIPELINE_PASSES_TD

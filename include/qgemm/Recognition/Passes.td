@@ -29,6 +29,23 @@ def ReleaseFunctionsPass : Pass<"qgemm-release-functions", "::mlir::ModuleOp"> {
   let summary = "Remove the marks of `qgemm-claim-functions`";
 }
 
+def RaiseMemRefsPass : QGemm_RaisingPass<"raise-memrefs"> {
+  let summary = "Turn public functions on memrefs into functions on tensors";
+  let description = [{
+    Each memref argument becomes a tensor, and the last contents of those that
+    are written become further results. A public function that qgemm then could
+    not compile is an error, unless it launches kernels or has `qgemm.skip`.
+  }];
+}
+
+def AdaptSignaturesPass : QGemm_RaisingPass<"adapt-signatures"> {
+  let summary = "Pass elements of 2 or 4 bits as bytes, and indices as i64";
+  let description = [{
+    The bytes are those of `qgemm.pack`. Where an `index` argument sizes the
+    result of a linalg op, the op's inputs give that size instead.
+  }];
+}
+
 def ExpandQuantCastsPass : QGemm_RaisingPass<"expand-quant-casts"> {
   let summary = "Rewrite the `quant` dialect to arithmetic on integers";
   let description = [{

@@ -54,7 +54,11 @@ LogicalResult PlanLaunchOp::verify() {
 }
 
 LogicalResult PlanLaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  if (!symbols.lookupNearestSymbolFrom(*this, getKernel()))
+  // `gpu-module-to-binary` keeps a module's name, but hides its kernels.
+  Operation *root =
+      symbols.lookupNearestSymbolFrom(*this, getKernel().getRootReference());
+  bool isBinary = root && root->getName().getStringRef() == "gpu.binary";
+  if (!isBinary && !symbols.lookupNearestSymbolFrom(*this, getKernel()))
     return emitOpError() << "expected " << getKernel() << " to name a kernel";
   if (getTiles() && getTiles()->getNumResults() == 0)
     return emitOpError("expected a count of tiles, but got none");

@@ -133,6 +133,7 @@ _INFALLIBLE: dict[str, tuple[Any, list[Any]]] = {
     "qgemmProgramDestroy": (None, [_PTR]),
     "qgemmProgramGetChip": (c_char_p, [_PTR]),
     "qgemmProgramGetRemark": (c_char_p, [_PTR, c_size_t]),
+    "qgemmXlaAddCall": (None, [c_char_p, _PTR, _PTR, c_int, _PTR, _PTR]),
 }
 
 

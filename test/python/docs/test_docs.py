@@ -63,6 +63,11 @@ def require_ptxas():
         pytest.skip("no ptxas")
 
 
+def require_upstream_runner():
+    if not shutil.which("mlir-runner-22"):
+        pytest.skip("no mlir-runner-22")
+
+
 def require_build_tree():
     require_ptxas()
     if not Path("build/cmake_install.cmake").exists():
@@ -79,6 +84,8 @@ PREMISES = {
     "README.md": require_ptxas,
     "docs/guide/embedding.md": require_build_tree,
     "docs/internals/extending.md": require_sources,
+    "docs/guide/host-calls.md": require_upstream_runner,
+    "docs/guide/jax.md": lambda: pytest.importorskip("jax"),
     "docs/guide/onnx.md": provide_onnx_model,
     "docs/guide/pytorch.md": provide_llama,
     "docs/guide/tuning.md": lambda: Path("model.py").write_text(MODEL),

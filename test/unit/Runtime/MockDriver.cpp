@@ -418,6 +418,18 @@ Status cuMemFree_v2(Address address) {
   return kSuccess;
 }
 
+Status cuMemAllocAsync(Address *address, size_t bytes, Handle stream) {
+  if (Status status = enter(__func__, field("stream", print(stream))))
+    return status;
+  return cuMemAlloc_v2(address, bytes);
+}
+
+Status cuMemFreeAsync(Address address, Handle stream) {
+  if (Status status = enter(__func__, field("stream", print(stream))))
+    return status;
+  return cuMemFree_v2(address);
+}
+
 Status cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
   if (Status status =
           flags == kHostMapped ? enterOutsideCapture(__func__) : kInvalidValue)

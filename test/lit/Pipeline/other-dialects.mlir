@@ -1,0 +1,25 @@
+// RUN: qgemm-opt %s --qgemm-lower-to-nvvm=chip=sm_80 | FileCheck %s
+
+// An assertion does not keep a function from being compiled.
+// CHECK: qgemm.plan @asserts
+func.func @asserts(%x: tensor<8xf32>) -> tensor<8xf32> {
+  %true = arith.constant true
+  cf.assert %true, "holds"
+  %y = arith.negf %x : tensor<8xf32>
+  return %y : tensor<8xf32>
+}
+
+// CHECK: bufferization.alloc_tensor
+// CHECK: nvgpu.device_async_create_group
+func.func @theirs() -> tensor<8xf32> attributes {qgemm.skip} {
+  %y = bufferization.alloc_tensor() : tensor<8xf32>
+  %token = nvgpu.device_async_create_group
+  return %y : tensor<8xf32>
+}
+
+// CHECK: transform.named_sequence
+module attributes {transform.with_named_sequence} {
+  transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+    transform.yield
+  }
+}
