@@ -3,6 +3,7 @@ qgemm_add_library(QGemmAtoms
   Dp4a.cpp
   Fma.cpp
   MmaSync.cpp
+  SumStages.cpp
   Swapped.cpp
   Tcgen05.cpp
   Wgmma.cpp

@@ -1,9 +1,11 @@
 // Multiplies from shared memory into tensor memory, while all warps go on.
 #include "Family.h"
+#include "SumStages.h"
 
 #include "qgemm/Atoms/Instructions.h"
 #include "qgemm/Emission/Descriptors.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -16,6 +18,8 @@ constexpr int64_t kColumns = TmemType::kColumns, kRows = TmemType::kRows;
 constexpr int64_t kRun = 32;
 /// More than twice the groups that a wait may leave running.
 constexpr int64_t kBarriers = 16, kBarrierBytes = 8;
+/// One copy fills four columns with a word for each of 32 lanes.
+constexpr int64_t kCopyColumns = 4, kScaleColumnBytes = 4 * kWarpSize;
 constexpr int64_t kDepthBytes = 32;
 constexpr uint64_t kDescriptorVersion = uint64_t{1} << 46;
 
@@ -48,7 +52,8 @@ FailureOr<int64_t> findColumn(Operation *user, Value memory, int64_t columns) {
   auto alloc = memory ? memory.getDefiningOp<TmemAllocOp>() : TmemAllocOp();
   std::optional<uint64_t> column = alloc ? alloc.getColumn() : std::nullopt;
   if (!column || alloc.getType().getColumns() < columns ||
-      int64_t(*column) + columns > kColumns)
+      int64_t(*column + alloc.getStages().value_or(1) *
+                            alloc.getType().getColumns()) > kColumns)
     return user->emitOpError()
            << "expected " << columns
            << " columns of tensor memory; run "
@@ -56,13 +61,19 @@ FailureOr<int64_t> findColumn(Operation *user, Value memory, int64_t columns) {
   return int64_t(*column);
 }
 
-/// One thread starts all groups of MMAs, and group `n` completes a phase of
-/// barrier `n % kBarriers`.
+bool isStaged(Value memory) {
+  auto alloc = memory.getDefiningOp<TmemAllocOp>();
+  return alloc && alloc.getStages();
+}
+
+/// One thread of the role `body` starts all groups of MMAs. If the role waits
+/// for them, group `n` completes a phase of barrier `n % kBarriers`.
 class TensorMemoryLowering {
 public:
   TensorMemoryLowering(Block &body, Location loc)
-      : body(body), b(ImplicitLocOpBuilder::atBlockBegin(loc, &body)),
-        warps(getRole(b).warps) {}
+      : body(body), b(loc, body.getParentOp()),
+        role(WarpRole::of(body.getParent())),
+        hasWaits(containsOp<MmaWaitOp>(body.getParentOp())) {}
 
   LogicalResult run(ArrayRef<Operation *> ops) {
     allocate();
@@ -71,14 +82,18 @@ public:
       b.setLoc(op->getLoc());
       if (failed(llvm::TypeSwitch<Operation *, LogicalResult>(op)
                      .Case<MmaStartOp, MmaWaitOp, TmemLoadOp, TmemStoreOp>(
-                         [&](auto typed) { return lower(typed); })))
+                         [&](auto typed) { return lower(typed); })
+                     .Default([&](Operation *) { return lowerHandOver(op); })))
         return failure();
       op->erase();
     }
-    for (TmemAllocOp op : collectOps<TmemAllocOp>(body.getParentOp()))
+    for (TmemAllocOp op :
+         collectOps<TmemAllocOp>(body.getParentOp()->getParentOp()))
       if (op.use_empty())
         op.erase();
     b.setInsertionPointToEnd(&body);
+    for (SumStages &each : llvm::make_second_range(stages))
+      each.drain();
     synchronize();
     buildIf(b, isFirstWarp(), [&] {
       NVVM::Tcgen05DeallocOp::create(b, locate(i32(0)), i32(kColumns));
@@ -104,7 +119,10 @@ private:
 
   void synchronize() {
     NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::BEFORE_THREAD_SYNC);
-    synchronizeRole(b);
+    if (role.warps > 1)
+      synchronizeRole(b);
+    else
+      NVVM::SyncWarpOp::create(b, i32(-1));
     NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
   }
 
@@ -112,20 +130,43 @@ private:
   void allocate() {
     Type pointer = getSharedPointerType(b.getContext());
     Value address = ScratchOp::create(b, pointer, 4, 4);
-    barriers =
-        ScratchOp::create(b, pointer, kBarriers * kBarrierBytes, kBarrierBytes);
+    if (hasWaits)
+      initializeGroups();
+    for (TmemAllocOp op : b.getBlock()->getOps<TmemAllocOp>())
+      if (op.getStages())
+        stages.try_emplace(op, b, op);
+    Value isOwner = arith::CmpIOp::create(b, arith::CmpIPredicate::eq,
+                                          getWarp(), i32(role.firstWarp));
+    buildIf(b, isOwner, [&] {
+      NVVM::Tcgen05AllocOp::create(b, address, i32(kColumns));
+      NVVM::Tcgen05RelinquishAllocPermitOp::create(b);
+    });
+    NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::BEFORE_THREAD_SYNC);
+    NVVM::Barrier0Op::create(b);
+    NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::AFTER_THREAD_SYNC);
+    base = read(address);
+  }
+
+  void initializeGroups() {
+    barriers = ScratchOp::create(b, getSharedPointerType(b.getContext()),
+                                 kBarriers * kBarrierBytes, kBarrierBytes);
     started = buildVariable(b, b.getLoc(), 0);
     Value thread = buildThreadNumber(b);
     buildIf(b, isBelow(thread, kBarriers), [&] {
       NVVM::MBarrierInitOp::create(b, getBarrier(thread), i32(1), Value());
       NVVM::FenceMbarrierInitOp::create(b);
     });
-    buildIf(b, isFirstWarp(), [&] {
-      NVVM::Tcgen05AllocOp::create(b, address, i32(kColumns));
-      NVVM::Tcgen05RelinquishAllocPermitOp::create(b);
-    });
-    synchronize();
-    base = read(address);
+  }
+
+  SumStages *findStages(Value memory) {
+    auto *found = stages.find(memory);
+    return found == stages.end() ? nullptr : &found->second;
+  }
+
+  /// The first column of `memory`, or of its current stage.
+  Value getStageColumn(Value memory, int64_t first) {
+    SumStages *own = findStages(memory);
+    return own ? add(own->getColumnOffset(), i32(first)) : i32(first);
   }
 
   Value getBarrier(Value group) {
@@ -165,17 +206,18 @@ private:
         b, cast<VectorType>(sums.getType()).clone(b.getI32Type()), sums);
     ValueRange words = vector::ToElementsOp::create(b, bits).getResults();
     for (size_t first = 0; first < words.size(); first += kRun)
-      store(i32(column + int64_t(first) * warps / 4), words.slice(first, kRun));
+      store(i32(column + int64_t(first) * getRole(b).warps / 4),
+            words.slice(first, kRun));
     NVVM::Tcgen05WaitOp::create(b, NVVM::Tcgen05WaitKind::STORE);
   }
 
-  Value loadSums(int64_t column, VectorType type) {
+  Value loadSums(Value column, VectorType type) {
     SmallVector<Value> words;
     for (int64_t first = 0; first < type.getNumElements(); first += kRun) {
       Value run = NVVM::Tcgen05LdOp::create(
           b, VectorType::get(kRun, b.getI32Type()), /*pack=*/false,
           NVVM::Tcgen05LdStShape::SHAPE_32X32B,
-          locateOwn(i32(column + first * warps / 4)), Value());
+          locateOwn(add(column, i32(first * getRole(b).warps / 4))), Value());
       llvm::append_range(words,
                          vector::ToElementsOp::create(b, run).getResults());
     }
@@ -185,12 +227,61 @@ private:
         vector::FromElementsOp::create(b, type.clone(b.getI32Type()), words));
   }
 
+  /// Leaves a lane's `words` in shared memory, for `copyScales` to take them to
+  /// their columns in all rows. `mirror` has 128 bytes for each column.
+  void mirrorScales(Value mirror, Value column, SmallVector<Value> words) {
+    words.resize(llvm::alignTo(words.size(), kCopyColumns), i32(0));
+    Value lane = apply(b.getAffineDimExpr(0) * kVectorBytes,
+                       buildLaneNumber(b, b.getLoc()));
+    for (size_t first = 0; first < words.size(); first += kCopyColumns) {
+      Value target = add(column, i32(int64_t(first)));
+      Value source = buildByteOffset(
+          b, b.getLoc(), mirror,
+          apply(b.getAffineDimExpr(0) * kScaleColumnBytes, target));
+      LLVM::StoreOp::create(
+          b,
+          vector::FromElementsOp::create(
+              b, VectorType::get(kCopyColumns, b.getI32Type()),
+              ArrayRef(words).slice(first, kCopyColumns)),
+          buildByteOffset(b, b.getLoc(), source, lane), kVectorBytes);
+      copies.emplace_back(source, target);
+    }
+  }
+
+  /// The thread's next MMAs run after these copies, without a wait.
+  void copyScales() {
+    // Rows of 16 bytes without a swizzle: eight of them take 128 bytes.
+    constexpr uint64_t kStride = 8 * kVectorBytes / kDescriptorUnit;
+    for (auto [source, column] : std::exchange(copies, {}))
+      NVVM::Tcgen05CpOp::create(
+          b,
+          NVVM::Tcgen05CpShapeAttr::get(b.getContext(),
+                                        NVVM::Tcgen05CpShape::SHAPE_32x128b),
+          NVVM::CTAGroupKindAttr::get(b.getContext(),
+                                      NVVM::CTAGroupKind::CTA_1),
+          NVVM::Tcgen05CpMulticastAttr::get(b.getContext(),
+                                            NVVM::Tcgen05CpMulticast::WARPX4),
+          /*srcFormat=*/nullptr, locate(column),
+          joinWords(b, buildStartField(b, source),
+                    i32(kDescriptorVersion >> 32 | kStride)));
+  }
+
   /// The columns of each side's scales, for each word of a row.
   std::array<SmallVector<Value>, 2> storeScales(MmaStartOp op, Extents shape,
                                                 int64_t first) {
     Value turn = buildVariable(b, b.getLoc(), 0);
     LLVM::StoreOp::create(b, arith::XOrIOp::create(b, read(turn), i32(1)),
                           turn);
+    // A single warp reaches only a quarter of the rows by itself.
+    Value mirror;
+    if (role.warps == 1)
+      mirror = buildByteOffset(
+          b, b.getLoc(),
+          ScratchOp::create(b, getSharedPointerType(b.getContext()),
+                            op.getStaging().getType().getColumns() *
+                                kScaleColumnBytes,
+                            kScaleColumnBytes),
+          i32(-first * kScaleColumnBytes));
     std::array<SmallVector<Value>, 2> places;
     for (auto [scales, extent, own] :
          llvm::zip(op.getScales(), shape, places)) {
@@ -202,13 +293,20 @@ private:
         SmallVector<Value> column;
         for (int64_t row = 0; row < rows; ++row)
           column.push_back(words[row * perRow + word]);
+        if (mirror) {
+          mirrorScales(mirror, own.back(), column);
+          continue;
+        }
         OpBuilder::InsertionGuard guard(b);
         b.setInsertionPoint(
             scf::IfOp::create(b, isBelow(getWarp(), 4)).thenYield());
         store(own.back(), column);
       }
     }
-    NVVM::Tcgen05WaitOp::create(b, NVVM::Tcgen05WaitKind::STORE);
+    if (mirror)
+      ProxyFenceOp::create(b);
+    else
+      NVVM::Tcgen05WaitOp::create(b, NVVM::Tcgen05WaitKind::STORE);
     return places;
   }
 
@@ -240,7 +338,11 @@ private:
     FailureOr<int64_t> found = findColumn(op, op.getAccumulator(), shape[1]);
     if (failed(found))
       return failure();
-    int64_t column = found.value_or(0);
+    Value column = getStageColumn(op.getAccumulator(), found.value_or(0));
+    SumStages *own = findStages(op.getAccumulator());
+    Value adds = arith::ConstantIntOp::create(b, !op.getOverwrite(), 1);
+    if (own)
+      adds = arith::AndIOp::create(b, adds, own->markWritten());
     std::array<SmallVector<Value>, 2> scales;
     if (block) {
       found = findColumn(op, op.getStaging(),
@@ -253,13 +355,16 @@ private:
 
     // That also keeps this thread from running a phase ahead of another's wait.
     synchronize();
-    Value group = read(started);
-    LLVM::StoreOp::create(b, add(group, i32(1)), started);
+    Value group = hasWaits ? read(started) : Value();
+    if (group)
+      LLVM::StoreOp::create(b, add(group, i32(1)), started);
     buildIf(b, isFirstWarp(), [&] {
       buildIf(b, NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()), [&] {
+        copyScales();
         for (int64_t k = 0; k < lhs.getRowBytes(); k += kDepthBytes)
-          multiply(op, k, column, block, scales);
-        NVVM::Tcgen05CommitOp::create(b, getBarrier(group), Value());
+          multiply(op, k, column, adds, block, scales);
+        if (group)
+          NVVM::Tcgen05CommitOp::create(b, getBarrier(group), Value());
       });
     });
     if (auto loop = dyn_cast<scf::ForOp>(op->getParentOp()))
@@ -268,8 +373,8 @@ private:
   }
 
   /// The instruction for the bytes of K from `k` on.
-  void multiply(MmaStartOp op, int64_t k, int64_t column, int64_t block,
-                ArrayRef<SmallVector<Value>> scales) {
+  void multiply(MmaStartOp op, int64_t k, Value column, Value adds,
+                int64_t block, ArrayRef<SmallVector<Value>> scales) {
     std::array<SharedType, 2> tiles;
     std::array<Value, 2> descriptors;
     for (unsigned side : {0, 1}) {
@@ -281,9 +386,9 @@ private:
     }
     Type element = tiles[0].getElementType();
     uint32_t instruction = describeInstruction(tiles[0], tiles[1], block);
-    Value sums = locate(i32(column));
-    Value adds =
-        arith::ConstantIntOp::create(b, k > 0 || !op.getOverwrite(), 1);
+    Value sums = locate(column);
+    if (k > 0)
+      adds = arith::ConstantIntOp::create(b, 1, 1);
     constexpr auto kAlone = NVVM::CTAGroupKind::CTA_1;
     constexpr auto kNoReuse = NVVM::Tcgen05MMACollectorOp::DISCARD;
     if (!block) {
@@ -330,7 +435,7 @@ private:
 
   /// Where the sums are of which each thread holds `fragment`.
   FailureOr<int64_t> findSums(Operation *op, Value memory, Value fragment) {
-    int64_t registers = countElements(fragment);
+    int64_t registers = countElements(fragment), warps = getRole(b).warps;
     if (registers == 0 || registers % kRun != 0)
       return op->emitOpError()
              << "expected sums that are distributed over " << warps << " warps";
@@ -348,30 +453,70 @@ private:
     FailureOr<int64_t> column = findSums(op, op.getMemory(), op);
     if (succeeded(column))
       op.replaceAllUsesWith(
-          loadSums(column.value_or(0), cast<VectorType>(op.getType())));
+          loadSums(getStageColumn(op.getMemory(), column.value_or(0)),
+                   cast<VectorType>(op.getType())));
     return column;
+  }
+
+  LogicalResult lowerHandOver(Operation *op) {
+    SumStages *own = findStages(op->getOperand(0));
+    if (!own)
+      return op->emitOpError(
+          "expected tensor memory with stages, from in front of the roles");
+    llvm::TypeSwitch<Operation *>(op)
+        .Case([&](TmemAcquireOp) { own->acquire(); })
+        .Case([&](TmemCommitOp) { own->commit(); })
+        .Case([&](TmemWaitOp) { own->wait(); })
+        .Case([&](TmemReleaseOp) { own->release(); });
+    return success();
   }
 
   Block &body;
   ImplicitLocOpBuilder b;
-  int64_t warps;
+  WarpRole role;
+  bool hasWaits;
   Value base, barriers, started;
+  llvm::MapVector<Value, SumStages> stages;
+  /// The scales of the next MMAs in shared memory, and their columns.
+  SmallVector<std::pair<Value, Value>> copies;
 };
+
+/// Whether `op` is in a role that can run it, if `issuer` starts the MMAs.
+bool isInItsRole(Operation *op, WarpRole issuer) {
+  WarpRole role = WarpRole::of(op);
+  bool isIssuer = role.number == issuer.number;
+  bool reachesRows = role.warps % 4 == 0 && role.firstWarp % 4 == 0;
+  return op->getParentOfType<RolesOp>() &&
+         llvm::TypeSwitch<Operation *, bool>(op)
+             .Case([&](MmaStartOp) {
+               return isIssuer && (reachesRows || role.warps == 1);
+             })
+             .Case([&](TmemStoreOp store) {
+               return isIssuer && reachesRows && !isStaged(store.getMemory());
+             })
+             .Case([&](TmemLoadOp load) {
+               return reachesRows && isIssuer != isStaged(load.getMemory());
+             })
+             .Case<TmemAcquireOp, TmemCommitOp>(
+                 [&](auto) { return isIssuer && role.warps == 1; })
+             .Case<TmemWaitOp, TmemReleaseOp>([&](auto) { return !isIssuer; })
+             .Default(isIssuer);
+}
 
 LogicalResult lowerMmas(Operation *kernel) {
   SmallVector<Operation *> ops;
   kernel->walk([&](Operation *op) {
-    if (isa<MmaStartOp, MmaWaitOp, TmemLoadOp, TmemStoreOp>(op))
+    if (isa<MmaStartOp, MmaWaitOp, TmemLoadOp, TmemStoreOp, TmemAcquireOp,
+            TmemCommitOp, TmemWaitOp, TmemReleaseOp>(op))
       ops.push_back(op);
   });
-  auto roles = ops.front()->getParentOfType<RolesOp>();
-  WarpRole role = WarpRole::of(ops.front());
-  if (!roles || role.warps % 4 != 0 || role.firstWarp % 4 != 0 ||
-      !llvm::all_of(ops, [&](Operation *op) {
-        return roles.getRoles()[role.number].findAncestorOpInRegion(*op);
-      }))
+  Operation *start = *llvm::find_if(ops, llvm::IsaPred<MmaStartOp>);
+  auto roles = start->getParentOfType<RolesOp>();
+  WarpRole role = WarpRole::of(start);
+  if (!llvm::all_of(ops, [&](Operation *op) { return isInItsRole(op, role); }))
     return kernel->emitOpError("expected tensor memory to be used by one role, "
-                               "of whole groups of warps");
+                               "of whole groups of warps, or to pass from one "
+                               "warp to such a role in stages");
   return TensorMemoryLowering(roles.getRoles()[role.number].front(),
                               ops.front()->getLoc())
       .run(ops);
@@ -393,6 +538,11 @@ LayoutAttr getTensorMemoryLayout(MLIRContext *context,
                                     {Owner::Reg, kRun}});
 }
 
+Feature getTypeFeature(Type element) {
+  return element.isInteger() ? Feature::TensorMemoryIntegers
+                             : Feature::TensorMemory;
+}
+
 } // namespace
 
 const TensorAtom qgemm::kTcgen05 = {Atom::Tcgen05,
@@ -406,7 +556,8 @@ const TensorAtom qgemm::kTcgen05 = {Atom::Tcgen05,
                                     getUsualPromotionDepth,
                                     getTensorMemoryLayout,
                                     AtomTraits::Ring | AtomTraits::TensorMemory,
-                                    /*isProven=*/false};
+                                    /*isProven=*/false,
+                                    getTypeFeature};
 const TensorAtom qgemm::kTcgen05Scaled = {
     Atom::Tcgen05Scaled,
     Feature::TensorMemory,

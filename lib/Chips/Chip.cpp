@@ -19,21 +19,34 @@ constexpr Feature kHopper = kAda | Feature::TensorCopy | Feature::Clusters |
 constexpr Feature kBlackwell = kHopper | Feature::Fp4Conversion |
                                Feature::E8M0Conversion |
                                Feature::RegisterReallocation;
+constexpr Feature kSm90 = kHopper | Feature::NativeClusterCopy;
+constexpr Feature kSm100 =
+    kBlackwell | Feature::NativeClusterCopy | Feature::TensorMemory;
+constexpr Feature kSm120 =
+    kBlackwell | Feature::BlockScaledMma | Feature::NativeFp8Mma;
 
 constexpr int64_t kKiB = 1024;
 
+/// A GPU gets the last row that it can run, so a family precedes its members.
 constexpr Chip kChips[] = {
     {"sm_70", "+ptx78", 96 * kKiB, 80, Feature::None},
     {"sm_75", "+ptx78", 64 * kKiB, 68, kTuring},
     {"sm_80", "+ptx78", 163 * kKiB, 108, kAmpere},
     {"sm_86", "+ptx78", 99 * kKiB, 84, kAmpere},
+    {"sm_87", "+ptx78", 163 * kKiB, 16, kAmpere},
     {"sm_89", "+ptx84", 99 * kKiB, 128, kAda | Feature::NativeFp8Mma},
-    {"sm_90", "+ptx86", 227 * kKiB, 132, kHopper},
+    {"sm_90", "+ptx86", 227 * kKiB, 132, kSm90},
     {"sm_90a", "+ptx86", 227 * kKiB, 132,
-     kHopper | Feature::Wgmma | Feature::RegisterReallocation},
-    {"sm_100a", "+ptx88", 227 * kKiB, 148, kBlackwell | Feature::TensorMemory},
-    {"sm_120a", "+ptx88", 99 * kKiB, 170,
-     kBlackwell | Feature::BlockScaledMma | Feature::NativeFp8Mma},
+     kSm90 | Feature::Wgmma | Feature::RegisterReallocation},
+    {"sm_100f", "+ptx88", 227 * kKiB, 148, kSm100},
+    {"sm_100a", "+ptx88", 227 * kKiB, 148,
+     kSm100 | Feature::TensorMemoryIntegers},
+    {"sm_103a", "+ptx88", 227 * kKiB, 160, kSm100},
+    {"sm_110a", "+ptx90", 227 * kKiB, 20,
+     kSm100 | Feature::TensorMemoryIntegers},
+    {"sm_120f", "+ptx88", 99 * kKiB, 170, kSm120},
+    {"sm_120a", "+ptx88", 99 * kKiB, 170, kSm120},
+    {"sm_121a", "+ptx88", 99 * kKiB, 48, kSm120},
 };
 
 } // namespace

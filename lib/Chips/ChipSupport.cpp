@@ -20,6 +20,8 @@ struct Requirement {
 /// The first match counts.
 constexpr Requirement kRequirements[] = {
     {"wgmma", "", Feature::Wgmma, "warpgroup MMA"},
+    {"tcgen05.mma", "i8", Feature::TensorMemoryIntegers,
+     "integer MMA in tensor memory"},
     {"tcgen05", "", Feature::TensorMemory, "tensor memory"},
     {"setmax", "", Feature::RegisterReallocation, "register reallocation"},
     {"mma", "scale", Feature::BlockScaledMma, "block-scaled MMA"},
@@ -109,8 +111,8 @@ static std::string describeVariant(Operation *op) {
     if (auto shape = dyn_cast_if_present<NVVM::MMAShapeAttr>(attr))
       stream << " m" << shape.getM() << 'n' << shape.getN() << 'k'
              << shape.getK();
-    else if (isa_and_present<TypeAttr, NVVM::MMATypesAttr, NVVM::ProxyKindAttr>(
-                 attr))
+    else if (isa_and_present<TypeAttr, NVVM::MMATypesAttr, NVVM::ProxyKindAttr,
+                             NVVM::Tcgen05MMAKindAttr>(attr))
       stream << ' ' << attr;
     else if (isa_and_present<UnitAttr>(attr))
       stream << ' ' << name.getValue();

@@ -64,6 +64,7 @@ void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
   manager.addPass(createPipelinePass({chip}));
   manager.addPass(createPrefetchPass());
   manager.addPass(createPlaceSumsPass());
+  manager.addPass(createStageSumsPass());
   manager.addPass(createAllocateTensorMemoryPass());
   buildWarpSpecialization(manager);
   manager.addPass(createLookAheadPass());
@@ -73,7 +74,7 @@ void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
   manager.addPass(createDistributePass({chip}));
   manager.addPass(createTakeTurnsPass());
   manager.addPass(createLowerTileLoopsPass());
-  manager.addPass(createLowerAsyncPass());
+  manager.addPass(createLowerAsyncPass({chip}));
   manager.addPass(createAllocateSharedPass({chip}));
   manager.addPass(createLowerKernelsPass());
 }

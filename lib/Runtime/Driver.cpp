@@ -2,6 +2,7 @@
 
 #include "qgemm/Runtime/Error.h"
 
+#include <atomic>
 #include <cstdlib>
 #include <dlfcn.h>
 #include <map>
@@ -112,11 +113,43 @@ static Handle getPrimaryContext(const Driver &driver, int device) {
 
 ContextScope::ContextScope(int ordinal) : driver(Driver::get()) {
   device = findDevice(driver, ordinal, context);
-  if (context)
+  if (!context) {
+    context = getPrimaryContext(driver, device);
+    driver.check(driver.cuCtxPushCurrent(context), "enter the context");
+    pushed = true;
+  }
+  if (!isStuck())
     return;
-  context = getPrimaryContext(driver, device);
-  driver.check(driver.cuCtxPushCurrent(context), "enter the context");
-  pushed = true;
+  if (pushed)
+    driver.cuCtxPopCurrent(&context);
+  fail("expected a GPU that takes work, but a self-test still hangs on it; "
+       "start again with QGEMM_PORTABLE=1 to do without it");
+}
+
+namespace {
+struct StuckStream {
+  unsigned long long context;
+  Handle stream;
+  const StuckStream *next;
+};
+} // namespace
+
+/// It only grows, so that calls read it without a lock.
+static std::atomic<const StuckStream *> stuckStreams;
+
+void ContextScope::giveUpOn(Handle stream) const {
+  auto *entry = new StuckStream{getId(), stream, stuckStreams};
+  while (!stuckStreams.compare_exchange_weak(entry->next, entry))
+    ;
+}
+
+bool ContextScope::isStuck() const {
+  for (const StuckStream *entry = stuckStreams; entry; entry = entry->next)
+    if (unsigned long long id = 0;
+        driver.cuCtxGetId(context, &id) == kSuccess && id == entry->context &&
+        driver.cuStreamQuery(entry->stream) == kNotReady)
+      return true;
+  return false;
 }
 
 ContextScope::~ContextScope() {

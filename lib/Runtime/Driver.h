@@ -40,6 +40,11 @@ public:
   /// Unlike a context's handle, its number is never used again.
   unsigned long long getId() const;
 
+  /// Notes that a kernel in `stream` does not end. Freeing and unloading would
+  /// wait for it, so no scope enters the context while it runs.
+  void giveUpOn(Handle stream) const;
+  bool isStuck() const;
+
   const Driver &driver;
   int device;
 

@@ -17,6 +17,7 @@ using Address = void *;
 constexpr int kOldestDriver = 12000;
 constexpr Status kSuccess = 0;
 constexpr Status kUnsupportedPTXVersion = 222;
+constexpr Status kNotReady = 600;
 constexpr int kAttributeSmCount = 16;
 constexpr int kAttributeMajor = 75;
 constexpr int kAttributeMinor = 76;
@@ -107,6 +108,7 @@ struct LaunchConfig {
   X(cuMemsetD8, _v2, Address, unsigned char, size_t)                           \
   X(cuStreamCreate, , Handle *, unsigned)                                      \
   X(cuStreamDestroy, _v2, Handle)                                              \
+  X(cuStreamQuery, , Handle)                                                   \
   X(cuStreamSynchronize, , Handle)                                             \
   X(cuStreamBeginCapture, _v2, Handle, int)                                    \
   X(cuThreadExchangeStreamCaptureMode, , int *)                                \

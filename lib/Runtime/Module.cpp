@@ -178,25 +178,25 @@ static void takeFault(volatile int32_t *status) {
   }
 }
 
-static void runAside(const Driver &driver, const Kernels &kernels,
+static void runAside(const ContextScope &scope, const Kernels &kernels,
                      const QGemmFunction &function, Path path,
                      const QGemmOperands &host) {
-  SideStream stream(driver, function, host, kProbeSmCount);
+  SideStream stream(scope, function, host, kProbeSmCount);
   Call call = stream.bind(path, kernels.status);
   for (Launch &launch : call.launches)
-    enqueue(driver, kernels, launch, stream.get());
+    enqueue(scope.driver, kernels, launch, stream.get());
   stream.finish();
   takeFault(kernels.status);
 }
 
-static Path choosePath(QGemmModule &module, const Driver &driver,
+static Path choosePath(QGemmModule &module, const ContextScope &scope,
                        const Kernels &kernels, const char *gpuName) {
   if (isPortableForced())
     return Path::Portable;
   for (const ProbePlan &probe : module.plan->probes) {
     auto run = [&](Path path, const QGemmOperands &host) {
       return capture(
-          [&] { runAside(driver, kernels, probe.function, path, host); });
+          [&] { runAside(scope, kernels, probe.function, path, host); });
     };
     std::string difference;
     rethrow(runProbe(probe, run, difference));
@@ -204,8 +204,8 @@ static Path choosePath(QGemmModule &module, const Driver &driver,
       continue;
     std::string finding = concat("on ", gpuName, ", a small case of ",
                                  probe.schedule, " ", difference);
-    // A kernel that crashes takes its context along.
-    if (!SideStream::isUsable(driver))
+    // A kernel that crashes or hangs takes its context along.
+    if (scope.isStuck() || !SideStream::isUsable(scope.driver))
       fail(finding, ". That schedule had never run on a GPU; start again with "
                     "QGEMM_PORTABLE=1 to do without it");
     if (kernels.status)
@@ -259,9 +259,14 @@ static Kernels load(QGemmModule &module, const ContextScope &scope) {
                                                  : nullptr,
                      driver.cuMemFreeHost);
   kernels.status = static_cast<int32_t *>(status.get());
-  kernels.path = choosePath(module, driver, kernels, gpu.name);
+  QGemmError *error = capture(
+      [&] { kernels.path = choosePath(module, scope, kernels, gpu.name); });
+  // What a kernel that hangs still uses cannot be freed.
+  if (error && !scope.isStuck())
+    rethrow(error);
   kernels.status = static_cast<int32_t *>(status.release());
   kernels.module = loaded.release();
+  rethrow(error);
   return kernels;
 }
 

@@ -2,12 +2,31 @@
 
 #include "qgemm/Runtime/Error.h"
 
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+
 using namespace qgemm::runtime;
 
-SideStream::SideStream(const cuda::Driver &driver,
+/// The kernels take microseconds, but may have to queue behind others.
+static double getPatienceSeconds() {
+  constexpr double kDefault = 30;
+  const char *text = std::getenv("QGEMM_SELF_TEST_SECONDS");
+  if (!text || !*text)
+    return kDefault;
+  char *end = nullptr;
+  double seconds = std::strtod(text, &end);
+  if (*end || !(seconds > 0))
+    fail("expected a positive number in QGEMM_SELF_TEST_SECONDS, but got '",
+         text, "'");
+  return seconds;
+}
+
+SideStream::SideStream(const cuda::ContextScope &scope,
                        const QGemmFunction &function, const QGemmOperands &host,
                        int64_t smCount)
-    : driver(driver), function(function), smCount(smCount),
+    : scope(scope), driver(scope.driver), function(function), smCount(smCount),
+      patienceSeconds(getPatienceSeconds()),
       stream(nullptr, driver.cuStreamDestroy),
       tensors(host.arguments, host.arguments + host.numArguments) {
   rethrow(checkOperands(function, host, hostBuffers));
@@ -24,7 +43,26 @@ SideStream::SideStream(const cuda::Driver &driver,
 }
 
 // After an error, kernels may still be using the memory.
-SideStream::~SideStream() { driver.cuStreamSynchronize(get()); }
+SideStream::~SideStream() {
+  if (stream)
+    qgemmErrorDestroy(capture([&] { awaitKernels(); }));
+}
+
+bool SideStream::awaitKernels() {
+  using Clock = std::chrono::steady_clock;
+  std::chrono::duration<double> patience(patienceSeconds);
+  Clock::time_point start = Clock::now();
+  while (driver.cuStreamQuery(get()) == cuda::kNotReady) {
+    if (Clock::now() - start > patience) {
+      for (cuda::Owned &allocation : allocations)
+        std::ignore = allocation.release();
+      scope.giveUpOn(stream.release());
+      return false;
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return true;
+}
 
 void *SideStream::upload(const void *from, int64_t bytes) {
   void *address = nullptr;
@@ -46,7 +84,10 @@ Call SideStream::bind(Path path, int32_t *status) const {
   return call;
 }
 
-void SideStream::finish() const {
+void SideStream::finish() {
+  // A copy to the host would wait without a limit.
+  if (!awaitKernels())
+    fail("a self-test's kernels did not end within QGEMM_SELF_TEST_SECONDS");
   for (size_t index = function.numArguments; index < tensors.size(); ++index)
     if (const Extent &host = hostBuffers[index]; host.bytes)
       driver.check(driver.cuMemcpyDtoHAsync(host.base, tensors[index].data,

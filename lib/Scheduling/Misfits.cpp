@@ -267,7 +267,7 @@ private:
   std::string checkStores() const {
     if (!choice.stores)
       return "";
-    if (!usesRing || hasTensorMemory || !chip.has(Feature::TensorCopy))
+    if (!usesRing || !chip.has(Feature::TensorCopy))
       return formatv("expected no stores for {0} on {1}, but got {2}",
                      getAtomName(), chip.name, choice.stores);
     if (choice.teams > 1)

@@ -90,6 +90,12 @@ int64_t Resources::countStoreBytes(const Choice &choice) const {
 
 int64_t Resources::countBytesBesideRing(const Choice &choice) const {
   int64_t bytes = chip.sharedBytes - getSharedRoom() + countStoreBytes(choice);
+  // Scales of two steps wait for their copy to tensor memory, in blocks of 128
+  // rows.
+  if (hasTensorMemory && takesScales)
+    bytes +=
+        2 * kVectorBytes * countProducts() * choice.parts *
+        (choice.rows + int64_t(llvm::alignTo(choice.getPartColumns(), 128)));
   if (sharesWeights)
     return bytes + kReservedSharedBytes +
            kScaleSlots * kScaleSteps * accesses.countScaleBytes(choice);

@@ -106,6 +106,7 @@ static constexpr InstructionRow kInstructions[] = {
     {"tanh", decodeFloatArithmetic},
     {"tcgen05.alloc", decodeTensorAllocate},
     {"tcgen05.commit", decodeTensorCommit},
+    {"tcgen05.cp", decodeTensorMemoryCopy},
     {"tcgen05.dealloc", decodeTensorDeallocate},
     {"tcgen05.fence::after_thread_sync", decodeTensorFence},
     {"tcgen05.fence::before_thread_sync", decodeTensorFence},

@@ -174,6 +174,7 @@ void fenceTensorMoves(Warp &warp);
 
 // TensorMemoryMma.cpp
 Semantics decodeTensorMma(Decoder &decoder);
+Semantics decodeTensorMemoryCopy(Decoder &decoder);
 Semantics decodeTensorCommit(Decoder &decoder);
 
 // ScaledWarpMma.cpp

@@ -107,6 +107,8 @@ static constexpr IntrinsicRow kIntrinsics[] = {
      R"(tcgen05.relinquish_alloc_permit.cta_group::\1)"},
     {R"(tcgen05.fence.(before|after).thread.sync)",
      R"(tcgen05.fence::\1_thread_sync)"},
+    {R"(tcgen05.cp.32x128b.warpx4.cg(.))",
+     R"(tcgen05.cp.cta_group::\1.32x128b.warpx4 [$0], $1)"},
     {R"(tcgen05.wait.(ld|st))", R"(tcgen05.wait::\1)"},
     {R"(tcgen05.commit(.shared)?.cg(.))",
      R"(tcgen05.commit.cta_group::\2.mbarrier::arrive::one\1.b64 [$0])"},

@@ -9,8 +9,8 @@ using namespace llvm;
 namespace mlir::qgemm::sim {
 
 static StringRef getName(TensorAccess::Kind kind) {
-  static constexpr StringLiteral kNames[] = {"a tcgen05.ld", "an MMA",
-                                             "a tcgen05.st", "an MMA"};
+  static constexpr StringLiteral kNames[] = {
+      "a tcgen05.ld", "an MMA", "a tcgen05.st", "an MMA", "a tcgen05.cp"};
   return kNames[kind];
 }
 
@@ -39,9 +39,13 @@ static StringRef findMissingStep(const Warp &warp, const Clock &fenced,
   return fenced.covers(event) ? "" : "tcgen05.fence::after_thread_sync";
 }
 
-/// A thread's MMAs run in order if they have the same accumulator and shape.
+/// A thread's MMAs run in order if they have the same accumulator and shape,
+/// and after its earlier copies.
 static bool arePipelined(const TensorAccess &earlier,
                          const TensorAccess &access) {
+  if (earlier.kind == TensorAccess::Copy)
+    return access.thread == earlier.thread && access.isByMma() &&
+           access.kind != TensorAccess::Copy;
   return earlier.kind == TensorAccess::Accumulation &&
          access.kind == earlier.kind && access.thread == earlier.thread &&
          access.firstColumn == earlier.firstColumn &&

@@ -21,10 +21,11 @@ struct TensorMoves {
 };
 
 struct TensorAccess {
-  enum Kind : uint8_t { Load, ScaleRead, Store, Accumulation };
+  enum Kind : uint8_t { Load, ScaleRead, Store, Accumulation, Copy };
 
   bool isWrite() const { return kind >= Store; }
-  bool isByMma() const { return kind == ScaleRead || kind == Accumulation; }
+  /// Whether one thread starts it, and a commit tells its end.
+  bool isByMma() const { return kind != Load && kind != Store; }
 
   Kind kind;
   /// When it is over.

@@ -1,9 +1,11 @@
-// tcgen05.mma: its two descriptors, its scales, and its commit.
+// tcgen05.mma: its two descriptors, its scales and their copies, and its
+// commit.
 #include "BlockScales.h"
 #include "SharedMatrix.h"
 #include "TensorCore.h"
 
 #include <algorithm>
+#include <cstring>
 
 using namespace llvm;
 
@@ -177,14 +179,19 @@ void Mma::readScales(Thread &thread, const TensorAccess &access,
   }
 }
 
+/// The end of the thread's next MMA or copy.
+static Event startWork(Thread &thread) {
+  if (!thread.latestTensorMma.agent)
+    thread.latestTensorMma.agent = thread.cluster->addAgent();
+  ++thread.latestTensorMma.epoch;
+  return thread.latestTensorMma;
+}
+
 void Mma::run(Thread &thread) const {
   const uint64_t *r = thread.registers;
   Description description = describe(thread, Lo_32(r[instruction]));
   uint32_t width = description.width;
-  if (!thread.latestTensorMma.agent)
-    thread.latestTensorMma.agent = thread.cluster->addAgent();
-  ++thread.latestTensorMma.epoch;
-  Event end = thread.latestTensorMma;
+  Event end = startWork(thread);
 
   static thread_local Buffers buffers;
   MmaOperand a = {buffers.a, kRows, description.a};
@@ -247,6 +254,40 @@ Semantics decodeTensorMma(Decoder &decoder) {
   }
   mma.keepsSums = decoder.takeRegister();
   return [=](Thread &thread, uint64_t *) { mma.run(thread); };
+}
+
+/// Row `r` of 32 rows of 16 bytes goes to lane `r` of every group of lanes.
+Semantics decodeTensorMemoryCopy(Decoder &decoder) {
+  decoder.takeOneOf({"cta_group::1"});
+  decoder.takeOneOf({"32x128b"});
+  decoder.takeOneOf({"warpx4"});
+  Address target = decoder.takeAddress();
+  Register descriptor = decoder.takeRegister();
+  return [=](Thread &thread, uint64_t *r) {
+    constexpr uint32_t kColumns = 4, kBytes = 16;
+    constexpr uint32_t kLanes = TensorMemory::kGroupLanes;
+    SharedMatrix source = locateOperand(thread, r[descriptor], kLanes);
+    if (source.swizzle)
+      thread.fail("expected no swizzle, which alone is modelled for a "
+                  "tcgen05.cp, but got " +
+                  Twine(unsigned(source.swizzle)));
+    Event end = startWork(thread);
+    TensorAccess access = {TensorAccess::Copy, end, thread.id,
+                           getColumn(thread, target, kColumns), kColumns};
+    for (uint32_t group = 0; group < TensorMemory::kGroups; ++group) {
+      uint32_t *words = thread.block->tensorMemory.track(
+          thread, group, access, /*needsOldWords=*/false);
+      for (uint32_t row = 0; row < kLanes; ++row)
+        std::memcpy(
+            words + size_t(row) * TensorMemory::kColumns,
+            thread.block->shared.read(
+                thread,
+                source.start + row / 8 * source.stride + row % 8 * kBytes,
+                kBytes, {Access::MmaRead, end, thread.id, source.swizzle},
+                thread.warp->clock),
+            kBytes);
+    }
+  };
 }
 
 Semantics decodeTensorCommit(Decoder &decoder) {

@@ -10,6 +10,7 @@ qgemm_add_library(QGemmTransforms
   Async/RunAhead.cpp
   Async/SliceRoles.cpp
   Async/StageStores.cpp
+  Async/StageSums.cpp
   Async/TensorMaps.cpp
   Graph/ArgExtremes.cpp
   Graph/Assertions.cpp

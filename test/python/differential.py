@@ -21,10 +21,11 @@ import numpy as np
 
 import qgemm
 from qgemm.formats.format import get_format
-from support.differential_cases import CHIPS, Case, Mixture, describe, draw_case, draw_schedules
+from support.differential_cases import Case, Mixture, describe, draw_case, draw_schedules
 from support.equal_reads import find_equal_reads
 from support.gemm_reference import describe_difference
 from support.guarded_gpu import GUARD_BYTES, Call, describe_arguments, make_poison
+from support.known_chips import ALL_CHIPS, RELATIVES, gpu_runs, number
 from support.product_programs import GROUPINGS, Operand, Product
 from support.sass import find_overwritten_operands
 
@@ -33,10 +34,7 @@ LAUNCHES_PER_BATCH = 100
 
 
 def can_run(chip, backend):
-    if backend != "gpu":
-        return True
-    own = qgemm.gpu_chip()
-    return chip == own or (not chip.endswith("a") and int(chip[3:]) <= int(own[3:].rstrip("a")))
+    return backend != "gpu" or gpu_runs(chip)
 
 
 def run(function, arguments, guard=GUARD_BYTES):
@@ -194,7 +192,7 @@ def run_seeds(options):
     faults = sorted(seed for seed, outcome in outcomes.items() if isinstance(outcome, str))
     passed = [outcome for outcome in outcomes.values() if not isinstance(outcome, str)]
     skipped = sum(atoms is None for _, atoms, _ in passed)
-    for chip in CHIPS:
+    for chip in ALL_CHIPS:
         atoms = collections.Counter(
             a for ran, atoms, _ in passed if ran == chip for a in atoms or ()
         )
@@ -252,6 +250,9 @@ def list_families():
         for program, atom in [(fp8, "wgmma"), (int4, "mma_sync")]:
             grouped = replace(program, grouping=grouping, experts=3, rows=rows)
             cases.append((Case(grouped, (m,), "sm_90a"), f"atom = {atom}"))
+    for program, atom in [(fp8, "tcgen05"), (fp4, "tcgen05_scaled")]:
+        grouped = replace(program, grouping="counts", experts=3)
+        cases.append((Case(grouped, (131,), "sm_100a"), f"atom = {atom}"))
     # These have launches without a product, which reduce, sort, take and scatter.
     layer = Mixture((3, 64, 64, 64), 2, "mxfp4", "plain", "mxfp8", None, "row", sort=True)
     per_tensor = replace(halves, output="fp8_tensor")
@@ -259,7 +260,10 @@ def list_families():
 
 
 def run_families(options):
+    own = qgemm.gpu_chip() if options.backend == "gpu" else None
     for case, schedule in list_families():
+        if RELATIVES.get(own) == case.chip:
+            case = replace(case, chip=own)
         if can_run(case.chip, options.backend):
             print(case.chip, schedule, getattr(case.program, "grouping", None) or "", flush=True)
             # A sanitizer would take an access to a guard for a legal one.
@@ -270,7 +274,7 @@ def run_families(options):
 def list_repeated(chip):
     """Few blocks with a long K, so that kernels outlast their launches and two fit the GPU."""
     weights = make_product("float16", "int4_1x32_f16", 128, 32768)
-    split = "teams = 2, split = 4" if int(chip[3:].rstrip("a")) >= 90 else "teams = 4"
+    split = "teams = 2, split = 4" if number(chip) >= 90 else "teams = 4"
     experts = make_product("float16", "float16", 128, 8192, grouping="counts", experts=4)
     cases = [
         (Case(weights, (5,), chip), f"atom = mma_sync, rows = 8, columns = 32, {split}"),
@@ -328,7 +332,7 @@ def main():
     seeds.add_argument("first", type=int)
     seeds.add_argument("end", type=int)
     seeds.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    seeds.add_argument("--chip", choices=CHIPS, help="in place of the drawn one")
+    seeds.add_argument("--chip", choices=ALL_CHIPS, help="in place of the drawn one")
     seeds.add_argument("--atom", help="draws only its schedules, and skips what cannot take it")
     seeds.add_argument("--seconds", type=float, default=np.inf, help="starts no seed after these")
     seeds.add_argument(

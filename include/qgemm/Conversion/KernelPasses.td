@@ -21,7 +21,7 @@ def LowerTileLoopsPass : QGemm_Pass<"lower-tile-loops", nvvm> {
   let summary = "Deal tiles out to blocks";
 }
 
-def LowerAsyncPass : QGemm_Pass<"lower-async", nvvm> {
+def LowerAsyncPass : QGemm_ChipPass<"lower-async", nvvm> {
   let summary = "Lower rings, copies and MMAs to NVVM";
 }
 

@@ -56,10 +56,16 @@ def QGemm_RingReleaseOp : QGemm_RingOp<"release",
     "frees the slot that was waited for `lag` waits before the latest"> {
   let description = [{
     One lane speaks for its warp. With `sync`, it first waits for the others' reads.
+    If `deferred`, the warp goes on, and the slot is free once the MMAs that it has
+    started into tensor memory have ended.
   }];
   let arguments = (ins QGemm_RingType:$ring,
-      ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<63>]>:$lag, UnitAttr:$sync);
-  let assemblyFormat = "$ring `lag` $lag (`sync` $sync^)? attr-dict `:` qualified(type($ring))";
+      ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<63>]>:$lag, UnitAttr:$sync,
+      UnitAttr:$deferred);
+  let assemblyFormat = [{
+    $ring `lag` $lag (`sync` $sync^)? (`deferred` $deferred^)? attr-dict
+    `:` qualified(type($ring))
+  }];
 }
 
 def QGemm_CopyOp : QGemm_WindowOp<"copy"> {

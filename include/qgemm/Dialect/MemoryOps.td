@@ -73,11 +73,31 @@ def QGemm_TmemAllocOp : QGemm_Op<"tmem.alloc", [MemoryEffects<[MemAlloc]>]> {
   let summary = "Internal: tensor memory that lives until its last use";
   let description = [{
     `qgemm-allocate-tensor-memory` gives it its first `column`.
+
+    With `stages`, it is a queue of that many copies from one warp to a role. The
+    warp takes them in turn: `tmem.acquire`, MMAs, `tmem.commit`. All warps of the
+    role follow: `tmem.wait`, `tmem.load`, `tmem.release`.
   }];
-  let arguments = (ins OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<511>]>>:$column);
+  let arguments = (ins OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<511>]>>:$column,
+      OptionalAttr<ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<8>]>>:$stages);
   let results = (outs QGemm_TmemType:$result);
-  let assemblyFormat = "(`at` $column^)? attr-dict `:` qualified(type($result))";
+  let assemblyFormat = [{
+    (`stages` $stages^)? (`at` $column^)? attr-dict `:` qualified(type($result))
+  }];
 }
+
+class QGemm_TmemStageOp<string mnemonic, string text> : QGemm_Op<"tmem." # mnemonic> {
+  let summary = "Internal: " # text;
+  let arguments = (ins QGemm_TmemType:$memory);
+  let assemblyFormat = "$memory attr-dict `:` qualified(type($memory))";
+}
+
+def QGemm_TmemAcquireOp : QGemm_TmemStageOp<"acquire",
+    "waits until the next stage is free, which the next MMA takes for zeros">;
+def QGemm_TmemCommitOp : QGemm_TmemStageOp<"commit",
+    "hands the acquired stage to the readers once its MMAs have ended">;
+def QGemm_TmemWaitOp : QGemm_TmemStageOp<"wait", "waits until the next stage has its sums">;
+def QGemm_TmemReleaseOp : QGemm_TmemStageOp<"release", "frees the stage that was waited for">;
 
 def QGemm_TmemStoreOp : QGemm_Op<"tmem.store"> {
   let summary = "Internal: writes sums from registers to tensor memory";

@@ -29,10 +29,16 @@ inline int getCapability(std::string_view chip) {
   return capability;
 }
 
+/// Code for "sm_100a" runs on 10.0 alone, and that for "sm_100f" on any 10.x.
 inline bool runsOn(std::string_view chip, int capability) {
+  // CUDA 12's number for 11.0, which is not of 10.0's family.
+  constexpr int kRenamed = 101;
   int needed = getCapability(chip);
-  return needed > 0 &&
-         (isPortable(chip) ? needed <= capability : needed == capability);
+  if (needed <= 0 || needed > capability)
+    return false;
+  bool isFamily = chip.back() == 'f' && needed / 10 == capability / 10 &&
+                  capability != kRenamed;
+  return isPortable(chip) || isFamily || needed == capability;
 }
 
 } // namespace qgemm::runtime

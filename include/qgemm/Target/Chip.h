@@ -39,7 +39,11 @@ enum class Feature : uint32_t {
   TensorMemory = 1 << 23,
   /// `Fp8Mma` is not emulated with f16.
   NativeFp8Mma = 1 << 24,
-  LLVM_MARK_AS_BITMASK_ENUM(NativeFp8Mma)
+  /// Integer MMAs into tensor memory.
+  TensorMemoryIntegers = 1 << 25,
+  /// A tensor copy that names a cluster's memory is not emulated by a call.
+  NativeClusterCopy = 1 << 26,
+  LLVM_MARK_AS_BITMASK_ENUM(NativeClusterCopy)
 };
 
 struct Chip {

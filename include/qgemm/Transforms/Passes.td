@@ -142,12 +142,20 @@ def PlaceSumsPass : QGemm_Pass<"place-sums"> {
   let summary = "Keep running sums in tensor memory, where their atom has them";
 }
 
+def StageSumsPass : QGemm_Pass<"stage-sums"> {
+  let summary = "Hand sums in tensor memory from their MMAs to their readers, in stages";
+  let description = [{
+    The MMAs then wait for no reader but to reuse a stage, and can have a warp of
+    their own. A kernel stays as it is unless all its sums start from zero.
+  }];
+}
+
 def AllocateTensorMemoryPass : QGemm_Pass<"allocate-tensor-memory"> {
   let summary = "Give each `qgemm.tmem.alloc` columns that are free while it lives";
 }
 
 def AssignRolesPass : QGemm_Pass<"assign-roles"> {
-  let summary = "Add a role for the copies into rings, and mark the ops that it is to run";
+  let summary = "Add roles for copies and for MMAs into staged sums, and mark their ops";
 }
 
 def SliceRolesPass : QGemm_Pass<"slice-roles"> {

@@ -57,12 +57,12 @@ LogicalResult lowerMmas(gpu::GPUFuncOp kernel) {
   return atom.lowerAsync(kernel);
 }
 
-LogicalResult lowerAsync(gpu::GPUFuncOp kernel) {
+LogicalResult lowerAsync(gpu::GPUFuncOp kernel, const Chip &chip) {
   kernel.walk([](scf::ForOp loop) {
     if (!loop.getOps<RingAcquireOp>().empty())
       limitUnrolling(loop, 1);
   });
-  if (failed(lowerMmas(kernel)) || failed(lowerRings(kernel)) ||
+  if (failed(lowerMmas(kernel)) || failed(lowerRings(kernel, chip)) ||
       failed(lowerCopiesOut(kernel)))
     return failure();
   kernel.walk(lowerSimpleOp);
@@ -71,8 +71,14 @@ LogicalResult lowerAsync(gpu::GPUFuncOp kernel) {
 }
 
 struct LowerAsync : qgemm::impl::LowerAsyncPassBase<LowerAsync> {
+  using Base::Base;
+
   void runOnOperation() override {
-    if (failed(forEachKernel(getOperation(), lowerAsync)))
+    const Chip *target = findChip(chip, getOperation().getLoc());
+    auto run = [&](gpu::GPUFuncOp kernel) {
+      return lowerAsync(kernel, *target);
+    };
+    if (!target || failed(forEachKernel(getOperation(), run)))
       signalPassFailure();
   }
 };

@@ -24,10 +24,10 @@ constexpr int64_t kBarrierBytes = 8;
 /// are enough barriers for each to always serve the same team.
 class RingLowering {
 public:
-  explicit RingLowering(RingCreateOp create)
-      : create(create), b(create.getLoc(), create), depth(create.getDepth()),
-        cluster(create.getBlocks()), warps(getRole(b).warps),
-        slot(create.getType()) {
+  RingLowering(RingCreateOp create, const Chip &chip)
+      : create(create), chip(chip), b(create.getLoc(), create),
+        depth(create.getDepth()), cluster(create.getBlocks()),
+        warps(getRole(b).warps), slot(create.getType()) {
     DenseSet<unsigned> consumers;
     for (Operation *user : create->getUsers()) {
       WarpRole role = WarpRole::of(user);
@@ -205,6 +205,8 @@ private:
     create->getParentOp()->walk([&](RingReleaseOp op) {
       last = op.getRing() == create.getRing() ? op : last;
     });
+    if (last.getDeferred())
+      return;
     b.setInsertionPointAfter(last);
     ScratchFreeOp::create(b, slots);
   }
@@ -235,15 +237,17 @@ private:
     }
     auto copy = [&](Value mask) {
       Value use = read(written);
-      Value tile = LLVM::AddrSpaceCastOp::create(
-          b, getClusterPointerType(b.getContext()),
-          getTile(use, op.getTile(), op.getPanel()));
+      bool namesCluster = mask || chip.has(Feature::NativeClusterCopy);
+      Value tile = getTile(use, op.getTile(), op.getPanel());
+      if (namesCluster)
+        tile = LLVM::AddrSpaceCastOp::create(
+            b, getClusterPointerType(b.getContext()), tile);
       NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
           b, tile, source, op.getCoordinates(), getFull(use),
           /*im2colOffsets=*/ValueRange(), mask,
           op.getOnce() ? buildEvictFirst(b, b.getLoc()) : Value(),
           NVVM::TMALoadMode::TILE,
-          /*isCTAOnly=*/false, /*group=*/nullptr,
+          /*isCTAOnly=*/!namesCluster, /*group=*/nullptr,
           /*predicate=*/Value());
     };
     // The blocks of a cluster take turns at the tiles that they share.
@@ -310,10 +314,23 @@ private:
     return success();
   }
 
+  /// The lane that has started the MMAs has them tell all blocks.
+  void releaseAfterMmas(Value use) {
+    Value blocks;
+    if (cluster > 1)
+      blocks = arith::ConstantIntOp::create(b, (1 << cluster) - 1, 16);
+    buildIf(b, electLane(),
+            [&] { NVVM::Tcgen05CommitOp::create(b, getEmpty(use), blocks); });
+  }
+
   /// Lane `n` of each warp tells block `n` of the cluster.
   LogicalResult lower(RingReleaseOp op) {
     if (op.getSync())
       NVVM::SyncWarpOp::create(b, i32(-1));
+    if (op.getDeferred()) {
+      releaseAfterMmas(getAwaitedUse(op.getLag()));
+      return success();
+    }
     Value lane = buildLaneNumber(b, b.getLoc());
     Value theirs = barriers;
     if (cluster > 1)
@@ -334,6 +351,7 @@ private:
   }
 
   RingCreateOp create;
+  const Chip &chip;
   ImplicitLocOpBuilder b;
   int64_t depth, cluster, warps, teams = 1, readers = 0, pairs;
   WarpRole producer;
@@ -357,11 +375,12 @@ SlotLayout::SlotLayout(RingType ring) {
   bytes = llvm::alignTo(bytes, kSwizzleAlignment);
 }
 
-LogicalResult qgemm::lowerRings(gpu::GPUFuncOp kernel) {
+LogicalResult qgemm::lowerRings(gpu::GPUFuncOp kernel, const Chip &chip) {
   for (RingCreateOp ring :
        llvm::to_vector(kernel.front().getOps<RingCreateOp>()))
-    if (failed(ring.getFiller() == Filler::Engine ? RingLowering(ring).run()
-                                                  : lowerTeamRing(ring)))
+    if (failed(ring.getFiller() == Filler::Engine
+                   ? RingLowering(ring, chip).run()
+                   : lowerTeamRing(ring)))
       return failure();
   return success();
 }

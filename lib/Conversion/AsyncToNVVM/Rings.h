@@ -3,13 +3,14 @@
 #define QGEMM_LIB_CONVERSION_ASYNCTONVVM_RINGS_H
 
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Target/Chip.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
 namespace mlir::qgemm {
 
 /// Every user of a shared tile must already be a cast to a pointer.
-LogicalResult lowerRings(gpu::GPUFuncOp kernel);
+LogicalResult lowerRings(gpu::GPUFuncOp kernel, const Chip &chip);
 
 /// The same for one ring that has no copy engine.
 LogicalResult lowerTeamRing(RingCreateOp ring);

@@ -26,9 +26,11 @@ struct AttachTargetPass : qgemm::impl::AttachTargetPassBase<AttachTargetPass> {
     const Chip *target = findChip(chip, getOperation().getLoc());
     if (!target)
       return signalPassFailure();
-    auto attr = NVVM::NVVMTargetAttr::get(&getContext(), /*optLevel=*/3,
-                                          "nvptx64-nvidia-cuda", target->name,
-                                          target->ptxVersion);
+    // MLIR would refuse tensor memory on most chips that have it.
+    auto attr = NVVM::NVVMTargetAttr::get(
+        &getContext(), /*optLevel=*/3, "nvptx64-nvidia-cuda", target->name,
+        target->ptxVersion, /*targetFlags=*/nullptr, /*linkFiles=*/nullptr,
+        /*verifyTarget=*/!target->has(Feature::TensorMemory));
     for (auto module : getOperation().getOps<gpu::GPUModuleOp>()) {
       if (failed(verifyChipSupports(module, *target)))
         return signalPassFailure();

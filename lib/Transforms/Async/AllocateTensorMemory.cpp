@@ -23,7 +23,8 @@ LogicalResult allocate(gpu::GPUFuncOp kernel) {
     int64_t columns = op.getType().getColumns();
     bool holdsSums = llvm::any_of(op->getUsers(), llvm::IsaPred<TmemLoadOp>);
     areas.push_back(
-        {op, llvm::to_vector(op->getUsers()), columns,
+        {op, llvm::to_vector(op->getUsers()),
+         columns * int64_t(op.getStages().value_or(1)),
          holdsSums ? std::min(kSumAlignment, columns) : kScaleAlignment});
   }
   if (areas.empty())

@@ -52,8 +52,9 @@ public:
     ImplicitLocOpBuilder b(op.getLoc(), op);
     if (auto loop = dyn_cast<scf::ForOp>(op->getParentOp()))
       b.setInsertionPoint(loop);
-    op.getStagingMutable().assign(TmemAllocOp::create(
-        b, b.getType<TmemType>(staged, b.getI32Type()), IntegerAttr()));
+    op.getStagingMutable().assign(
+        TmemAllocOp::create(b, b.getType<TmemType>(staged, b.getI32Type()),
+                            IntegerAttr(), IntegerAttr()));
     return success();
   }
 
@@ -89,7 +90,7 @@ private:
     ImplicitLocOpBuilder b(op.getLoc(), loop ? loop.getOperation() : op);
     Value memory = TmemAllocOp::create(
         b, b.getType<TmemType>(type.getDimSize(1), type.getElementType()),
-        IntegerAttr());
+        IntegerAttr(), IntegerAttr());
     if (loop) {
       auto carried = cast<BlockArgument>(sums);
       memories[loop.getTiedLoopResult(carried)] = memory;

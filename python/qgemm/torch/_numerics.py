@@ -15,7 +15,15 @@ from qgemm.torch._parts import Tensor, on_device, read_format, read_text, store_
 
 _VERSION = 1
 _CHIPS_WITHOUT_INT8 = ("sm_70",)
-_CHIPS_WITH_BLOCK_SCALES = ("sm_100a", "sm_120a")
+_CHIPS_WITH_BLOCK_SCALES = (
+    "sm_100f",
+    "sm_100a",
+    "sm_103a",
+    "sm_110a",
+    "sm_120f",
+    "sm_120a",
+    "sm_121a",
+)
 _CHIPS_WITH_FP8 = ("sm_89", "sm_90a", *_CHIPS_WITH_BLOCK_SCALES)
 # Scales of shorter blocks of floats are applied by the instruction, or at a loss.
 _LONG_BLOCK = 64

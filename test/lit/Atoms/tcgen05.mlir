@@ -33,10 +33,10 @@ func.func @fp8(%x: tensor<128x512xf8E4M3FN>, %w: tensor<128x512xf8E4M3FN>) -> te
   return %y : tensor<128x128xf32>
 }
 
-// The scales are stored to tensor memory, where the instruction reads them.
+// The scales are copied to tensor memory, where the instruction reads them.
 // CHECK-LABEL: .entry qgemm_nvfp4(
-// CHECK: tcgen05.st.sync.aligned.32x32b
-// CHECK: tcgen05.wait::st
+// CHECK: fence.proxy.async
+// CHECK: tcgen05.cp.cta_group::1.32x128b.warpx4
 // CHECK: tcgen05.mma.cta_group::1.kind::mxf4nvf4.block_scale.block16
 func.func @nvfp4(%xq: tensor<128x256xi8>, %xs: tensor<128x32xf8E4M3FN>,
     %wq: tensor<128x256xi8>, %ws: tensor<128x32xf8E4M3FN>) -> tensor<128x128xf32> {

@@ -23,6 +23,7 @@ from support.gemm_programs import (
     Gemm,
 )
 from support.gemm_reference import assert_same_bits, exact_case
+from support.known_chips import gpu_runs
 
 MXFP4 = Format("f4E2M1FN", (1, 32), "f8E8M0FNU")
 MXFP8 = Format("f8E4M3FN", (1, 32), "f8E8M0FNU")
@@ -62,6 +63,7 @@ DEFAULTS = [
     ("sm_80", INTEGERS, "mma.sync.aligned.m16n8k32"),
     ("sm_86", FP8_BLOCKS, "mma.sync.aligned.m16n8k16"),
     ("sm_86", WEIGHTS, "cp.async.cg"),
+    ("sm_87", BFLOATS, "cp.async.cg"),
     ("sm_89", FP8_ROWS, "m16n8k32.row.col.f32.e4m3.e4m3.f32"),
     ("sm_89", GATED_FP8, "cvt.rn.satfinite.e4m3x2.f32"),
     ("sm_90", BFLOATS, "cp.async.bulk.tensor"),
@@ -75,6 +77,12 @@ DEFAULTS = [
     ("sm_100a", WIDE_BLOCKS, "kind::mxf8f6f4.block_scale"),
     ("sm_100a", GATED, "cvt.rn.satfinite.e2m1x2.f32"),
     ("sm_100a", WEIGHTS, "mma.sync.aligned.m16n8k16"),
+    ("sm_100f", BOTH_NVFP4, "kind::mxf4nvf4.block_scale.block16"),
+    ("sm_103a", GATED_FP8, "tcgen05.mma.cta_group::1.kind::f8f6f4"),
+    ("sm_103a", INTEGERS, "mma.sync.aligned.m16n8k32"),
+    ("sm_110a", INTEGERS, "tcgen05.mma.cta_group::1.kind::i8"),
+    ("sm_120f", BFLOATS, "shared::cta.global"),
+    ("sm_121a", BOTH_NVFP4, "scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3"),
     ("sm_120a", BOTH_NVFP4, "scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3"),
     ("sm_120a", BOTH_MXFP4, "scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0"),
     ("sm_120a", BOTH_MXFP8, "scale_vec::1X.f32.e5m2.e4m3.f32.ue8m0"),
@@ -98,6 +106,8 @@ SCHEDULES = [
     ("sm_100a", BFLOATS, "mma_sync, rows = 128, columns = 128"),
     ("sm_100a", HALVES, "tcgen05, columns = 256, strips = 4, stages = 1, cluster = 1"),
     ("sm_100a", HALVES, "tcgen05, columns = 128, parts = 2, warps = 4, stages = 2, cluster = 4"),
+    ("sm_100a", BFLOATS, "tcgen05, columns = 128, strips = 2, stores = 2"),
+    ("sm_100a", GATED, "tcgen05_scaled, columns = 64, warps = 4, stores = 1"),
     ("sm_100a", FP8_BLOCKS, "tcgen05, columns = 128, parts = 2, warps = 8"),
     ("sm_100a", BOTH_NVFP4, "tcgen05_scaled, columns = 256, stages = 2"),
     ("sm_100a", BOTH_MXFP4, "tcgen05_scaled, columns = 32, stages = 1"),
@@ -110,11 +120,8 @@ SCHEDULES = [
 
 @pytest.fixture
 def backend(device_backend, chip):
-    if device_backend == "gpu":
-        own = qgemm.gpu_chip()
-        number = int(re.search(r"\d+", own)[0])
-        if chip != own and (chip.endswith("a") or int(chip[3:]) > number):
-            pytest.skip(f"{own} cannot run {chip}")
+    if device_backend == "gpu" and not gpu_runs(chip):
+        pytest.skip(f"{qgemm.gpu_chip()} cannot run {chip}")
     return device_backend
 
 
@@ -173,3 +180,21 @@ def test_every_fp8_code_is_multiplied_exactly(backend, chip):
     weights[np.arange(256), np.arange(256) % 64] = codes
     found = qgemm.compile(gemm.text(), chip, backend)(picks, weights)
     np.testing.assert_array_equal(found, picks.astype(np.float32) @ weights.astype(np.float32).T)
+
+
+@pytest.mark.parametrize("chip", ["sm_100f", "sm_103a"])
+def test_integers_in_tensor_memory_are_refused_where_they_are_missing(chip):
+    with pytest.raises(qgemm.Error, match=f"but got {chip}; the first that has it is sm_100a"):
+        compile_with("atom = tcgen05", INTEGERS.text(), "sim", chip)
+
+
+@pytest.mark.parametrize("name", ["fp8_swiglu_nvfp4", "moe/deepseek_v4"])
+def test_a_warp_of_its_own_multiplies_by_default(tool, examples, name):
+    options = "--qgemm-lower-to-nvvm=chip=sm_100a", "--mlir-print-ir-after=qgemm-slice-roles"
+    kernels = tool("qgemm-opt", examples / f"{name}.mlir", *options).stderr.split("gpu.func ")
+    roles = [role for kernel in kernels for role in kernel.split("\n      }, {\n")]
+    multiplying = [role for role in roles if "qgemm.mma.start tcgen05" in role]
+    assert multiplying
+    for role in multiplying:
+        assert "qgemm.tmem.commit" in role
+        assert not re.search(r"qgemm\.(load|store|barrier|tmem\.load) ", role)

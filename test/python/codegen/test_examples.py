@@ -1,6 +1,7 @@
 """Every example compiles to one clean kernel, and computes what the evaluator says."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import qgemm
 from support.element_types import DTYPES
 from support.gemm_programs import BF16, NVFP4, Gemm, count_launches
 from support.gemm_reference import assert_same_bits
-from support.known_chips import CHIPS
+from support.known_chips import ALL_CHIPS, CHIPS, RELATIVES
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.mlir"))
 LAYERS = sorted((Path(__file__).parents[3] / "examples/moe").glob("*.mlir"))
@@ -47,8 +48,15 @@ def test_a_call_of_an_example_is_one_kernel(path, tool):
         assert "cp.async.bulk.tensor" in ptx
 
 
-@pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize("path", EXAMPLES + LAYERS, ids=lambda path: path.stem)
+def list_targets():
+    """Each example takes one of the relatives, or all of them with QGEMM_TEST_ALL_CHIPS=1."""
+    for turn, path in enumerate(EXAMPLES + LAYERS):
+        some = [*CHIPS, list(RELATIVES)[turn % len(RELATIVES)]]
+        for chip in ALL_CHIPS if os.environ.get("QGEMM_TEST_ALL_CHIPS") == "1" else some:
+            yield pytest.param(path, chip, id=f"{path.stem}-{chip}")
+
+
+@pytest.mark.parametrize(("path", "chip"), list(list_targets()))
 def test_an_example_assembles_for_every_chip_without_spills(path, chip, tool, tmp_path):
     lowered = tool("qgemm-opt", path, f"--qgemm-lower-to-nvvm=chip={chip}")
     # Only bf16, and f32 in pieces of it, is beyond the oldest tensor cores.

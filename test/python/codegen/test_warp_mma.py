@@ -10,7 +10,7 @@ import pytest
 
 import qgemm
 from support.element_types import DTYPES
-from support.known_chips import CHIPS
+from support.known_chips import CHIPS, gpu_runs, number
 
 # One chip for each set of instructions.
 FAMILIES = ["sm_70", "sm_75", "sm_80"]
@@ -23,10 +23,6 @@ PRELUDE = """
     %f32 = arith.constant 0.0 : f32
 """
 TRANSPOSED = "permutation_map = affine_map<(i, j) -> (j, i)>"
-
-
-def number(chip):
-    return int(re.search(r"\d+", chip)[0])
 
 
 def integers(seed, *shape, limit=3):
@@ -63,9 +59,8 @@ def launch(device_backend):
     """Runs a module's kernel, whose memrefs are `arrays` and then results of `shapes`."""
 
     def run(text, chip, arrays, *shapes, threads=32, blocks=1):
-        own = qgemm.gpu_chip() if device_backend == "gpu" else None
-        if own and (chip != own if chip.endswith("a") else number(chip) > number(own)):
-            pytest.skip(f"{own} cannot run {chip}")
+        if device_backend == "gpu" and not gpu_runs(chip):
+            pytest.skip(f"{qgemm.gpu_chip()} cannot run {chip}")
         head = re.search(r"gpu\.func @(\w+)\((.*?)\).*?\{\s", text, re.DOTALL)
         memrefs = re.findall(r"%(\w+): (memref<(?:[?\d]+x)*(\w+)>)", head[2])
         every_shape = [*(array.shape for array in arrays), *shapes]

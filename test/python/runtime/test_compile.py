@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import qgemm
-from support.known_chips import CHIPS
+from support.known_chips import ALL_CHIPS
 from support.small_programs import SUM_AND_NEGATION, TENSOR_SCALED, copy, elementwise, scale
 
 BF16 = ml_dtypes.bfloat16
@@ -184,7 +184,7 @@ def test_forms_of_the_source(tool, tmp_path):
         (("func.func @f() {\n  nonsense\n}",), "<source>:2:3: error: custom op 'nonsense'"),
         ((Path("absent.mlir"),), "absent.mlir: error: cannot read the file: No such file"),
         ((None,), "expected MLIR as str, bytes or a Path, but got NoneType"),
-        (("", "sm_91"), "sm_120a, but got 'sm_91'"),
+        (("", "sm_91"), "sm_121a, but got 'sm_91'"),
         (("", "sm_90a},cse{"), "but got 'sm_90a},cse{'"),
         (("", 90), "expected the name of a chip, but got 90"),
         (("", None, "cpu"), "expected one of the back ends gpu, sim, eval, but got 'cpu'"),
@@ -228,7 +228,10 @@ def test_defaults_without_a_driver(python, no_driver):
 
 @pytest.mark.parametrize(
     ("capability", "chip"),
-    [(87, "sm_86"), (90, "sm_90a"), (100, "sm_100a"), (103, "sm_90"), (121, "sm_89")],
+    [
+        *[(87, "sm_87"), (90, "sm_90a"), (100, "sm_100a"), (101, "sm_90"), (103, "sm_103a")],
+        *[(107, "sm_100f"), (110, "sm_110a"), (120, "sm_120a"), (121, "sm_121a"), (130, "sm_90")],
+    ],
 )
 def test_defaults_with_a_gpu(python, mock_gpu, monkeypatch, capability, chip):
     monkeypatch.setenv("MOCK_CAPABILITY", str(capability))
@@ -253,7 +256,7 @@ def test_the_kernels_fit_the_gpus_shared_memory(tool, mock_gpu, monkeypatch, cap
 
 
 def test_the_tests_know_every_chip():
-    assert f"the chips {', '.join(CHIPS)}, but got" in refusal(qgemm.compile, "", "sm_1")
+    assert f"the chips {', '.join(ALL_CHIPS)}, but got" in refusal(qgemm.compile, "", "sm_1")
 
 
 def test_a_missing_library(python, monkeypatch):

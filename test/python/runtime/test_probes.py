@@ -332,6 +332,31 @@ def test_a_crash_names_the_way_out(tool, lower, gpu, monkeypatch):
     assert launched(gpu) == [*PROBES, "f_portable"]
 
 
+@pytest.mark.parametrize("kernel", PROBES)
+def test_a_hang_is_an_error_and_nothing_waits_for_it(tool, lower, gpu, monkeypatch, kernel):
+    monkeypatch.setenv("MOCK_HANG", kernel)
+    monkeypatch.setenv("QGEMM_SELF_TEST_SECONDS", "0.01")
+    run = tool("qgemm-run", "-", "--backend=gpu", input=lower(linear()), check=False)
+    assert run.returncode == 1, run.stderr
+    assert "did not end within QGEMM_SELF_TEST_SECONDS" in run.stderr
+    assert ("start again with QGEMM_PORTABLE=1" in run.stderr) == (kernel == "qgemm_probe")
+    assert launched(gpu)[-1] == kernel
+
+
+def test_python_ends_after_a_hang(tool, lower, gpu, monkeypatch):
+    monkeypatch.setenv("MOCK_HANG", "qgemm_probe")
+    monkeypatch.setenv("QGEMM_SELF_TEST_SECONDS", "0.01")
+    run = tool(sys.executable, "-c", CALLS, "device", input=lower(linear()), check=False)
+    assert run.returncode == 1, run.stderr
+    assert "did not end within QGEMM_SELF_TEST_SECONDS" in run.stderr
+
+
+@pytest.mark.parametrize("seconds", ["0", "soon", "nan"])
+def test_a_limit_that_is_no_positive_number(module, gpu, monkeypatch, seconds):
+    monkeypatch.setenv("QGEMM_SELF_TEST_SECONDS", seconds)
+    assert "expected a positive number in QGEMM_SELF_TEST_SECONDS" in refusal(launch, module)
+
+
 CALLS = """
 import sys, warnings, ml_dtypes, numpy, qgemm
 warnings.simplefilter("always")

@@ -21,16 +21,16 @@ MBARRIER_WAIT = r"llvm\.inline_asm .*mbarrier\.try_wait.*"
 class Subject:
     """A lowered program that can be edited and run on inputs whose results are known."""
 
-    def __init__(self, gemm):
-        self.case = exact_case(gemm, 200)
+    def __init__(self, gemm, chip="sm_90a", schedule=SCHEDULE, rows=200):
+        self.case, self.chip = exact_case(gemm, rows), chip
         text, count = re.subn(
-            r"(qgemm\.matmul .*?) :", rf"\1 {{qgemm.schedule = {SCHEDULE}}} :", gemm.text()
+            r"(qgemm\.matmul .*?) :", rf"\1 {{qgemm.schedule = {schedule}}} :", gemm.text()
         )
         assert count
-        self.lowered = qgemm.compile(text, "sm_90a", "sim").lowered
+        self.lowered = qgemm.compile(text, chip, "sim").lowered
 
     def run(self, lowered):
-        return qgemm.compile(lowered, "sm_90a", "sim")(*self.case.arguments)
+        return qgemm.compile(lowered, self.chip, "sim")(*self.case.arguments)
 
     def edit(self, pattern, replacement, start=""):
         """Replaces every match after the first occurrence of `start`."""

@@ -8,6 +8,7 @@ using namespace qgemm::runtime::cuda;
 
 static_assert(kSuccess == CUDA_SUCCESS);
 static_assert(kUnsupportedPTXVersion == CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+static_assert(kNotReady == CUDA_ERROR_NOT_READY);
 static_assert(kAttributeSmCount == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 static_assert(kAttributeMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(kAttributeMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);

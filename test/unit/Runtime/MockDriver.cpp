@@ -11,7 +11,8 @@
 // With MOCK_PATTERN, a kernel instead fills the memory at its last pointer with
 // a pattern. MOCK_WRONG, MOCK_FAST and MOCK_FAULT each pick kernels by name or
 // by a hash of their PTX: they write another pattern, take less time, or ruin
-// the context.
+// the context. MOCK_HANG picks some that never end: a call that would then wait
+// for them ends the process with status 99.
 //
 // A kernel stores MOCK_STATUS at any pointer to mapped host memory. A download
 // of N bytes takes them from the file N in the folder MOCK_RESULTS, if that is
@@ -58,7 +59,7 @@ thread_local std::vector<Handle> contextStack;
 thread_local Handle capturingStream = nullptr;
 thread_local int captureMode = 0;
 thread_local int capturedMicroseconds = 0;
-bool hasFaulted = false;
+bool hasFaulted = false, hangs = false;
 std::mutex mutex;
 std::map<char *, size_t> allocations;
 std::set<void *> mapped;
@@ -132,6 +133,13 @@ static Status enter(const char *name, const std::string &fields = "") {
     std::fclose(log);
   }
   return fails(name) || hasFaulted ? kPlanted : kSuccess;
+}
+
+static void waitForKernels(const char *name) {
+  if (!hangs)
+    return;
+  std::fprintf(stderr, "%s would block forever\n", name);
+  std::_Exit(99);
 }
 
 static Status enterOutsideCapture(const char *name,
@@ -290,6 +298,7 @@ Status cuModuleLoadDataEx(Handle *module, const void *image, unsigned count,
 }
 
 Status cuModuleUnload(Handle module) {
+  waitForKernels(__func__);
   delete static_cast<Module *>(module);
   return enter(__func__);
 }
@@ -349,6 +358,7 @@ Status cuLaunchKernelEx(const LaunchConfig *config, Handle function,
     return kCaptureUnsupported;
   if (fails(kernel.name.c_str()))
     return kPlanted;
+  hangs |= picks("MOCK_HANG", kernel);
   bool isCapturing = capturingStream && config->stream == capturingStream;
 
   // A tensor map shows as its base address.
@@ -409,6 +419,7 @@ Status cuMemAlloc_v2(Address *address, size_t bytes) {
 }
 
 Status cuMemFree_v2(Address address) {
+  waitForKernels(__func__);
   if (Status status = enterOutsideCapture(__func__))
     return status;
   std::lock_guard lock(mutex);
@@ -441,6 +452,7 @@ Status cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
 }
 
 Status cuMemFreeHost(void *address) {
+  waitForKernels(__func__);
   std::lock_guard lock(mutex);
   if (!mapped.erase(address))
     return kInvalidValue;
@@ -461,6 +473,7 @@ Status cuMemcpyHtoD_v2(Address to, const void *from, size_t bytes) {
 }
 
 Status cuMemcpyDtoH_v2(void *to, Address from, size_t bytes) {
+  waitForKernels(__func__);
   if (const char *folder = std::getenv("MOCK_RESULTS")) {
     std::ifstream file(std::string(folder) + "/" + print(bytes));
     if (getRoom(from) < bytes ||
@@ -482,6 +495,7 @@ Status cuMemcpyHtoDAsync_v2(Address to, const void *from, size_t bytes,
 
 Status cuMemcpyDtoHAsync_v2(void *to, Address from, size_t bytes,
                             Handle stream) {
+  waitForKernels(__func__);
   return copy(__func__, to, from, bytes, from, stream);
 }
 
@@ -504,7 +518,12 @@ static Status destroy(Handle handle) {
 
 Status cuStreamCreate(Handle *stream, unsigned) { return create(stream); }
 Status cuStreamDestroy_v2(Handle stream) { return destroy(stream); }
+Status cuStreamQuery(Handle stream) {
+  return hangs ? kNotReady : enterOnStream(__func__, stream);
+}
+
 Status cuStreamSynchronize(Handle stream) {
+  waitForKernels(__func__);
   return enterOnStream(__func__, stream);
 }
 

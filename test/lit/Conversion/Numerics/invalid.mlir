@@ -8,7 +8,7 @@ gpu.module @missing_instructions {
   llvm.func @f(%x: f32, %address: !llvm.ptr<3>) {
     // expected-error @+1 {{expected a chip that has warpgroup MMA (for 'nvvm.wgmma.fence.aligned'), but got sm_80; the first that has it is sm_90a}}
     nvvm.wgmma.fence.aligned
-    // expected-error @+1 {{FP4 conversions (for 'nvvm.convert.f32x2.to.f4x2'), but got sm_80; the first that has it is sm_100a}}
+    // expected-error @+1 {{FP4 conversions (for 'nvvm.convert.f32x2.to.f4x2'), but got sm_80; the first that has it is sm_100f}}
     %0 = nvvm.convert.f32x2.to.f4x2 %x, %x : i8 (f4E2M1FN)
     // expected-error @+1 {{FP8 conversions (for 'llvm.nvvm.ff.to.e4m3x2.rn'), but got sm_80; the first that has it is sm_89}}
     %1 = llvm.call_intrinsic "llvm.nvvm.ff.to.e4m3x2.rn"(%x, %x) : (f32, f32) -> i16
