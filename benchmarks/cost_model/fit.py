@@ -22,6 +22,8 @@ TEMPERATURE = 0.02
 # Of a shape's common error, of its expected regret, and of a constant's change, each against the
 # error of one fast schedule within its shape.
 LEVEL_WEIGHT, REGRET_WEIGHT, CHANGE_WEIGHT = 1.0, 4.0, 0.03
+# Of a loss against a shape's first schedule, which is the default that users had.
+SETBACK_WEIGHT = 12.0
 
 
 def list_errors(model: Model, costs: Mapping[str, float]) -> Floats:
@@ -40,7 +42,10 @@ def list_errors(model: Model, costs: Mapping[str, float]) -> Floats:
     spread *= np.where(spread > 0, weights, 1 / model.losses)
     behind = estimates - np.minimum.reduceat(estimates, model.starts)[model.owners]
     regrets = average(np.log(model.losses), np.exp(-behind / TEMPERATURE))
-    return np.concatenate([spread, LEVEL_WEIGHT * levels, REGRET_WEIGHT * regrets])
+    setbacks = np.maximum(regrets - np.log(model.losses[model.starts]), 0)
+    return np.concatenate(
+        [spread, LEVEL_WEIGHT * levels, REGRET_WEIGHT * regrets, SETBACK_WEIGHT * setbacks]
+    )
 
 
 def fit(model: Model, start: Mapping[str, float], steps: int) -> dict[str, float]:

@@ -124,8 +124,6 @@ struct Count {
 /// place.
 Share StreamKAttr::buildShare(ImplicitLocOpBuilder &b, Value allTiles,
                               int64_t stepsOfTile, bool) const {
-  // About what meeting the other sharers costs.
-  constexpr int64_t kLeastSavedSteps = 8;
   auto number = [&](int64_t value) {
     return Count{&b, buildI32(b, b.getLoc(), value)};
   };
@@ -138,7 +136,8 @@ Share StreamKAttr::buildShare(ImplicitLocOpBuilder &b, Value allTiles,
 
   Count left = tiles % clusters;
   Count idle = (clusters - left).where(zero < left, zero);
-  Count shared = zero.where(idle * steps < clusters * number(kLeastSavedSteps),
+  Count leastSaved = number(getLeastSavedSteps(stepsOfTile));
+  Count shared = zero.where(idle * steps < clusters * leastSaved,
                             tiles.min(left + clusters));
   Count total = shared * steps, lastOwn = clusters - one;
   Count each =

@@ -238,7 +238,10 @@ private:
     // A block that fills an SM gains from a split only if all run at once.
     if (isAsync && fitsRows && choice.split > 1 && !given.split)
       llvm::erase_if(all, [&](int64_t columns) {
-        return others * divideCeilSigned(extents[1], columns) > multiprocessors;
+        // Narrower tiles fill the SMs too, and have no sums to add.
+        return others * divideCeilSigned(extents[1], columns) >
+                   multiprocessors ||
+               (sharesWeights && columns > 96 && !listsAll);
       });
     if (isAsync)
       return all;
@@ -360,6 +363,9 @@ private:
     if (!overlapsInRegisters || !fitsRows || isWhole || isInvariant ||
         whole.split > 1)
       return all;
+    // Decoding between waits for partial sums loses more than a stream gains.
+    if (loadsWeights && promotes && !listsAll)
+      return all;
     Choice choice = whole;
     int64_t least = shareSteps(choice).steps;
     for (int64_t stream : {2, 3, 4, 8}) {
@@ -424,8 +430,8 @@ private:
     if (countBlocksOnSm(choice) > choice.blocks || !isCrowded(choice))
       return all;
     // Also a ring that leaves half of an SM to the next kernel, if that still
-    // has a slot to spare.
-    int64_t least = std::max<int64_t>(3, 2 * choice.teams);
+    // has a slot to spare. Many teams need more.
+    int64_t least = choice.teams == 2 ? 4 : 3 * choice.teams;
     while (choice.stages >= least && isCrowded(choice))
       choice.stages = (choice.stages - 1) / choice.teams * choice.teams;
     if (choice.stages >= least)
@@ -462,7 +468,13 @@ private:
     while (choice.stages > std::max<int64_t>(getLeastStages(choice), 2) &&
            countSharedBytes(choice) > room)
       choice.stages = (choice.stages - 1) / choice.teams * choice.teams;
-    return choice.stages;
+    // Partial sums in the ring's place must wait until all blocks have left it.
+    int64_t beside =
+        (room - countBytesBesideRing(choice) - countPartialBytes(choice)) /
+        std::max<int64_t>(getStageBytes(choice), 1);
+    return isAsync && choice.split > 1 && beside >= 4
+               ? std::min(choice.stages, beside)
+               : choice.stages;
   }
 
   // The epilogue.

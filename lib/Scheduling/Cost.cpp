@@ -57,7 +57,9 @@ public:
       start += costs.stream +
                double(share.sharers * 4 * choice.rows * countWeightRows()) /
                    costs.streamBytes;
-    return start + estimateLoops() + endings * estimateEnding();
+    return start + endings * estimateEnding() +
+           estimateLoops() *
+               (sharesWeights && choice.split > 1 ? costs.sharedSplit : 1);
   }
 
 private:
@@ -149,7 +151,11 @@ private:
       factor *= std::pow(costs.oddWidth,
                          std::log2(width / std::gcd(width, kScaleColumns)));
     if (choice.stream > 1)
-      factor *= sharesWeights ? costs.sharedStream : costs.swappedStream;
+      factor *= sharesWeights ? costs.sharedStream
+                : promotes    ? costs.promotingStream
+                              : costs.swappedStream;
+    if (loadsWeights && promotes && !llvm::isPowerOf2_64(choice.rows))
+      factor *= costs.oddHeight;
     return factor;
   }
 
@@ -240,12 +246,16 @@ private:
     if (int64_t run = std::min(accesses.storeRun, kMaxRun);
         sharesWeights && !hasTensorMemory && choice.run < run)
       results *= std::pow(double(run) / double(choice.run), costs.shortRun);
-    double cycles = (isAsync ? costs.asyncTile : costs.syncTile) + results +
-                    costs.team * double(choice.countTeams() - 1);
+    double cycles =
+        (isAsync ? costs.asyncTile : costs.syncTile) + results +
+        costs.team * double(choice.countTeams() - 1) +
+        (choice.teams > 1 ? costs.teamWarp * double(choice.warps) : 0);
     if (choice.stores)
       cycles += costs.stagedStrip * double(choice.parts * choice.strips);
     if (choice.split <= 1)
       return cycles;
+    if (sharesWeights)
+      cycles += costs.sharedMeeting;
     // A cluster waits for its last block, which starts later on a full GPU.
     double waves =
         double(countTiles(choice) * choice.split) / double(multiprocessors);

@@ -20,7 +20,7 @@ namespace {
 
 /// Each takes as long to compile as a function with static shapes. There are
 /// fewer where the cost model cannot tell them apart as well.
-constexpr size_t kDefaultRanges = 8, kDefaultCoarseRanges = 4;
+constexpr size_t kDefaultRanges = 6, kDefaultCoarseRanges = 4;
 /// What a range must gain to be worth that time: about 3 % over an octave.
 constexpr double kLeastGain = 0.025;
 /// Batches are often a power of two. An octave has a weight of 0.69.

@@ -2,6 +2,7 @@
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Distributions/Distributions.h"
 #include "qgemm/Scheduling/Stage.h"
 #include "qgemm/Scheduling/Variant.h"
 
@@ -94,7 +95,6 @@ Workload FunctionLaunches::getWorkload(size_t number,
 }
 
 BlockWork Problem::shareSteps(const Choice &choice) const {
-  constexpr int64_t kLeastSaving = 8;
   int64_t steps = countSteps(getDepth(choice));
   int64_t tiles = countTiles(choice) / choice.cluster;
   int64_t blocks = std::max<int64_t>(multiprocessors / choice.cluster, 1);
@@ -107,7 +107,7 @@ BlockWork Problem::shareSteps(const Choice &choice) const {
   int64_t range =
       std::max(divideCeilSigned((tiles - uncut * blocks) * steps, blocks),
                divideCeilSigned(steps, choice.stream));
-  if (uncut * steps + range + kLeastSaving > whole.steps)
+  if (uncut * steps + range + getLeastSavedSteps(steps) > whole.steps)
     return whole;
   bool isAligned = steps % range == 0;
   return {uncut * steps + range,

@@ -227,6 +227,14 @@ int64_t Resources::countSpareRegisters(const Choice &choice) const {
     // Lanes that share a word of codes all load it, for all products at once.
     bool sharesWords = countProducts() > 1 && !promotes &&
                        accesses.wordRun > 4 / accesses.operandBytes;
+    // A tile between two powers of two is chosen to fill the registers, and
+    // ptxas needs some for the products of the factors.
+    if (promotes && !llvm::isPowerOf2_64(choice.rows))
+      return 16 + (launch.factorLoads[0].empty() ? 0 : choice.rows / 2) +
+             8 * std::max<int64_t>(int64_t(launch.factorLoads[1].size() +
+                                           launch.operandLoads[1].size()) -
+                                       2,
+                                   0);
     // The sums of other blocks arrive beside a block's own.
     return std::max(sharesWords ? choice.depth / 2 : 0,
                     choice.split > 1 && countProducts() > 1

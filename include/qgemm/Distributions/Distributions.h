@@ -9,6 +9,12 @@ namespace mlir::qgemm {
 
 void registerDistributions(DialectRegistry &registry);
 
+/// What stream-K must save a block to cut tiles of so many steps. The sharers
+/// have to meet, and blocks at different steps share less in the L2 cache.
+inline int64_t getLeastSavedSteps(int64_t steps) {
+  return std::max<int64_t>(8, steps / 4);
+}
+
 } // namespace mlir::qgemm
 
 #define GET_ATTRDEF_CLASSES

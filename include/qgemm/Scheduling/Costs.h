@@ -33,6 +33,9 @@ struct Costs {
   // sets of warps, for the tallest tiles, for each doubling of the pieces that
   // a part's scales cut it into, and with a stream for either place of weights.
   double serialized, threeSets, tallTile, oddWidth, sharedStream, swappedStream;
+  // Further ones for decoded weights with partial sums, where one warp's stalls
+  // decide: with a stream, and for a height between two powers of two.
+  double promotingStream, oddHeight;
 
   // A step whose warps multiply themselves: a warp's fixed instructions, the
   // rate of bytes multiplied, and the instructions for each such byte, for a
@@ -57,14 +60,17 @@ struct Costs {
   // The exponent of the soft maximum of all these limits.
   double norm;
 
-  // A tile's ending: once after either kind of MMA, for each further team, and
-  // for each strip that leaves by TMA.
-  double asyncTile, syncTile, team, stagedStrip;
+  // A tile's ending: once after either kind of MMA, for each further team and
+  // each warp of teams, and for each strip that leaves by TMA.
+  double asyncTile, syncTile, team, teamWarp, stagedStrip;
   // The rates of results for either place of weights, and the power of how much
   // too short a run is for vector stores.
   double sharedResults, swappedResults, shortRun;
   // A split's: once, for each warp and each wave, and the rate of partial sums.
   double split, splitWarp, splitWave, splitBytes;
+  // With both operands in shared memory: its factor on the loops, and more
+  // once.
+  double sharedSplit, sharedMeeting;
   // How far the blocks gain from each adding some warps' sums, from 0 to 1.
   double splitSpread;
   // A stream's: once, and the rate of partial sums.
