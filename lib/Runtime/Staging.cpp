@@ -20,6 +20,9 @@ class StagedCall {
 public:
   StagedCall(const ContextScope &scope, QGemmModule *module,
              const QGemmFunction *function, const QGemmOperands &host);
+  StagedCall(const StagedCall &) = delete;
+  StagedCall &operator=(const StagedCall &) = delete;
+  ~StagedCall();
 
   /// Waits for the call, and checks its indices.
   void run() const;
@@ -63,6 +66,13 @@ StagedCall::StagedCall(const ContextScope &scope, QGemmModule *module,
   for (QGemmTensor &result : results)
     result.data = allocate((buffer++)->bytes, nullptr);
   workspace = allocate(workspaceBytes, nullptr);
+}
+
+// Freeing would wait for a self-test that hangs.
+StagedCall::~StagedCall() {
+  if (scope.isStuck())
+    for (Owned &allocation : allocations)
+      std::ignore = allocation.release();
 }
 
 void *StagedCall::allocate(int64_t bytes, const void *contents) {

@@ -391,7 +391,9 @@ Placement qgemm::placeBest(MatmulOp op, const Chip &chip, int64_t rows) {
         (!atom->isProven && op->getParentOp()->hasAttr(kPortableAttr)))
       continue;
     Placement placement = place(op, *atom, &chip);
-    if (placement.obstacle.empty() && !needsCostlyCopy(op, placement, rows) &&
+    if (placement.obstacle.empty() &&
+        chip.has(atom->getFeature(placement.types[0])) &&
+        !needsCostlyCopy(op, placement, rows) &&
         !(needsPreparing(placement) && isSmall(op, rows)))
       return placement;
     // The chip's most general tensor-core atom gives the reason.

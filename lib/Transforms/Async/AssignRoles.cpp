@@ -61,8 +61,11 @@ SmallVector<int64_t> shareRegisters(int64_t warps, int64_t copyWarps,
     return {};
   // Three groups that compute need what the producer can spare.
   int64_t copying = warps > 8 ? 32 : holdsScales ? 80 : 40;
-  auto computing = int64_t(
-      llvm::alignDown((kRegistersPerLane - copyWarps * copying) / warps, 8));
+  // A block only has what its threads start with.
+  int64_t all = warps + copyWarps;
+  int64_t pool = all * int64_t(llvm::alignDown(kRegistersPerLane / all, 8));
+  auto computing =
+      int64_t(llvm::alignDown((pool - copyWarps * copying) / warps, 8));
   return {computing, copying};
 }
 

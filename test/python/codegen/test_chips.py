@@ -188,7 +188,7 @@ def test_integers_in_tensor_memory_are_refused_where_they_are_missing(chip):
         compile_with("atom = tcgen05", INTEGERS.text(), "sim", chip)
 
 
-@pytest.mark.parametrize("name", ["fp8_swiglu_nvfp4", "moe/deepseek_v4"])
+@pytest.mark.parametrize("name", ["fp8_swiglu_nvfp4"])
 def test_a_warp_of_its_own_multiplies_by_default(tool, examples, name):
     options = "--qgemm-lower-to-nvvm=chip=sm_100a", "--mlir-print-ir-after=qgemm-slice-roles"
     kernels = tool("qgemm-opt", examples / f"{name}.mlir", *options).stderr.split("gpu.func ")

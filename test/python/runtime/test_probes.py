@@ -334,12 +334,12 @@ def test_a_crash_names_the_way_out(tool, lower, gpu, monkeypatch):
 
 @pytest.mark.parametrize("kernel", PROBES)
 def test_a_hang_is_an_error_and_nothing_waits_for_it(tool, lower, gpu, monkeypatch, kernel):
-    monkeypatch.setenv("MOCK_HANG", kernel)
+    monkeypatch.setenv("MOCK_HANG", f"qgemm_{kernel}")
     monkeypatch.setenv("QGEMM_SELF_TEST_SECONDS", "0.01")
     run = tool("qgemm-run", "-", "--backend=gpu", input=lower(linear()), check=False)
     assert run.returncode == 1, run.stderr
     assert "did not end within QGEMM_SELF_TEST_SECONDS" in run.stderr
-    assert ("start again with QGEMM_PORTABLE=1" in run.stderr) == (kernel == "qgemm_probe")
+    assert ("start again with QGEMM_PORTABLE=1" in run.stderr) == (kernel == "probe")
     assert launched(gpu)[-1] == kernel
 
 
