@@ -8,9 +8,10 @@ The weights are random, and the files are read just after they are written.
 
 import argparse
 import json
+import math
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,12 @@ import transformers
 from safetensors.torch import save_file
 
 import qgemm.torch
-from harness.report import markdown_table
+from harness.report import say
+from model import DEVICE, PROMPT_TOKENS, capture, wait
+from timing import use_gpu
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-PROMPT_TOKENS = 16
+CACHED_TOKENS = 64
+WRITERS = 8
 MODELS: dict[str, dict[str, Any]] = {
     "gpt-oss-20b": {
         "model_type": "gpt_oss",
@@ -69,43 +72,85 @@ def draw(name: str, shape: Any, method: str) -> Arrays:
 
 
 def write(folder: Path, settings: dict[str, Any]) -> None:
-    """Each large tensor ends a file."""
+    """A file for each layer, and one for the rest. All layers have the same numbers."""
     (folder / "config.json").write_text(json.dumps(settings))
+    config = transformers.AutoConfig.from_pretrained(folder)
     with torch.device("meta"):
-        config = transformers.AutoConfig.from_pretrained(folder)
         parameters = list(transformers.AutoModelForCausalLM.from_config(config).named_parameters())
-    arrays: dict[str, Any] = {}
-    for number, (name, parameter) in enumerate(parameters, 1):
-        arrays.update(draw(name, parameter.shape, settings["quantization_config"]["quant_method"]))
-        if parameter.ndim == 3 or number == len(parameters):
-            save_file(
-                {key: each.cpu() for key, each in arrays.items()}, folder / f"{number}.safetensors"
-            )
-            arrays.clear()
+    method = settings["quantization_config"]["quant_method"]
+
+    def draw_all(is_wanted: Callable[[str], bool]) -> dict[str, Any]:
+        drawn = (draw(name, each.shape, method) for name, each in parameters if is_wanted(name))
+        return {key: array.cpu() for arrays in drawn for key, array in arrays}
+
+    with use_gpu(alone=False):
+        layer = draw_all(lambda name: ".layers.0." in name)
+        files = [draw_all(lambda name: ".layers." not in name)]
+    for number in range(config.num_hidden_layers):
+        files.append({key.replace(".0.", f".{number}.", 1): each for key, each in layer.items()})
+    with ThreadPoolExecutor(WRITERS) as pool:
+        list(pool.map(save_file, files, (folder / f"{n}.safetensors" for n in range(len(files)))))
 
 
-def time_tokens(model: Any, count: int) -> float:
-    prompt, start = torch.arange(PROMPT_TOKENS, device=DEVICE)[None], time.perf_counter()
+def expect_finite(logits: Any) -> None:
+    if not logits.isfinite().all():
+        raise SystemExit("error: the logits are not finite")
+
+
+def time_generate(model: Any, count: int) -> float:
+    prompt, start = torch.arange(PROMPT_TOKENS, device=DEVICE)[None], wait()
     options = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
     result = model.generate(prompt, min_new_tokens=count, max_new_tokens=count, **options)
-    if not result.logits[-1].isfinite().all():
-        raise SystemExit("error: the logits are not finite")
-    return time.perf_counter() - start
+    expect_finite(result.logits[-1])
+    return wait() - start
 
 
-def measure(settings: dict[str, Any], tokens: int) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
+def time_graph(model: Any, count: int) -> float:
+    """Seconds per token without the host's share."""
+    cache = transformers.StaticCache(config=model.config, max_cache_len=CACHED_TOKENS)
+    places = torch.arange(CACHED_TOKENS, device=DEVICE)
+
+    def predict(tokens: Any, positions: Any) -> Any:
+        # `transformers` would upload a number to make the mask, which a graph cannot capture.
+        mask = (places > positions[:, None, :, None]).to(model.dtype) * torch.finfo(model.dtype).min
+        return model(tokens, mask, positions, cache).logits[:, -1:]
+
+    prompt = places[None, :PROMPT_TOKENS]
+    logits = predict(prompt, prompt).clone()
+    token, position = logits.argmax(-1), prompt[:, -1:] + 1
+
+    def advance() -> None:
+        torch.argmax(logits.copy_(predict(token, position)), -1, out=token)
+        position.add_(1)
+
+    step = capture(advance)
+    step()
+    start = wait()
+    for _ in range(count):
+        step()
+    seconds = wait() - start
+    expect_finite(logits)
+    return seconds / count
+
+
+def measure(name: str, settings: dict[str, Any], tokens: int) -> None:
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         write(Path(folder), settings)
-        if DEVICE == "cuda":
-            torch.cuda.reset_peak_memory_stats()
-        start = time.perf_counter()
-        model = qgemm.torch.from_pretrained(folder, progress=False)
-        seconds = time.perf_counter() - start
-    size = sum(each.nbytes for each in (*model.parameters(), *model.buffers()))
-    peak = f"{torch.cuda.max_memory_allocated() / 1e9:.1f}" if DEVICE == "cuda" else "-"
-    # The first run compiles, and the second has the time of the prompt.
-    _, first, whole = (time_tokens(model, count) for count in (2, 1, 1 + tokens))
-    return [f"{seconds:.1f}", f"{size / 1e9:.1f}", peak, f"{(whole - first) / tokens * 1e3:.1f}"]
+        with use_gpu(alone=False):
+            if DEVICE == "cuda":
+                torch.cuda.empty_cache()
+                torch.cuda.reset_peak_memory_stats()
+            start = wait()
+            model = qgemm.torch.from_pretrained(folder, progress=False)
+            seconds = wait() - start
+            size = sum(each.nbytes for each in (*model.parameters(), *model.buffers())) / 1e9
+            peak = torch.cuda.max_memory_allocated() / 1e9 if DEVICE == "cuda" else math.nan
+            say(f"{name}: {size:.2f} GB load in {seconds:.1f} s, with a peak of {peak:.2f} GB")
+            say(f"{name}: two tokens take {time_generate(model, 2):.1f} s while kernels compile")
+        with use_gpu(alone=True):
+            first, whole = (time_generate(model, count) for count in (1, 1 + tokens))
+            say(f"{name}: {(whole - first) / tokens * 1e3:.2f} ms per token of generate")
+            say(f"{name}: {time_graph(model, tokens) * 1e3:.2f} ms per token in a CUDA graph")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -116,13 +161,8 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     changes: dict[str, Any] = TINY | {"num_hidden_layers": 1} if options.tiny else {}
     changes |= {"num_hidden_layers": options.layers} if options.layers else {}
-    rows = [
-        [name, *measure(settings | changes, 1 if options.tiny else 32)]
-        for name, settings in MODELS.items()
-        if options.model in (None, name)
-    ]
-    header = ["Model", "Loading, s", "Model, GB", "Peak in loading, GB", "Token of generate, ms"]
-    print(markdown_table(header, rows))
+    for name in [options.model] if options.model else MODELS:
+        measure(name, MODELS[name] | changes, 1 if options.tiny else 24)
 
 
 if __name__ == "__main__":

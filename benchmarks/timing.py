@@ -4,10 +4,15 @@ A contender is a list of calls, each on inputs of its own. Together the inputs a
 the size of L2, so no call finds its data cached. The list runs as one CUDA graph.
 """
 
+import contextlib
+import fcntl
 import math
+import os
 import statistics
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import torch
 
@@ -24,6 +29,14 @@ REST_SECONDS = 0.03
 
 def card_name() -> str:
     return str(torch.cuda.get_device_name())
+
+
+@contextlib.contextmanager
+def use_gpu(alone: bool) -> Iterator[None]:
+    """Lets benchmarks start together: they prepare side by side, and each is timed alone."""
+    with Path(tempfile.gettempdir(), f"qgemm-benchmarks-{os.getuid()}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
 
 
 def count_input_sets(bytes_per_call: int) -> int:

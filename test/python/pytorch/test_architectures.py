@@ -25,4 +25,11 @@ def test_loads_quantizes_and_reloads(monkeypatch, kind):
 def test_the_benchmark_of_large_models_runs(monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
     importlib.import_module("large_models").main(["--tiny"])
-    assert "Qwen3-30B-A3B-FP8" in capsys.readouterr().out
+    assert capsys.readouterr().out.count("ms per token in a CUDA graph") == 2
+
+
+def test_the_benchmark_of_modules_runs(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
+    (modules := importlib.import_module("modules")).main(["--tiny"])
+    printed = capsys.readouterr().out
+    assert "FAILED" not in printed and all(name in printed for name in modules.SCHEMES)
