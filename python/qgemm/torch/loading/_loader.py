@@ -150,7 +150,7 @@ class Loader:
                 if group.saved:
                     self._restore(group, find_device(group.targets[0]))
                     continue
-                for origin, value in self._read(group).items():
+                for origin, value in self._read(group, find_device(group.targets[0])).items():
                     for target in (origin, *self.aliases.get(origin, ())):
                         self._place(target, value, find_device(target))
                     # The next one is read before the loop would drop it.
@@ -174,12 +174,12 @@ class Loader:
             for target in self.aliases.get(origin, ()):
                 self._place(target, self.checkpoint[group.keys[0]], device)
 
-    def _read(self, group: Group) -> dict[str, Tensor | Matrices]:
+    def _read(self, group: Group, device: Any) -> dict[str, Tensor | Matrices]:
         assert self.checkpoint is not None
-        values, target = [self.checkpoint[key] for key in group.keys], group.targets[0]
+        target = group.targets[0]
         dtype = self.expected[target].dtype
         if group.convert is None:
-            value, (module, name) = values[0], self.find_owner(target)
+            value, (module, name) = self.checkpoint[group.keys[0]], self.find_owner(target)
             # Only stacks in blocks have N before K where the model has it the other way.
             has_blocks = "blocks" in self.checkpoint.files.list_roles(group.keys[0])
             is_transposed = name in _EXPERTS and getattr(module, "is_transposed", False)
@@ -189,12 +189,17 @@ class Loader:
             elif not isinstance(value, Weight) and self.checkpoint.files.list_roles(group.keys[0]):
                 self._note(target, "its codes index a table")
             return {target: value}
+        # Each leaves the host as it is read, so the next one finds its memory mapped already.
+        values = [
+            _rows.move(value, device) if isinstance(value, Weight) else value
+            for value in map(self.checkpoint.__getitem__, group.keys)
+        ]
         weights = [value for value in values if isinstance(value, Weight)]
         if len(weights) == len(values) and (new := _rows.convert_quantized(group.convert, weights)):
             return dict(new)
         if weights:
             self._note(target, "the model joins or cuts it in a way that its format does not allow")
-        plain = [_rows.decode(v, dtype) if isinstance(v, Weight) else v for v in values]
+        plain = [_rows.decode(v, dtype).cpu() if isinstance(v, Weight) else v for v in values]
         try:
             return dict(group.convert(plain))
         except RuntimeError as error:

@@ -8,6 +8,7 @@ import bisect
 import contextlib
 import itertools
 import math
+import operator
 from dataclasses import replace
 
 import torch
@@ -108,19 +109,26 @@ def find_shape(matrices: Matrices) -> tuple[int, ...]:
     return len(matrices), sum(shape[0] for shape in shapes), shapes[0][1]
 
 
+def move(weight: Weight, device: object, copy: bool = False) -> Weight:
+    old = list_parts(weight.quantized).values()
+    parts = [part.to(device, copy=copy) for part in old]
+    if all(map(operator.is_, parts, old)):
+        return weight
+    vectors = {name: getattr(weight, name) for name in ARRANGEMENT}
+    vectors = {name: v.to(device, copy=copy) for name, v in vectors.items() if v is not None}
+    return replace(weight, quantized=join_parts(weight.quantized.spec, parts), **vectors)
+
+
 def copy_to(matrices: Matrices, device: object) -> Matrices:
     """Modules that shared memory could not be saved. Stacking a list will copy it anyway."""
-    options = {"device": device, "copy": isinstance(matrices, Weight)}
-
-    def copy(weight: Weight) -> Weight:
-        parts = (part.to(**options) for part in list_parts(weight.quantized).values())
-        vectors = {name: getattr(weight, name) for name in ARRANGEMENT}
-        vectors = {name: v.to(**options) for name, v in vectors.items() if v is not None}
-        return replace(weight, quantized=join_parts(weight.quantized.spec, parts), **vectors)
-
     if isinstance(matrices, Weight):
-        return copy(matrices)
-    return [tuple(map(copy, m)) if isinstance(m, tuple) else copy(m) for m in matrices]
+        return move(matrices, device, copy=True)
+    return [
+        tuple(move(half, device) for half in each)
+        if isinstance(each, tuple)
+        else move(each, device)
+        for each in matrices
+    ]
 
 
 def decode(matrices: Matrices, dtype: object) -> Tensor:
