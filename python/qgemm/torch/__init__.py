@@ -1,12 +1,13 @@
 """Quantized modules, models and checkpoints for PyTorch. Importing it registers the custom ops."""
 
-import contextlib
+from typing import Any
 
 from qgemm.torch import ops  # noqa: F401
 from qgemm.torch._products import SlowPathWarning
 from qgemm.torch.checkpoints import Checkpoint, from_subclass
 from qgemm.torch.experts import QuantizedExperts
 from qgemm.torch.loading.api import from_pretrained, load_checkpoint
+from qgemm.torch.loading.registration import register_on_use
 from qgemm.torch.mlp import FusedMLP, GatedMLP
 from qgemm.torch.models import quantize_model
 from qgemm.torch.modules import Activations, QuantizedEmbedding, QuantizedLinear, Weight
@@ -31,8 +32,13 @@ __all__ = [
     "quantize_model",
 ]
 
-# `transformers` is optional. With it, this registers the config.
-with contextlib.suppress(ImportError):
-    from qgemm.torch.loading.quantizer import QGemmConfig as QGemmConfig
+register_on_use()
 
-    __all__ += ["QGemmConfig"]
+
+def __getattr__(name: str) -> Any:
+    """The config derives from a class of `transformers`, which is optional and slow to import."""
+    if name != "QGemmConfig":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from qgemm.torch.loading.quantizer import QGemmConfig
+
+    return QGemmConfig

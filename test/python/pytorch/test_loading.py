@@ -68,6 +68,17 @@ def test_transformers_alone_refuses_what_we_saved(tmp_path):
     assert run.returncode and "ignore_mismatched_sizes" in run.stderr
 
 
+def test_transformers_is_imported_only_by_the_program(tmp_path, tool):
+    qt.quantize_model(make_model(), "int8_row", **QUIET).save_pretrained(tmp_path)
+    code = """
+import sys, qgemm.torch
+assert "transformers" not in sys.modules
+import transformers
+print(transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1]))
+"""
+    assert "QuantizedLinear" in tool(sys.executable, "-c", code, tmp_path).stdout
+
+
 def test_saving_a_model_of_which_only_the_body_was_quantized(tmp_path):
     """`transformers` then saves the head under its old name."""
     model = make_model("gpt_neox")
