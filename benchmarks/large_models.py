@@ -133,8 +133,8 @@ def time_graph(model: Any, count: int) -> float:
     return seconds / count
 
 
-def measure(name: str, settings: dict[str, Any], tokens: int) -> None:
-    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+def measure(name: str, settings: dict[str, Any], tokens: int, parent: Path | None) -> None:
+    with tempfile.TemporaryDirectory(dir=parent) as folder, torch.no_grad():
         write(Path(folder), settings)
         with use_gpu(alone=False):
             if DEVICE == "cuda":
@@ -157,12 +157,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", choices=MODELS, help="only this one")
     parser.add_argument("--layers", type=int)
+    parser.add_argument("--folder", type=Path, help="where the checkpoints are written")
     parser.add_argument("--tiny", action="store_true")
     options = parser.parse_args(arguments)
     changes: dict[str, Any] = TINY | {"num_hidden_layers": 1} if options.tiny else {}
     changes |= {"num_hidden_layers": options.layers} if options.layers else {}
     for name in [options.model] if options.model else MODELS:
-        measure(name, MODELS[name] | changes, 1 if options.tiny else 24)
+        measure(name, MODELS[name] | changes, 1 if options.tiny else 24, options.folder)
 
 
 if __name__ == "__main__":

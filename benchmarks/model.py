@@ -13,7 +13,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ import torch
 import qgemm
 import qgemm.torch
 from harness.report import markdown_table
-from timing import card_name
+from timing import card_name, use_gpu
 
 LLAMA_3_8B = {
     "vocab_size": 128256,
@@ -171,6 +171,23 @@ def time_on_host(call: Callable[[], object], count: int) -> float:
     return statistics.median(samples)
 
 
+def list_other_calls(x: Any, w: qgemm.QuantizedTensor) -> dict[str, Callable[[], object]]:
+    """The experts are small, so that the GPU keeps up."""
+    size, fused = x.shape[1], qgemm.Fused(qgemm.SwiGLU())
+    shapes = (8, 256, size), (8, size, 128)
+    gate_up, down = (qgemm.quantize(torch.randn(s, device=DEVICE), "fp8_128x128") for s in shapes)
+    rows, q = x.repeat(16, 1), qgemm.quantize(x, "fp8_1x128")
+    weights, picks = torch.rand(16, 8, device=DEVICE).topk(2)
+    one, many = (x, picks[:1], weights[:1], gate_up, down), (rows, picks, weights, gate_up, down)
+    return {
+        "qgemm.Fused": lambda: fused(x, [w, w]),
+        "qgemm.quantize": lambda: qgemm.quantize(x, "fp8_1x128"),
+        "qgemm.dequantize": lambda: qgemm.dequantize(q),
+        "qgemm.moe, 1 token": lambda: qgemm.moe(*one, inputs="fp8_1x128"),
+        "qgemm.moe, 16 tokens": lambda: qgemm.moe(*many, inputs="fp8_1x128"),
+    }
+
+
 def time_calls(format: str, size: int, cache: str) -> tuple[float, dict[str, float]]:
     """Milliseconds of a process's first product, and microseconds of later ones."""
     os.environ["QGEMM_CACHE_DIR"] = cache
@@ -190,8 +207,12 @@ def time_calls(format: str, size: int, cache: str) -> tuple[float, dict[str, flo
         "torch.ops.qgemm.linear": lambda: torch.ops.qgemm.linear(x, parts, spec),
         "torch.nn.Linear in bf16": lambda: dense(x),
     }
-    count = 200 if DEVICE == "cuda" else 1
-    return first, {name: time_on_host(call, count) for name, call in calls.items()}
+    calls |= list_other_calls(x, qgemm.QuantizedTensor.from_parts(w.spec, w.parts))
+    with use_gpu(alone=False), ThreadPoolExecutor() as pool:
+        list(pool.map(lambda call: call(), calls.values()))
+    count = 100 if DEVICE == "cuda" else 1
+    with use_gpu(alone=True):
+        return first, {name: time_on_host(call, count) for name, call in calls.items()}
 
 
 def calls_table(options: argparse.Namespace) -> str:

@@ -65,7 +65,8 @@ def write_program(work: Work) -> str:
     groups = Groups(builder.argument(I32, (work.experts,), "counts"), "counts")
     swiglu = trace(qgemm.SwiGLU(LIMIT), 2, fast_math=True)
     h = write_gated(builder, x, groups, work.projection, work.interleave, swiglu)
-    parts = Activations(get_format(work.output), Recipe(fast_math=True)).encode(builder, "y", h)
+    output = Activations(get_format(work.output), Recipe(fast_math=True))
+    parts = output.encode(builder, h, output.add_arguments(builder, "y"))
     parts.pop("global_scale", None)
     return builder.finish("gate_up", list(parts.values()), skip_unused_rows=True)
 

@@ -4,6 +4,7 @@
 #include "qgemm/Dialect/GraphOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -16,6 +17,19 @@ using namespace mlir::qgemm;
 namespace {
 
 using Integers = std::vector<int64_t>;
+
+/// Whether the one result of `op` is a choice between `value` and another.
+bool maySelect(linalg::GenericOp op, Value value) {
+  if (op.getNumResults() != 1)
+    return false;
+  Value result = op.getBody()->getTerminator()->getOperand(0);
+  auto select = result.getDefiningOp<arith::SelectOp>();
+  return select && llvm::any_of(op.getDpsInputOperands(), [&](OpOperand *use) {
+           return use->get() == value &&
+                  llvm::is_contained(select->getOperands().drop_front(),
+                                     op.getMatchingBlockArgument(use));
+         });
+}
 
 class Router {
 public:
@@ -42,9 +56,14 @@ private:
                             findExtent(op, grouping.getRowRank() - 1));
         })
         .Case([&](TakeOp op) {
+          // The source may be a table of indices.
           return value == op.getIndices()
                      ? drawBelow(findExtent(op.getSource(), 0), count)
-                     : Integers();
+                     : draw(op.getResult(), count);
+        })
+        .Case([&](linalg::GenericOp op) {
+          return maySelect(op, value) ? draw(op.getResult(0), count)
+                                      : Integers();
         })
         .Case([&](ScatterOp op) {
           return value == op.getIndices()

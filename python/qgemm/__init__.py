@@ -9,6 +9,7 @@ from qgemm.formats.tensor import QuantizedTensor
 from qgemm.ops.fused import Fused
 from qgemm.ops.linear import linear
 from qgemm.ops.moe.call import SwiGLU, moe
+from qgemm.ops.moe.router import Router
 from qgemm.ops.quantize import dequantize, quantize
 from qgemm.ops.rebase import RebasedTensor, rebase
 from qgemm.runtime.device_array import DeviceArray
@@ -25,6 +26,7 @@ __all__ = [
     "Fused",
     "QuantizedTensor",
     "RebasedTensor",
+    "Router",
     "SwiGLU",
     "TensorSpec",
     "check_indices",

@@ -21,15 +21,22 @@ Repeat = Callable[[list[int]], Any]
 
 
 class Call(NamedTuple):
-    """A function, its arguments, and the shapes and perhaps the types to give its results."""
+    """A function, its arguments, and the shapes and perhaps the types to give its results.
+
+    A call that has arrays for them in `out` returns an empty tuple.
+    """
 
     function: Function
     arguments: list[Any]
     shapes: Sequence[Shape]
     dtypes: Sequence[str] = ()
+    out: Sequence[Any] = ()
 
     def run(self) -> Any:
         """Returns the one result, or a tuple of several."""
+        if self.out:
+            self.function(*self.arguments, out=self.out)
+            return ()
         results = self.function(*self.arguments)
         if len(self.shapes) == 1:
             return recast(results, self.shapes[0], *self.dtypes)
@@ -49,11 +56,12 @@ def _is_plain(tensor: Any, device: int) -> bool:
 def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
     """The same call on other tensors of the same types and shapes, if the arguments are views."""
     device, known = tensors[0].get_device(), [tensor.data_ptr() for tensor in tensors]
+    operands = [*call.arguments, *call.out]
     if not all(_is_plain(tensor, device) for tensor in tensors) or not all(
         isinstance(each, pytorch.tensor_class())
         and _is_plain(each, device)
         and each.data_ptr() in known
-        for each in call.arguments
+        for each in operands
     ):
         return None
     is_single = not isinstance(results, tuple)
@@ -62,14 +70,12 @@ def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
         for result in ([results] if is_single else results)
     ]
     # The results' addresses come last.
-    sources = [known.index(each.data_ptr()) for each in call.arguments] + [
-        *range(-len(allocators), 0)
-    ]
+    sources = [known.index(each.data_ptr()) for each in operands] + [*range(-len(allocators), 0)]
     # Of two tensors at one address, it is unknown which an argument came from.
     twins = [(i, first) for i, address in enumerate(known) if (first := known.index(address)) != i]
-    types = [(tensor.dtype, tensor.shape) for tensor in call.arguments]
+    types = [(tensor.dtype, tensor.shape) for tensor in operands]
     launcher = make_torch_launcher(call.function.entry, device, *types, sources=sources)
-    launch, size, allocate = launcher.__call__, launcher.workspace_bytes, allocators[0]
+    launch, size = launcher.__call__, launcher.workspace_bytes
     byte = sys.modules["torch"].uint8
     allocate_workspace = pytorch.make_allocator((size,), byte, tensors[0].device)
     current_stream = pytorch.stream_getter()
@@ -79,7 +85,7 @@ def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
             if addresses[one] != addresses[other]:
                 return None
         if is_single:
-            results = allocate()
+            results = allocators[0]()
             addresses.append(results.data_ptr())
         else:
             results = tuple([allocate() for allocate in allocators])

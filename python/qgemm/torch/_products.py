@@ -46,6 +46,10 @@ MOE_OPTIONS: dict[str, tuple[str, Any]] = {
     "scale_layout": ("str", "row"),
     "weigh_hidden": ("bool", False),
     "round_weights": ("bool", False),
+    "gated": ("bool", True),
+    "empty_slots": ("bool", True),
+    "expert_map": ("Tensor?", None),
+    "batch_invariant": ("bool", False),
 }
 _CAST_BY_AUTOCAST = (torch.float32, torch.float16, torch.bfloat16)
 

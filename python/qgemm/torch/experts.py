@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from qgemm import SwiGLU, epilogue
 from qgemm.errors import Error
 from qgemm.formats.format import Format
+from qgemm.ops.moe.call import SwiGLU, trace_activation
 from qgemm.runtime.eager import EagerCalls
 from qgemm.torch._classes import Module, get_own_class, is_altered
 from qgemm.torch._holder import Holder, is_eager, wants_gradient
@@ -28,9 +28,12 @@ from qgemm.torch._tracing import Reads, Trace
 from qgemm.torch._views import TensorView
 from qgemm.torch.modules import check_tensor
 
-PROJECTIONS = ("gate_up_proj", "down_proj")
-# The options of `qgemm.moe` for the format of each one's input, and for its global scale.
-_ENCODINGS = {"gate_up_proj": ("inputs", "input_scale"), "down_proj": ("hidden", "hidden_scale")}
+# The parameters of experts with a gate, and of those without one.
+PROJECTIONS = {True: ("gate_up_proj", "down_proj"), False: ("up_proj", "down_proj")}
+# How the options of `qgemm.moe` start for each.
+PREFIXES = {"gate_up_proj": "gate_up", "up_proj": "gate_up", "down_proj": "down"}
+# Its options for the format of each one's input, and for its global scale.
+_ENCODINGS = {"gate_up": ("inputs", "input_scale"), "down": ("hidden", "hidden_scale")}
 _SWIGLU = SwiGLU()
 # With this recipe, a global scale is the only one.
 _UNIT_SCALES = json.dumps({"scale": "1"})
@@ -38,10 +41,10 @@ _UNIT_SCALES = json.dumps({"scale": "1"})
 
 def follow_gate(module: Module) -> Trace:
     """What the experts of `transformers` do between their products."""
-    trace = Trace(module, rank=2)
-    sums = trace.add_sums(module.gate_up_proj.shape[2 if module.is_transposed else 1])
-    trace.conclude(trace.run("_apply_gate", sums, {}))
-    if trace.is_interleaved is None:
+    trace, first = Trace(module, rank=2), getattr(module, PROJECTIONS[module.has_gate][0])
+    sums = trace.add_sums(first.shape[2 if module.is_transposed else 1])
+    trace.conclude(trace.run("_apply_gate" if module.has_gate else "act_fn", sums, {}))
+    if module.has_gate and trace.is_interleaved is None:
         trace.refuse("it does not split the result of its projection into gate and up")
     return trace
 
@@ -67,8 +70,10 @@ class QuantizedExperts(Holder):
         self,
         gate_up: ExpertWeights,
         down: ExpertWeights,
-        activation: Callable[..., Any] = _SWIGLU,
+        activation: Callable[..., Any] | str = _SWIGLU,
         *,
+        gated: bool = True,
+        empty_slots: bool = True,
         interleave: int | None = None,
         gate_up_scales: Tensor | None = None,
         gate_up_bias: Tensor | None = None,
@@ -79,10 +84,13 @@ class QuantizedExperts(Holder):
         super().__init__()
         self._start(torch.get_default_dtype() if gate_up_bias is None else gate_up_bias.dtype)
         self._numerics: dict[str, Numerics] = {}
-        self._add("gate_up_proj", gate_up, gate_up_scales, gate_up_bias, activations)
-        self._add("down_proj", down, down_scales, down_bias, activations)
-        self.num_experts, _, columns = self._specs["gate_up_proj"].shape
-        self._interleave, self._epilogue = interleave, epilogue.trace(activation, 2)
+        self._is_gated, self._has_empty_slots = bool(gated), bool(empty_slots)
+        first, second = PROJECTIONS[self._is_gated]
+        self._add(first, gate_up, gate_up_scales, gate_up_bias, activations)
+        self._add(second, down, down_scales, down_bias, activations)
+        self._hold_beside("expert_map", None)
+        self.num_experts, _, columns = self._specs[first].shape
+        self._interleave, self._epilogue = interleave, trace_activation(activation, False, gated)
         self._reads: list[Reads] = []
         self._settle()
         # A mistake shows now, and not in the first call.
@@ -114,7 +122,7 @@ class QuantizedExperts(Holder):
 
     def _settle(self) -> None:
         chip = find_chip(self._get_device())
-        choices = {n: self._numerics[n].choose(self._specs[n].format, chip) for n in PROJECTIONS}
+        choices = {n: self._numerics[n].choose(self._specs[n].format, chip) for n in self._specs}
         formats = {}
         for name, choice in choices.items():
             self._reorder(name, choose_order(self._specs[name], choice.activations, chip))
@@ -128,7 +136,7 @@ class QuantizedExperts(Holder):
         self._options: dict[str, Any] = {}
         self._static = {}
         for name, format in formats.items():
-            option, scale = _ENCODINGS[name]
+            option, scale = _ENCODINGS[PREFIXES[name]]
             self._options[option] = spell(_fit_to_rows(format, is_static))
             if is_static or format.has_global_scale:
                 self._static[scale] = f"{name}_activation_scale"
@@ -140,8 +148,14 @@ class QuantizedExperts(Holder):
     def get_activations(self) -> str | None:
         return self._options.get("inputs")
 
-    gate_up_proj = property(lambda self: TensorView(self, "gate_up_proj", self._was_transposed))
-    down_proj = property(lambda self: TensorView(self, "down_proj", self._was_transposed))
+    def _view(self, name: str) -> TensorView:
+        if name not in self._specs:
+            raise AttributeError(name)
+        return TensorView(self, name, self._was_transposed)
+
+    gate_up_proj = property(lambda self: self._view("gate_up_proj"))
+    up_proj = property(lambda self: self._view("up_proj"))
+    down_proj = property(lambda self: self._view("down_proj"))
 
     def _decode(self, name: str) -> Tensor:
         factors, parts = getattr(self, f"{name}_factors"), self._list_parts(name)
@@ -154,11 +168,11 @@ class QuantizedExperts(Holder):
 
     def _save_to_state_dict(self, state: dict[str, Tensor], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(state, prefix, keep_vars)
-        for name in PROJECTIONS:
+        for name in self._specs:
             state[f"{prefix}{name}_options"] = self._numerics[name].store()
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        for name in PROJECTIONS:
+        for name in self._specs:
             if (stored := state.pop(f"{prefix}{name}_options", None)) is not None:
                 self._numerics[name] = Numerics.read(stored)
                 self._take_on(state, prefix, f"{name}_factors", f"{name}_activation_scale")
@@ -170,12 +184,15 @@ class QuantizedExperts(Holder):
             "interleave": self._interleave,
             "hidden": real,
             "round_weights": self._rounds,
+            "gated": self._is_gated,
+            "empty_slots": self._has_empty_slots,
+            "expert_map": self.expert_map,
             **self._options,
         }
         arguments: list[Any] = []
-        for name in PROJECTIONS:
+        for name in self._specs:
             arguments += self._list_parts(name), self._formats[name]
-            factors, short = getattr(self, f"{name}_factors"), name.removesuffix("_proj")
+            factors, short = getattr(self, f"{name}_factors"), PREFIXES[name]
             named[f"{short}_scales"] = (
                 factors if factors is None or factors.shape[1] > 1 else factors[:, 0]
             )
@@ -209,7 +226,7 @@ class QuantizedExperts(Holder):
 
     def follow(self, trace: Trace) -> None:
         """Takes the activation from the module's own Python, and watches what that has read."""
-        self._epilogue = epilogue.trace(trace, 2)
+        self._epilogue = trace_activation(trace, False, self._is_gated)
         self._interleave, self._reads = 1 if trace.is_interleaved else None, trace.reads
 
     def _run_decoded(self, problem: Error, *arguments: Tensor) -> Tensor:
@@ -219,7 +236,7 @@ class QuantizedExperts(Holder):
             )
         plain = object.__new__(get_own_class(self))
         vars(plain).update(vars(self))
-        vars(plain).update({name: getattr(self, name).clone() for name in PROJECTIONS})
+        vars(plain).update({name: getattr(self, name).clone() for name in self._specs})
         return plain.forward(*arguments)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:

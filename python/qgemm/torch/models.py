@@ -201,7 +201,7 @@ def quantize_model(
         module = model.get_submodule(name)
         if is_experts(module):
             gate_up, down = (
-                quantize_experts(m, format, recipe) for m in get_expert_matrices(module)
+                quantize_experts(m, format, recipe) for m in get_expert_matrices(module).values()
             )
             swap_experts(module, gate_up, down, activations=activations)
             continue

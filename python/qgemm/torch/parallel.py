@@ -11,10 +11,11 @@ from qgemm.errors import Error
 from qgemm.formats.format import expect_one_of
 from qgemm.formats.sharding import shard
 from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ops.moe.routing import EMPTY
 from qgemm.ops.product import check_product
 from qgemm.torch._gradients import refuse_gradient
 from qgemm.torch._parts import Tensor
-from qgemm.torch.experts import PROJECTIONS, QuantizedExperts, follow_gate
+from qgemm.torch.experts import PREFIXES, QuantizedExperts, follow_gate
 from qgemm.torch.modules import (
     QuantizedLinear,
     Weight,
@@ -150,9 +151,9 @@ class ParallelExperts(QuantizedExperts):
             whole.follow(follow_gate(whole))
         rank, count = dist.get_rank(group), dist.get_world_size(group)
         weights = []
-        options: dict[str, Any] = {}
-        for name, dim in zip(PROJECTIONS, (0, 0) if split == "experts" else (1, 2), strict=True):
-            segments = 2 if dim == 1 and whole._interleave is None else 1
+        options: dict[str, Any] = {"gated": whole._is_gated, "empty_slots": whole._has_empty_slots}
+        for name, dim in zip(whole._specs, (0, 0) if split == "experts" else (1, 2), strict=True):
+            segments = 2 if dim == 1 and whole._is_gated and whole._interleave is None else 1
             weights.append(shard(whole._join(name), dim, rank, count, segments=segments))
             factors, bias = getattr(whole, f"{name}_factors"), getattr(whole, f"{name}_bias")
             if dim == 0:
@@ -161,31 +162,21 @@ class ParallelExperts(QuantizedExperts):
                 bias = bias.unflatten(1, (segments, count, -1))[:, :, rank].flatten(1).clone()
             elif rank:
                 bias = None
-            short = name.removesuffix("_proj")
+            short = PREFIXES[name]
             options |= {f"{short}_scales": factors, f"{short}_bias": bias}
-        super().__init__(weights[0], weights[1], interleave=whole._interleave, **options)
-        self._dtype, self._epilogue, self._numerics = (
-            whole._dtype,
-            whole._epilogue,
-            dict(whole._numerics),
+        super().__init__(
+            weights[0], weights[1], whole._epilogue, interleave=whole._interleave, **options
         )
-        self._take_on(whole._buffers, "", *(f"{name}_activation_scale" for name in PROJECTIONS))
+        self._dtype, self._numerics = whole._dtype, dict(whole._numerics)
+        self._take_on(whole._buffers, "", *(f"{name}_activation_scale" for name in whole._specs))
         self._settle()
         self.group, self.split = group, split
-        self._first, self._total = rank * self.num_experts, whole.num_experts
-
-    def _multiply_own(self, x: Tensor, picks: Tensor, weights: Tensor) -> Tensor:
-        own = picks - self._first
-        # A pick of no process's expert stays out of range, and is reported.
-        is_foreign = (picks >= 0) & (picks < self._total) & ((own < 0) | (own >= self.num_experts))
-        # A foreign pick repeats one of the token's own with the weight 0, since the output of
-        # another expert might be infinite.
-        spare = own.masked_fill(is_foreign, 0).amax(-1, keepdim=True)
-        y = self._multiply_all(x, spare.where(is_foreign, own), weights.masked_fill(is_foreign, 0))
-        return y.masked_fill(is_foreign.all(-1, keepdim=True), 0)
+        if split == "experts":
+            places = torch.full((count, self.num_experts), EMPTY, dtype=torch.int32)
+            places[rank] = torch.arange(self.num_experts)
+            self._hold_beside("expert_map", places.flatten(), is_exact=True)
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
-        multiply = self._multiply_own if self.split == "experts" else self._multiply_all
-        y = multiply(hidden_states, top_k_index, top_k_weights)
+        y = self._multiply_all(hidden_states, top_k_index, top_k_weights)
         dist.all_reduce(y, group=self.group)
         return y

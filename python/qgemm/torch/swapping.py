@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from qgemm import epilogue
 from qgemm.errors import Error
 from qgemm.formats.tensor import QuantizedTensor
+from qgemm.ops.moe.call import trace_activation
 from qgemm.torch._classes import Module, combine
 from qgemm.torch._holder import Holder, read_stored
 from qgemm.torch._numerics import Activations, Numerics
 from qgemm.torch._parts import Tensor, read_format
 from qgemm.torch._stacking import ExpertWeights
-from qgemm.torch.experts import PROJECTIONS, QuantizedExperts, follow_gate
+from qgemm.torch.experts import PREFIXES, PROJECTIONS, QuantizedExperts, follow_gate
 from qgemm.torch.modules import (
     ARRANGEMENT,
     STATIC,
@@ -153,10 +153,10 @@ def is_experts(module: Module) -> bool:
     return not isinstance(module, Holder) and all(hasattr(module, name) for name in flags)
 
 
-def get_expert_matrices(module: Module) -> list[Tensor]:
+def get_expert_matrices(module: Module) -> dict[str, Tensor]:
     """Gate and up, and down, each as [E, N, K]."""
-    stacked = [getattr(module, name) for name in PROJECTIONS]
-    return [each.mT if module.is_transposed else each for each in stacked]
+    stacked = {name: getattr(module, name) for name in PROJECTIONS[module.has_gate]}
+    return {name: each.mT if module.is_transposed else each for name, each in stacked.items()}
 
 
 def _find_experts_obstacle(module: Module) -> str | None:
@@ -165,19 +165,18 @@ def _find_experts_obstacle(module: Module) -> str | None:
     origin = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
     if "forward" in vars(module) or not origin.startswith("transformers.integrations."):
         return "it has a forward of its own"
-    if not module.has_gate:
-        return "its experts have no gate"
-    known = {*PROJECTIONS, *(f"{name}_bias" for name in PROJECTIONS if module.has_bias)}
+    names = PROJECTIONS[module.has_gate]
+    known = {*names, *(f"{name}_bias" for name in names if module.has_bias)}
     others = {name for name, _ in (*module.named_parameters(), *module.named_buffers())} - known
     if others or getattr(module, "has_post_expert_norm", False):
         return f"it also has {min(others, default='a norm')}"
     if getattr(module, "_is_expert_parallel", False):
         return "it is spread over processes"
-    for name in PROJECTIONS:
+    for name in names:
         if obstacle := _find_parameter_obstacle(module, name, 3):
             return obstacle
     try:
-        epilogue.trace(follow_gate(module), 2)
+        trace_activation(follow_gate(module), False, module.has_gate)
     except Error as error:
         return str(error)
     return None
@@ -201,12 +200,15 @@ def _build_experts(
         raise Error(
             "expected one matrix for each expert that interleaves gate and up, but got pairs"
         )
-    biases = {f"{n}_bias": getattr(module, f"{n}_proj_bias", None) for n in ("gate_up", "down")}
-    new = QuantizedExperts(gate_up, down, trace, **biases | options)
-    for name, matrices in zip(PROJECTIONS, get_expert_matrices(module), strict=True):
+    stacks = get_expert_matrices(module)
+    biases = {f"{PREFIXES[name]}_bias": getattr(module, f"{name}_bias", None) for name in stacks}
+    # The routers of `transformers` fill every slot.
+    kind: dict[str, Any] = {"gated": module.has_gate, "empty_slots": False}
+    new = QuantizedExperts(gate_up, down, trace, **{**kind, **biases, **options})
+    for name, matrices in stacks.items():
         _check_shape(matrices, new._specs[name].shape)
     new.follow(trace)
-    new._dtype, new._was_transposed = module.gate_up_proj.dtype, module.is_transposed
+    new._dtype, new._was_transposed = module.down_proj.dtype, module.is_transposed
     return new
 
 
@@ -220,9 +222,11 @@ def swap_experts(
 
 
 def _restore_experts(module: Module, state: Mapping[str, Tensor], option: Any = None) -> None:
+    if not is_experts(module):
+        raise Error(f"expected experts in the model, but got a {type(module).__name__}")
     weights, options = [], {}
-    for name in PROJECTIONS:
-        numerics, short = Numerics.read(state.get(f"{name}_options")), name.removesuffix("_proj")
+    for name in PROJECTIONS[module.has_gate]:
+        numerics, short = Numerics.read(state.get(f"{name}_options")), PREFIXES[name]
         activations = _read_activations(numerics, state.get(f"{name}_activation_scale"))
         weights.append(
             Weight(read_stored(state, name), activations=activations, is_rounded=numerics.may_round)
@@ -247,7 +251,7 @@ def read_saved_weight(state: Mapping[str, Tensor]) -> Weight:
 
 def restore(module: Module, state: Mapping[str, Tensor], **options: Any) -> None:
     """Swaps a module for the one whose `state_dict` this is. Options that are not None prevail."""
-    if "gate_up_proj_spec" in state:
+    if "down_proj_spec" in state:
         return _restore_experts(module, state, options.get("activations"))
     numerics = Numerics.read(state.get("weight_options"))
     weight = read_saved_weight(state)

@@ -151,7 +151,7 @@ def test_arrangements_of_gate_and_up(sort, run):
 @pytest.mark.parametrize("sort", [True, False])
 def test_a_bad_expert_is_an_error(backend, sort):
     x, picks, weights = make_tokens(5)
-    for bad in (-1, E, 1 << 32):
+    for bad in (-2, E, 1 << 32):
         wrong = np.where(np.arange(10).reshape(5, 2) == 7, np.int64(bad), picks)
         with pytest.raises(qgemm.Error, match=r"expected (a group's index|an index|indices)"):
             run_exactly(backend, x, wrong, weights, sort=sort, weigh_hidden=True)
@@ -218,7 +218,7 @@ def test_rebasing_keeps_every_value_or_falls_back(backend, order):
     ("change", "message"),
     [
         ({"x": np.ones((3, 64), BF16)}, r"x of shape \[..., K\], gate_up of"),
-        ({"x": np.ones((4, K), BF16)}, r"experts for each row of \(4, 384\)"),
+        ({"x": np.ones((4, K), BF16)}, r"experts for each of \(4,\) rows"),
         ({"experts": np.zeros((3, S), np.int8)}, "the type of experts to be one of int32, int64"),
         ({"weights": np.ones((3, 1), np.float32)}, r"weights of shape \(3, 2\)"),
         ({"down": np.ones((K, H), BF16)}, r"down of shape \[E, N, K\]"),
@@ -262,9 +262,10 @@ def test_an_example_stores_only_codes_and_the_experts_outputs(examples, tool, na
         assert function.count("qgemm.product") == 2
 
 
-def test_qgemm_run_checks_a_layer_on_a_random_routing(tool):
+@pytest.mark.parametrize("places", [None, np.zeros(2 * E, np.int32)])
+def test_qgemm_run_checks_a_layer_on_a_random_routing(tool, places):
     dense = [make_experts("bfloat16", shape).stored for shape in ((E, 2 * H, K), (E, K, H))]
-    text = describe_layer(*make_tokens(3), *dense)[0].write()
+    text = describe_layer(*make_tokens(3), *dense, expert_map=places)[0].write()
     report = tool("qgemm-run", "-", "--backend=sim", "--size=9", "--check", input=text).stdout
     assert "agrees with the evaluator" in report
 

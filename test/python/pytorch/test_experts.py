@@ -110,6 +110,8 @@ def make_model(kind):
     sizes = {"num_local_experts": E, "num_experts_per_tok": 2, "intermediate_size": H}
     if kind == "qwen3_moe":
         sizes = {"num_experts": E, "num_experts_per_tok": 2, "moe_intermediate_size": H}
+    if kind == "nemotron_h":
+        sizes = {"n_routed_experts": E, "moe_intermediate_size": H, "layers_block_type": ["moe"]}
     return tiny.make_model(kind, **sizes)
 
 
@@ -141,6 +143,20 @@ def test_in_a_model(device, kind, format):
     arguments = [each.to(device) for each in (torch.randn(3, K), PICKS, WEIGHTS)]
     compiled = torch.compile(restored, backend="aot_eager", fullgraph=True)
     assert torch.equal(compiled(*arguments), experts(*arguments))
+
+
+def test_experts_without_a_gate(device, tmp_path):
+    (theirs := make_model("nemotron_h")).save_pretrained(tmp_path)
+    options = {"skip": ["*_proj", "lm_head"], "dtype": torch.float32, "progress": False}
+    ours = qt.from_pretrained(tmp_path, "int8_1x32", device=device, **options)
+    assert not any(parameter.ndim == 3 for parameter in ours.parameters())
+    for stack in theirs.model.layers[0].mixer.experts.parameters():
+        stack.copy_(qgemm.dequantize(qgemm.quantize(stack, "int8_1x32")))
+    ours.save_pretrained(tmp_path / "again")
+    tokens = torch.tensor([[1, 40, 17]])
+    expected = theirs(tokens, use_cache=False).logits
+    for model in (ours, qt.from_pretrained(tmp_path / "again", device=device, progress=False)):
+        assert_near(model(tokens.to(device), use_cache=False).logits, expected, 1e-4)
 
 
 def test_the_activation_stays_the_models():

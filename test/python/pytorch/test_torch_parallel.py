@@ -72,6 +72,15 @@ def share_experts():
             assert 2 * share.gate_up_proj.numel() == whole.gate_up_proj.numel()
             assert torch.equal(share(x, picks, weights), expected)
             assert torch.equal(share(x[:1], picks[:1], weights[:1]), expected[:1])
+            with pytest.raises(qgemm.Error, match="expected an index"):
+                share(x, picks + 1, weights)
+
+    outputs = torch.einsum("tsh,tsnh->tsn", sums[..., :32].relu(), torch.stack(w_down)[picks])
+    expected = (outputs * weights[..., None])[:, 0]
+    ups, picks[:, 1] = [qgemm.shard(each, 0, 0, 2) for each in gate_up], -1
+    whole = qt.QuantizedExperts(ups, down, torch.relu, gated=False, gate_up_bias=first[:, :32])
+    for split in ("experts", "hidden"):
+        assert torch.equal(qt.ParallelExperts(whole, split)(x, picks, weights), expected)
 
 
 def test_two_processes(tmp_path, monkeypatch):

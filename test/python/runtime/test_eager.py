@@ -49,6 +49,21 @@ def list_calls(device):
         h = (decode(gate_up)[picks] * x[:, None, None]).sum(-1).unflatten(-1, (2, N)).sum(-2)
         return (((down[picks] * h[:, :, None]).sum(-1) + bias[picks]) * weights[..., None]).sum(1)
 
+    def draw_served():
+        x, _, _, *stacks, _ = draw_layer()
+        logits, places = matrix(3, 2), torch.randperm(2, dtype=torch.int32, device=device)
+        return x, logits, *stacks, places, matrix(2 * N, K), matrix(K, N), matrix(3, K)
+
+    def serve(x, logits, gate_up, down, places, first, second, out):
+        router = qgemm.Router(1, renormalize=True)
+        options = {"expert_map": places, "shared": (first, second), "out": out}
+        return qgemm.moe(x, router, logits, gate_up, down, lambda t, u: t + u, **options)
+
+    def compute_served(x, logits, gate_up, down, places, first, second, _):
+        picks, ones = places[logits.argmax(1, True)].long(), torch.ones_like(x[:, :1])
+        shared = (x @ first.T).unflatten(-1, (2, N)).sum(-2) @ second.T
+        return compute_layer(x, picks, ones, gate_up, down, 0 * x) + shared
+
     fused = qgemm.Fused(lambda t, u, residual: t - u + residual)
     return {
         "linear": (
@@ -68,6 +83,7 @@ def list_calls(device):
         ),
         "dequantize": (qgemm.dequantize, lambda: (weight(N, K),), decode),
         "moe": (run_layer, draw_layer, compute_layer),
+        "served": (serve, draw_served, compute_served),
     }
 
 
@@ -162,7 +178,7 @@ def cuda():
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", ["linear", "fused", "quantize", "dequantize", "moe"])
+@pytest.mark.parametrize("name", ["linear", "fused", "quantize", "dequantize", "moe", "served"])
 def test_later_calls_read_their_own_arguments(name, device, request):
     function, draw_arguments, compute = list_calls(
         device if device == "cpu" else request.getfixturevalue(device)

@@ -2,9 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
+
+import numpy as np
 
 from qgemm import epilogue, ir
 from qgemm.errors import Error
@@ -21,7 +23,8 @@ from qgemm.formats.tensor import (
 from qgemm.ir.scalars import is_traced
 from qgemm.ir.types import Shape
 from qgemm.ops.moe.experts import Activations, Projection
-from qgemm.ops.moe.layer import Layer
+from qgemm.ops.moe.layer import Layer, Shared
+from qgemm.ops.moe.router import Router
 from qgemm.ops.rebase import RebasedTensor
 from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import as_tensor_of, find_real_type, name_type, recast
@@ -63,17 +66,16 @@ def _as_tensor_of_shape(name: str, value: Any, types: tuple[str, ...], *shapes: 
 
 
 def _describe_projection(
-    name: str, weight: Any, scales: Any, bias: Any, parts: int
+    name: str, weight: Any, scales: Any = None, bias: Any = None, parts: int = 1, rank: int = 3
 ) -> tuple[Projection, list[Any]]:
     """A projection with `parts` results, and its arguments."""
-    plain = weight.relative if isinstance(weight, RebasedTensor) else weight
+    plain = weight.relative if isinstance(weight, RebasedTensor) and rank == 3 else weight
     if not isinstance(plain, QuantizedTensor):
         plain = as_tensor_of(name, plain)
     shape = tuple(plain.shape)
-    if len(shape) != 3 or not 1 <= shape[0] <= _MAX_EXPERTS or 0 in shape:
-        raise Error(
-            f"expected {name} of shape [E, N, K] with 1 to {_MAX_EXPERTS} experts, but got {shape}"
-        )
+    if len(shape) != rank or 0 in shape or (rank == 3 and shape[0] > _MAX_EXPERTS):
+        wanted = f"[E, N, K] with 1 to {_MAX_EXPERTS} experts" if rank == 3 else "[N, K]"
+        raise Error(f"expected {name} of shape {wanted}, but got {shape}")
     if isinstance(plain, QuantizedTensor):
         if plain.scale_layout != "row":
             raise Error(f"expected {name} with scale_layout 'row', but got {plain.scale_layout!r}")
@@ -97,7 +99,7 @@ def _describe_projection(
 
 
 def _describe_activations(
-    name: str, format: str | Format, recipe: ir.Recipe, layout: str = "row"
+    name: str, format: str | Format, recipe: ir.Recipe, scale: Any, layout: str = "row"
 ) -> Activations:
     if real := find_real_type(format):
         if layout != "row":
@@ -105,45 +107,119 @@ def _describe_activations(
         return Activations(real)
     format = get_format(format)
     expect_recipe(format)
+    if format == Format(format.code, format.block) and not any(format.block) and layout == "row":
+        return Activations(format, recipe, is_static=scale is not None)
     if format.is_two_level or format.offset is not None or set(format.block_for(3)[:2]) != {1}:
         raise Error(
             f"expected a format for {name} whose blocks stay within a row, without two-level "
-            f"scales or offsets, but got {format}"
+            f"scales or offsets, or else one float32 scale for all rows, but got {format}"
         )
     return Activations(format, recipe, layout)
 
 
-def _list_global_scale(name: str, value: Any, activations: Activations, x: Any) -> list[Any]:
-    expect_presence(name, value, activations.has_global_scale)
+def _list_scale(name: str, value: Any, activations: Activations, x: Any) -> list[Any]:
+    expect_presence(name, value, activations.takes_scale)
     return [] if value is None else [place_beside(check_encoding_global(name, value), x)]
 
 
-def _check_shapes(x: Shape, picks: Shape, gate_up: Shape, down: Shape, run: int | None) -> None:
-    experts, columns, depth = gate_up
-    if x[-1:] != (depth,) or columns % 2 or (down[0], 2 * down[2]) != (experts, columns):
+def _check_shapes(x: Shape, gate_up: Shape, down: Shape, parts: int, run: int | None) -> None:
+    """Of stacks of matrices, or of single ones."""
+    *experts, columns, depth = gate_up
+    if x[-1:] != (depth,) or (*down[:-2], parts * down[-1]) != (*experts, columns):
+        stack, whose = ("E, ", "") if experts else ("", "a shared ")
         raise Error(
-            "expected x of shape [..., K], gate_up of [E, 2 * H, K] and down of [E, N, H], "
-            f"but got {x}, {gate_up} and {down}"
+            f"expected x of shape [..., K], {whose}gate_up of [{stack}{'2 * ' * (parts > 1)}H, K] "
+            f"and down of [{stack}N, H], but got {x}, {gate_up} and {down}"
         )
-    if len(picks) != len(x) or picks[:-1] != x[:-1] or picks[-1] == 0:
-        raise Error(f"expected one or more experts for each row of {x}, but got shape {picks}")
-    if run is not None and (type(run) is not int or run < 1 or down[2] % run):
-        raise Error(f"expected interleave to be None or to divide {down[2]}, but got {run!r}")
-    if (rows := math.prod(picks)) > (most := _MAX_ROWS - 128 * experts):
-        raise Error(f"expected at most {most} picks of experts in one call, but got {rows}")
+    if run is not None and parts == 1:
+        raise Error(f"expected no interleave without a gate, but got {run!r}")
+    if run is not None and (type(run) is not int or run < 1 or down[-1] % run):
+        raise Error(f"expected interleave to be None or to divide {down[-1]}, but got {run!r}")
+
+
+def _describe_routing(
+    rows: Shape, held: int, experts: Any, weights: Any, bias: Any, places: Any
+) -> tuple[dict[str, Any], list[Any]]:
+    """Some fields of a `Layer` that holds `held` experts, and their arguments."""
+    fields: dict[str, Any] = {"index": "int32"}
+    if places is not None:
+        places = as_tensor_of("expert_map", places, ("int32",))
+        if len(shape := tuple(places.shape)) != 1 or not shape[0]:
+            raise Error(f"expected expert_map to have an entry for each expert, but got {shape}")
+        fields["mapped"] = shape[0]
+    if isinstance(experts, Router):
+        experts.check(count := fields.get("mapped", held), bias is not None)
+        matrices = [_as_tensor_of_shape("the router's logits", weights, REAL_TYPES, (*rows, count))]
+        fields |= {"router": experts, "picks": experts.picks}
+        if bias is not None:
+            bias = _as_tensor_of_shape("router_bias", bias, REAL_TYPES, (count,))
+            fields["router_bias"] = name_type(bias.dtype)
+    else:
+        if bias is not None:
+            raise Error("expected a Router in the place of the picks, since there is a router_bias")
+        experts = as_tensor_of("experts", experts, ("int32", "int64"))
+        if not (shape := tuple(experts.shape)) or shape[:-1] != rows or shape[-1] == 0:
+            raise Error(f"expected one or more experts for each of {rows} rows, but got {shape}")
+        matrices = [experts, _as_tensor_of_shape("weights", weights, REAL_TYPES, shape)]
+        fields |= {"index": name_type(experts.dtype), "picks": shape[-1]}
+    fields["routing"] = name_type(matrices[-1].dtype)
+    tokens = math.prod(rows)
+    if (picks := tokens * fields["picks"]) > (most := _MAX_ROWS - 128 * (held + 1)):
+        raise Error(f"expected at most {most} picks of experts in one call, but got {picks}")
+    arguments = [recast(each, (tokens, each.shape[-1])) for each in matrices]
+    return fields, arguments + [each for each in (bias, places) if each is not None]
+
+
+def _as_pair(name: str, value: Any) -> Sequence[Any]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise Error(f"expected {name} to be a pair, but got {type(value).__name__}")
+    return value
+
+
+def _describe_shared(
+    x: Shape, pair: Any, weights: Any, layer: Layer
+) -> tuple[Shared | None, list[Any]]:
+    if pair is None:
+        if weights is not None:
+            raise Error("expected a shared expert next to shared_weights, but got None")
+        return None, []
+    gate_up, down = _as_pair("shared", pair)
+    first, arguments = _describe_projection("the shared gate_up", gate_up, rank=2)
+    second, further = _describe_projection("the shared down", down, rank=2)
+    _check_shapes(x, first.shape, second.shape, layer.parts, layer.run)
+    if second.shape[0] != (columns := layer.down.shape[1]):
+        raise Error(f"expected a shared down of {columns} rows, but got shape {second.shape}")
+    first, second = (replace(each, rounded_to=layer.down.rounded_to) for each in (first, second))
+    if weights is None:
+        return Shared(first, second), arguments + further
+    weights = _as_tensor_of_shape("shared_weights", weights, REAL_TYPES, x[:-1], (*x[:-1], 1))
+    further.append(recast(weights, (math.prod(x[:-1]),)))
+    return Shared(first, second, name_type(weights.dtype)), arguments + further
+
+
+def _view_out(out: Any, shape: Shape, type: str) -> Any:
+    """As the function takes it. A reshape must not copy."""
+    tensor = _as_tensor_of_shape("out", out, (type,), shape)
+    tensor = out if isinstance(out, np.ndarray) else tensor
+    is_dense = getattr(getattr(tensor, "flags", None), "c_contiguous", True)
+    if not (tensor.is_contiguous() if isinstance(tensor, pytorch.tensor_class()) else is_dense):
+        raise Error("expected out to be dense and row-major, but got a strided array")
+    return recast(tensor, (math.prod(shape[:-1]), shape[-1])) if shape else tensor
 
 
 _trace_swiglu = functools.lru_cache(REMEMBERED_FUNCTIONS)(epilogue.trace)
 
 
-def _trace(activation: Any, fast_math: Any) -> str:
+def trace_activation(activation: Any, fast_math: Any, is_gated: Any) -> str:
     """Any function but our own may read numbers that have changed since the last call."""
     if is_traced(activation):
         return activation
     if not callable(activation):
         raise Error(f"expected the activation to be a function, but got {activation!r:.200}")
+    if not is_gated and type(activation) is SwiGLU:
+        raise Error("expected an activation of one value without a gate, but got a SwiGLU")
     trace = _trace_swiglu if type(activation) is SwiGLU else epilogue.trace
-    return trace(activation, 2, bool(fast_math))
+    return trace(activation, 2 if is_gated else 1, bool(fast_math))
 
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
@@ -175,48 +251,68 @@ def describe_layer(
     sort: bool | None = None,
     fast_math: bool = False,
     round_weights: bool = False,
+    gated: bool = True,
+    empty_slots: bool = True,
+    expert_map: Any = None,
+    router_bias: Any = None,
+    shared: Any = None,
+    shared_weights: Any = None,
+    batch_invariant: bool = False,
 ) -> tuple[Layer, list[Any]]:
     """Internal: the program for a call of `moe`, and its arguments."""
-    x = as_tensor_of("x", x)
-    experts = as_tensor_of("experts", experts, ("int32", "int64"))
-    weights = _as_tensor_of_shape("weights", weights, REAL_TYPES, tuple(experts.shape))
+    x, parts = as_tensor_of("x", x), 2 if gated else 1
     first, first_arguments = _describe_projection(
-        "gate_up", gate_up, gate_up_scales, gate_up_bias, 2
+        "gate_up", gate_up, gate_up_scales, gate_up_bias, parts
     )
-    second, second_arguments = _describe_projection("down", down, down_scales, down_bias, 1)
-    _check_shapes(tuple(x.shape), tuple(experts.shape), first.shape, second.shape, interleave)
+    second, second_arguments = _describe_projection("down", down, down_scales, down_bias)
+    _check_shapes(shape := tuple(x.shape), first.shape, second.shape, parts, interleave)
+    fields, routing = _describe_routing(
+        shape[:-1], first.shape[0], experts, weights, router_bias, expert_map
+    )
     expect_one_of("scale_layout", scale_layout, ("row", "128x4"))
-    tokens, real = math.prod(x.shape[:-1]), name_type(x.dtype)
+    tokens, real, is_mapped = math.prod(shape[:-1]), name_type(x.dtype), expert_map is not None
     if sort is None:
-        # The picks of one token name different experts, so sorting them would save nothing.
-        sort = tokens != 1 or scale_layout != "row"
+        # The picks of one token name different experts, so a sort would only skip empty slots.
+        sort = tokens != 1 or scale_layout != "row" or is_mapped or batch_invariant
     elif not sort and scale_layout != "row":
         raise Error(f"expected scale_layout 'row' without a sort, but got {scale_layout!r}")
 
     if round_weights:
         first, second = (replace(each, rounded_to=real) for each in (first, second))
-    formulas = read_recipe(recipe, fast_math)
+    formulas, inputs = read_recipe(recipe, fast_math), inputs or real
     layer = Layer(
         real,
-        name_type(experts.dtype),
-        name_type(weights.dtype),
-        experts.shape[-1],
-        first,
-        second,
-        interleave,
-        _trace(activation, fast_math),
-        _describe_activations("inputs", inputs or real, formulas),
-        _describe_activations("hidden", hidden or inputs or real, formulas, scale_layout),
-        bool(sort),
-        bool(weigh_hidden),
-        bool(observe_amax),
+        gate_up=first,
+        down=second,
+        run=interleave,
+        activation=trace_activation(activation, fast_math, gated),
+        inputs=_describe_activations("inputs", inputs, formulas, input_scale),
+        hidden=_describe_activations(
+            "hidden", hidden or inputs, formulas, hidden_scale, scale_layout
+        ),
+        sorts=bool(sort),
+        weighs_hidden=bool(weigh_hidden),
+        observes_amax=bool(observe_amax),
+        has_empty_slots=is_mapped or (bool(empty_slots) and "router" not in fields),
+        parts=parts,
+        batch_invariant=bool(batch_invariant),
+        **fields,
     )
-    return layer, [
-        *(recast(each, (tokens, each.shape[-1])) for each in (x, experts, weights)),
-        *_list_global_scale("input_scale", input_scale, layer.inputs, x),
+    for each in (layer.inputs, layer.hidden) if batch_invariant else ():
+        if each.is_whole and not each.is_static:
+            raise Error(
+                "expected activations whose rows share no computed scale with batch_invariant, "
+                f"but got {each.format}"
+            )
+    expert, shared_arguments = _describe_shared(shape, shared, shared_weights, layer)
+    return replace(layer, shared=expert), [
+        recast(x, (tokens, shape[-1])),
+        *routing,
+        *_list_scale("input_scale", input_scale, layer.inputs, x),
         *first_arguments,
-        *_list_global_scale("hidden_scale", hidden_scale, layer.hidden, x),
+        *_list_scale("hidden_scale", hidden_scale, layer.hidden, x),
         *second_arguments,
+        *shared_arguments,
     ]
 
 
@@ -230,41 +326,52 @@ def moe(
     *,
     backend: str | None = None,
     chip: str | None = None,
+    out: Any = None,
     **options: Any,
 ) -> Any:
     """The sum over each token's picks of `weight * down[e] @ activation(gate[e] @ x, up[e] @ x)`.
 
-    `x` is [..., K], and `experts` and `weights` are [..., S]. `gate_up` is [E, 2 * H, K] and `down`
-    [E, N, H]; each is an array, a `QuantizedTensor` or a `RebasedTensor`. The result is [..., N],
-    in the type of `x`. `activation` is traced on every call, unless it is a `SwiGLU` or what
-    `epilogue.trace` returns. docs/guide/moe.md lists the `options`.
+    `x` is [..., K], and `experts` and `weights` are [..., S], or else a `Router` and its logits.
+    `gate_up` is [E, 2 * H, K] and `down` [E, N, H]; each is an array, a `QuantizedTensor` or a
+    `RebasedTensor`. The result is [..., N], in the type of `x`. `activation` is traced on every
+    call, unless it is a `SwiGLU` or what `epilogue.trace` returns. docs/guide/moe.md lists the
+    `options`.
     """
     rebased = [isinstance(each, RebasedTensor) for each in (gate_up, down)]
-    operands = [experts, weights]
+    router = experts if isinstance(experts, Router) else None
+    operands = [weights] if router else [experts, weights]
+    outs = [] if out is None else _as_pair("out", out) if options.get("observe_amax") else [out]
     for each in (gate_up, down):
         operands += [each.relative, each.row_scales] if isinstance(each, RebasedTensor) else [each]
+    if options.get("shared") is not None:
+        operands += _as_pair("shared", options["shared"])
     specs, others = list_arrays(operands)
-    key: list[Any] = [specs, *rebased, chip, backend]
+    key: list[Any] = [specs, *rebased, router, len(outs), chip, backend]
     for name, value in options.items():
         if name in ("input_scale", "hidden_scale") and value is not None:
             options[name] = value = place_beside(check_encoding_global(name, value), x)
         if isinstance(value, pytorch.tensor_class()):
             key.append((name,))
             others.append(value)
+        elif name == "shared":
+            key.append((name, value is None))
         else:
             key.append((name, freeze_recipe(value) if name == "recipe" else value))
 
     def prepare(x: Any) -> Call:
         layer, arguments = describe_layer(x, experts, weights, gate_up, down, traced, **options)
         shapes = [(*x.shape[:-1], layer.down.shape[1]), *[()] * layer.observes_amax]
-        return Call(compile_layer(layer, chip, backend), arguments, shapes)
+        views = [*map(_view_out, outs, shapes, (layer.real, "float32"))]
+        return Call(compile_layer(layer, chip, backend), arguments, shapes, out=views)
 
     try:
-        traced = _trace(activation, options.get("fast_math"))
-        results = _CALLS.run(x, others, prepare, (traced, *key))
+        traced = trace_activation(activation, options.get("fast_math"), options.get("gated", True))
+        results = _CALLS.run(x, [*others, *outs], prepare, (traced, *key))
     except TypeError as error:
         problem = str(error).replace(describe_layer.__name__, "moe")
         raise Error(f"cannot use these arguments of moe: {problem}") from error
+    if outs:
+        results = tuple(outs) if len(outs) > 1 else out
     if isinstance(results, tuple):
         return pytorch.refuse_backward("qgemm.moe", results[0], (x, *others)), results[1]
     return pytorch.refuse_backward("qgemm.moe", results, (x, *others))

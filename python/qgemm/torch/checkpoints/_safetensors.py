@@ -107,7 +107,7 @@ class SafetensorsFiles:
         self.saved_modules: dict[str, list[str]] = {
             name.rpartition(".")[0]: []
             for name in self._files
-            if name.rpartition(".")[2] in ("weight_spec", "gate_up_proj_spec")
+            if name.rpartition(".")[2] in ("weight_spec", "down_proj_spec")
         }
         for name in self._files:
             self.saved_modules.get(name.rpartition(".")[0], []).append(name)

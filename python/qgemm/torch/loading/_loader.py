@@ -18,14 +18,13 @@ from qgemm.torch._numerics import ActivationsOption
 from qgemm.torch._parts import Tensor, on_device
 from qgemm.torch.checkpoints import Checkpoint
 from qgemm.torch.checkpoints._gguf import GgufFiles
+from qgemm.torch.experts import PREFIXES
 from qgemm.torch.loading import _rows
 from qgemm.torch.loading._gguf import plan_gguf
 from qgemm.torch.loading._plan import Group, may_be_left, may_be_missing, plan
 from qgemm.torch.loading._rows import Matrices
 from qgemm.torch.loading.marking import mark_quantized
 from qgemm.torch.modules import Weight
-
-_EXPERTS = ("gate_up_proj", "down_proj")
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Options:
 def _get_matrices(module: Any) -> dict[str, Tensor]:
     """Views of the parameters that a quantized module would replace, with N before K."""
     if swapping.is_experts(module):
-        return dict(zip(_EXPERTS, swapping.get_expert_matrices(module), strict=True))
+        return swapping.get_expert_matrices(module)
     matrix = swapping.get_matrix(module)
     return {} if matrix is None else {"weight": matrix}
 
@@ -182,7 +181,7 @@ class Loader:
             value, (module, name) = self.checkpoint[group.keys[0]], self.find_owner(target)
             # Only stacks in blocks have N before K where the model has it the other way.
             has_blocks = "blocks" in self.checkpoint.files.list_roles(group.keys[0])
-            is_transposed = name in _EXPERTS and getattr(module, "is_transposed", False)
+            is_transposed = name in PREFIXES and getattr(module, "is_transposed", False)
             if isinstance(value, Weight) and is_transposed and not has_blocks:
                 self._note(target, "it is stored with K before N")
                 value = _rows.decode(value, dtype)
@@ -257,7 +256,7 @@ class Loader:
         """Does nothing until the module has all of its matrices."""
         module, prefix = self.model.get_submodule(owner), f"{owner}." if owner else ""
         is_experts = swapping.is_experts(module)
-        targets = [prefix + name for name in (_EXPERTS if is_experts else ("weight",))]
+        targets = [prefix + name for name in (_get_matrices(module) if is_experts else ["weight"])]
         if not all(target in self._waiting for target in targets):
             return
         weights: list[Any] = [self._waiting[target] for target in targets]

@@ -10,6 +10,7 @@ import torch
 
 from qgemm.torch._parts import Tensor
 from qgemm.torch.checkpoints import Checkpoint
+from qgemm.torch.experts import PROJECTIONS
 from qgemm.torch.loading.marking import METHOD
 
 _NOT_NEEDED = re.compile(
@@ -23,7 +24,6 @@ _NOT_NEEDED = re.compile(
     re.VERBOSE,
 )
 _OTHER_MEDIA = re.compile(r"\b(vision_\w+|visual|audio_\w+|multi_modal_projector)(?=\.)")
-_MATRICES = {"weight_spec": ("weight",), "gate_up_proj_spec": ("gate_up_proj", "down_proj")}
 
 Convert = Callable[[list[Tensor]], dict[str, Tensor]]
 
@@ -109,8 +109,10 @@ def _group(names: _Names, state: Mapping[str, Tensor], checkpoint: Checkpoint) -
     groups, saved_keys = {}, set()
     for owner, arrays in checkpoint.files.saved_modules.items():
         prefix = f"{owner}." if owner else ""
-        matrices = next(each for spec, each in _MATRICES.items() if prefix + spec in arrays)
-        keys = [prefix + name for name in matrices]
+        is_linear, is_gated = (
+            prefix + each in arrays for each in ("weight_spec", "gate_up_proj_spec")
+        )
+        keys = [prefix + name for name in (["weight"] if is_linear else PROJECTIONS[is_gated])]
         targets = [names.rename(key, converts=False)[0] for key in keys]
         if all(target in state for target in targets):
             entries = [key for key in dict.fromkeys(keys + arrays) if key in checkpoint]
