@@ -68,6 +68,17 @@ def draw_nvfp4(n: int, k: int) -> Arrays:
     return {"weight": data, "weight_scale": scales, "weight_scale_2": draw_scales()}
 
 
+def draw_nf4(n: int, k: int) -> Arrays:
+    state = {"quant_type": "nf4", "blocksize": 64, "dtype": "bfloat16", "shape": (n, k)}
+    text = torch.tensor(list(json.dumps(state).encode()), dtype=torch.uint8)
+    return {
+        "weight": draw_bytes(n * k // 2, 1),
+        "weight.absmax": draw_scales(n * k // 64),
+        "weight.quant_map": torch.randn(16),
+        "weight.quant_state.bitsandbytes__nf4": text,
+    }
+
+
 def describe_w8a8(type: str) -> dict[str, Any]:
     weights = {"num_bits": 8, "type": type, "strategy": "channel"}
     inputs = weights | {"strategy": "token", "dynamic": True}
@@ -101,6 +112,7 @@ SCHEMES = {
         {"quant_method": "gptq", "bits": 4, "group_size": 128}, draw_gptq, {"round_weights": True}
     ),
     "NVFP4": Scheme({"quant_method": "modelopt", "quant_algo": "NVFP4"}, draw_nvfp4, {}),
+    "NF4": Scheme({"quant_method": "bitsandbytes"}, draw_nf4, {"round_weights": True}),
 }
 
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from qgemm import ir
+from qgemm.errors import Error
 from qgemm.formats.format import Format
 from qgemm.formats.storage import SCALE_ORDERS, Plane, list_planes, store_shape
+from qgemm.formats.tables import decode_with_table
 from qgemm.ir import F32, TYPES, Block, Builder, Dynamic, Extents, Tensor, Value
 from qgemm.ir.types import ROWS, count_blocks
 
@@ -157,6 +159,8 @@ class Encoding:
         """`planes` stand in for those of `unpack_planes`."""
         codes = self._join_planes(builder, planes or self.unpack_planes(builder, parts))
         operands = self._read_per_block(builder, parts, codes)
+        if table := self.format.table:
+            return decode_with_table(builder, codes, table, self.block, operands["scales"], real)
         if self.format.has_global_scale:
             operands["global_scale"] = parts["global_scale"]
         return builder.dequantize(codes, self.block, operands, real)
@@ -165,6 +169,8 @@ class Encoding:
         self, builder: Builder, source: Value, recipe: ir.Recipe, given: Parts
     ) -> dict[str, Value]:
         format, operands = self.format, dict(given)
+        if format.table:
+            raise Error("expected a format to quantize to, but one with a table is only decoded")
         if "scales" in given:
             operands |= self._read_per_block(builder, given, source)
         scale, *zero = (TYPES[cast(str, type)] for type in format.per_block.values())

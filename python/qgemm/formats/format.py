@@ -1,8 +1,9 @@
 """Quantized formats and their names."""
 
 import functools
+import numbers
 import re
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 from qgemm.errors import Error
 from qgemm.ir.types import TYPES, Block
@@ -30,6 +31,8 @@ class Format:
     `scale`, `zero` and `offset` are the types of arrays with an element per block. Each may be a
     `Format` instead, if that array is quantized itself. `zero` may also be an integer, which is
     then every block's zero point. `has_zero_points` alone means integers of at least a byte.
+
+    With a `table` of 16 numbers, an element is `table[code] * scale` instead.
     """
 
     code: str
@@ -40,6 +43,7 @@ class Format:
     _: KW_ONLY
     zero: "str | int | Format | None" = None
     offset: "str | Format | None" = None
+    table: tuple[float, ...] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         expect_one_of("the code type", self.code, _CODE_TYPES)
@@ -52,6 +56,18 @@ class Format:
         _check_field("scale", self.scale, _SCALE_TYPES)
         if self.offset is not None:
             _check_field("offset", self.offset, REAL_TYPES)
+        if self.table is not None:
+            self._settle_table()
+
+    def _settle_table(self) -> None:
+        table = tuple(self.table) if isinstance(self.table, tuple | list) else ()
+        if len(table) != 16 or not all(
+            isinstance(n, numbers.Real) and abs(n) < 1e38 for n in table
+        ):
+            raise Error(f"expected a table of 16 finite numbers, but got {self.table!r:.200}")
+        if self.code != "uint4" or self.zero is not None or self.offset or self.has_global_scale:
+            raise Error(f"expected only uint4 codes and scales with a table, but got {self}")
+        object.__setattr__(self, "table", tuple(map(float, table)))
 
     def _settle_zero(self) -> None:
         if "int" not in self.code:

@@ -102,7 +102,13 @@ class TensorSpec:
     @functools.cached_property
     def json(self) -> str:
         """The spec as versioned text, to store next to the arrays."""
-        return json.dumps({"version": _SPEC_VERSION, **dataclasses.asdict(self)})
+
+        def collect(fields: list[tuple[str, object]]) -> dict[str, object]:
+            """Only formats that have a table need a reader that knows of tables."""
+            return {name: value for name, value in fields if name != "table" or value}
+
+        fields = dataclasses.asdict(self, dict_factory=collect)
+        return json.dumps({"version": _SPEC_VERSION, **fields})
 
     @staticmethod
     @functools.lru_cache(REMEMBERED_FUNCTIONS)

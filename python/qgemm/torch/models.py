@@ -126,7 +126,7 @@ def fuse_mlps(model: Module) -> None:
 
 def _name_format(format: Format) -> str:
     block = " x ".join(str(extent or "all") for extent in format.block)
-    return f"{format.code} in blocks of {block}"
+    return f"{format.code}{' with a table' * bool(format.table)} in blocks of {block}"
 
 
 def _list_some(names: Sequence[str]) -> str:

@@ -387,7 +387,11 @@ def test_bitsandbytes(save, kind, is_nested):
     )
     arrays = {f"weight.{name}": array for name, array in state.as_dict(packed=True).items()}
     checkpoint = save(arrays | {"weight": data}, quant_method="bitsandbytes", load_in_4bit=True)
-    assert_equal(checkpoint["fc.weight"], bnb.dequantize_4bit(data, state))
+    weight, values = checkpoint["fc.weight"], bnb.dequantize_4bit(data, state)
+    assert_equal(decode(weight), values)
+    assert weight.quantized.data.nbytes == data.nbytes
+    x = torch.eye(224, dtype=torch.bfloat16)
+    assert torch.equal(qt.QuantizedLinear(weight)(x), values.T.bfloat16())
 
 
 def test_stray_files_and_pointers(save, tmp_path):

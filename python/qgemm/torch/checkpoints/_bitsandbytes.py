@@ -1,13 +1,16 @@
-"""The NF4 and FP4 of bitsandbytes. Their codes index a table, which no format of qgemm does."""
+"""The NF4 and FP4 of bitsandbytes. Their codes index a table."""
 
 import json
+import math
 
 import torch
 
 from qgemm.errors import Error
-from qgemm.formats.format import REAL_TYPES, expect_one_of
+from qgemm.formats.format import REAL_TYPES, Format, expect_one_of
 from qgemm.torch._parts import Tensor, read_text
+from qgemm.torch.checkpoints._bits import from_codes
 from qgemm.torch.checkpoints._layer import Layer, check_keys
+from qgemm.torch.modules import Weight
 
 _KEYS = """
     quant_method load_in_4bit _load_in_4bit bnb_4bit_compute_dtype bnb_4bit_quant_storage
@@ -17,16 +20,14 @@ _KEYS = """
 _STATE = "quant_type blocksize dtype shape nested_blocksize nested_dtype nested_offset"
 
 
-def _look_up(codes: Tensor, table: Tensor, scales: Tensor, size: int) -> Tensor:
-    """Blocks run on across the ends of rows."""
-    if len(scales) != (count := -(-len(codes) // size)):
-        raise Error(f"expected {count} scales for blocks of {size}, but got {len(scales)}")
-    values = torch.nn.functional.pad(table.float()[codes.int()], (0, -len(codes) % size))
-    return values.view(count, size).mul_(scales[:, None]).flatten()[: len(codes)]
+def _spread(scales: Tensor, size: int, total: int, part: int) -> Tensor:
+    """The scale of each `part` of `total` values, which come in blocks of `size`."""
+    if size < 1 or len(scales) != -(-total // size):
+        raise Error(f"expected a scale for each {size} of {total} values, but got {len(scales)}")
+    return scales.float().repeat_interleave(min(size, total) // part)[: total // part]
 
 
-def read_bitsandbytes(layer: Layer) -> Tensor:
-    """The decoded weight."""
+def read_bitsandbytes(layer: Layer) -> Weight:
     check_keys(layer.config, _KEYS, load_in_8bit=(False,), _load_in_8bit=(False,))
     kind = "fp4" if "weight.quant_state.bitsandbytes__fp4" in layer.arrays else "nf4"
     state = json.loads(read_text(layer.take(f"weight.quant_state.bitsandbytes__{kind}")))
@@ -35,10 +36,14 @@ def read_bitsandbytes(layer: Layer) -> Tensor:
     scales = layer.take("weight.absmax", 1)
     if "nested_offset" in state:
         table, steps = layer.take("weight.nested_quant_map"), layer.take("weight.nested_absmax")
-        scales = _look_up(scales, table, steps, state["nested_blocksize"]) + state["nested_offset"]
+        steps = _spread(steps, state["nested_blocksize"], len(scales), 1)
+        scales = table.float()[scales.int()] * steps + state["nested_offset"]
     pairs, (rows, columns) = layer.take("weight").flatten().view(torch.uint8), state["shape"]
     if len(pairs) != (count := -(-rows * columns // 2)):
         raise Error(f"expected {count} bytes for shape {(rows, columns)}, but got {len(pairs)}")
     codes = torch.stack([pairs >> 4, pairs & 15], 1).flatten()[: rows * columns]
-    values = _look_up(codes, layer.take("weight.quant_map"), scales, state["blocksize"])
-    return values.view(rows, columns).to(getattr(torch, state["dtype"]))
+    # Its blocks run on across the ends of rows.
+    width = math.gcd(state["blocksize"], columns)
+    scales = _spread(scales, state["blocksize"], rows * columns, width).view(rows, -1)
+    format = Format("uint4", (1, width), table=layer.take("weight.quant_map").tolist())
+    return Weight(from_codes(format, [codes.view(rows, columns)], scales), is_rounded=True)

@@ -67,10 +67,9 @@ def _read_q5_1(blocks: Tensor) -> QuantizedTensor:
 
 
 def _read_iq4_nl(blocks: Tensor) -> QuantizedTensor:
-    """Each nibble stands for an int8."""
-    table = torch.tensor(import_gguf().quants.IQ4_NL.kvalues, dtype=torch.int8)
-    codes = (table[_spread(rows, 4, 16).int()] for rows in split_rows(blocks[..., 2:]))
-    return from_codes(get_format("int8_1x32_f16"), codes, _halves(blocks[..., :2]))
+    format = Format("uint4", (1, 32), "float16", table=import_gguf().quants.IQ4_NL.kvalues)
+    codes = (_spread(rows, 4, 16) for rows in split_rows(blocks[..., 2:]))
+    return from_codes(format, codes, _halves(blocks[..., :2]))
 
 
 def _read_q8_0(blocks: Tensor) -> QuantizedTensor:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 
 from qgemm.errors import Error
 from qgemm.formats.format import expect_one_of
-from qgemm.torch._parts import Tensor
 from qgemm.torch.checkpoints._bitsandbytes import read_bitsandbytes
 from qgemm.torch.checkpoints._compressed_tensors import list_rotations, read_compressed_tensors
 from qgemm.torch.checkpoints._gptq import read_awq, read_gptq
@@ -68,7 +67,7 @@ def _read_torchao(layer: Layer) -> Weight:
     return read_subclass(description.get("_type"), description.get("_data", {}) | fields)
 
 
-Reader = Callable[[Layer], Tensor | Weight]
+Reader = Callable[[Layer], Weight]
 _METHODS: dict[str, Reader] = {
     "awq": read_awq,
     "bitsandbytes": read_bitsandbytes,
@@ -107,7 +106,7 @@ def _choose_reader(layer: Layer) -> Reader:
     return _METHODS[layer.config["quant_method"]]
 
 
-def read_weight(layer: Layer) -> Tensor | Weight:
+def read_weight(layer: Layer) -> Weight:
     # The attention cache stays unquantized.
     for role in ("output_scale", "output_zero_point") if layer.is_cached else ():
         layer.maybe(role)

@@ -185,8 +185,6 @@ class Loader:
             if isinstance(value, Weight) and is_transposed and not has_blocks:
                 self._note(target, "it is stored with K before N")
                 value = _rows.decode(value, dtype)
-            elif not isinstance(value, Weight) and self.checkpoint.files.list_roles(group.keys[0]):
-                self._note(target, "its codes index a table")
             return {target: value}
         # Each leaves the host as it is read, so the next one finds its memory mapped already.
         values = [
