@@ -9,6 +9,7 @@ A model counts if transformers itself can shrink, run, save and reload it.
 import argparse
 import contextlib
 import copy
+import re
 import tempfile
 import warnings
 from pathlib import Path
@@ -19,6 +20,7 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import qgemm.torch
+from qgemm.torch.models import summarize
 
 AUTO = transformers.AutoModelForCausalLM
 FORMAT = "int8_row"
@@ -107,7 +109,9 @@ def compare(step: str, model: Any, expected: Any) -> None:
         raise AssertionError(f"the logits are off by {error:.1e} after {step}")
 
 
-def check(theirs: Any, folder: Path) -> None:
+def check(theirs: Any, folder: Path) -> str:
+    """Returns a note on experts that stay plain, or else nothing."""
+
     def load(path: Path, *format: str, dtype: Any = torch.float32) -> Any:
         return qgemm.torch.from_pretrained(path, *format, dtype=dtype, device="cpu", progress=False)
 
@@ -130,14 +134,14 @@ def check(theirs: Any, folder: Path) -> None:
     model.save_pretrained(saved := folder / "saved")
     compare("reloading", load(saved), expected)
     compare("reloading through transformers", AUTO.from_pretrained(saved), expected)
+    return "".join(re.findall(r"Left alone \(experts.*", summarize(model)))
 
 
-def try_model(kind: str) -> bool:
-    """Whether it could be built. Raises an error if it could, and qgemm fails on it."""
+def try_model(kind: str) -> str | None:
+    """The note of `check`, or None if it cannot be built. Raises an error if qgemm fails on it."""
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        if (theirs := build(kind, Path(folder))) is not None:
-            check(theirs, Path(folder))
-        return theirs is not None
+        theirs = build(kind, Path(folder))
+        return None if theirs is None else check(theirs, Path(folder))
 
 
 def main() -> None:
@@ -150,8 +154,8 @@ def main() -> None:
     passed = failed = 0
     for kind in kinds:
         try:
-            passed += (is_built := try_model(kind))
-            print(f"{kind}: {'ok' if is_built else 'cannot be built small'}", flush=True)
+            passed += (note := try_model(kind)) is not None
+            print(f"{kind}:", "cannot be built small" if note is None else f"ok {note}", flush=True)
         except Exception as error:
             failed += 1
             print(f"{kind}: FAILED: {type(error).__name__}: {error!s:.300}", flush=True)

@@ -206,15 +206,19 @@ class Trace(TorchFunctionMode):
             values[number] = function(*arguments, **options)
         return values[self._result]
 
-    def run(self, method: str, x: Tensor, layers: dict[str, Callable[[Any], Any]]) -> Any:
-        """Calls a method of the root on `x`, with `layers` in the place of those children."""
+    def run(
+        self, method: str | Callable[..., Any], x: Tensor, layers: dict[str, Callable[[Any], Any]]
+    ) -> Any:
+        """Calls a method of the root on `x`, with `layers` in the place of those children. A
+        function is called as if it were one."""
         try:
             stand_in = _StandIn(self._root, self, layers)
             with self:
                 self._is_recording = True
-                result = getattr(stand_in, method)(x)
+                result = method(stand_in, x) if callable(method) else getattr(stand_in, method)(x)
         except Exception as error:
-            self.refuse(self._problem or f"its {method} cannot be followed: {error}")
+            name = "forward" if callable(method) else method
+            self.refuse(self._problem or f"its {name} cannot be followed: {error}")
         finally:
             self._is_recording = False
         if self._problem:

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from qgemm.errors import Error
 from qgemm.formats.format import Format
 from qgemm.ops.moe.call import SwiGLU, trace_activation
+from qgemm.ops.moe.routing import EMPTY
 from qgemm.runtime.eager import EagerCalls
 from qgemm.torch._classes import Module, get_own_class, is_altered
 from qgemm.torch._holder import Holder, is_eager, wants_gradient
@@ -39,13 +40,54 @@ _SWIGLU = SwiGLU()
 _UNIT_SCALES = json.dumps({"scale": "1"})
 
 
+class Layout(NamedTuple):
+    """How experts of `transformers` hold their weights. Transposed ones are [E, K, N].
+
+    Batched ones take no picks, but as many rows for each expert.
+    """
+
+    has_gate: bool
+    has_bias: bool
+    is_transposed: bool
+    is_batched: bool = False
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return PROJECTIONS[self.has_gate]
+
+
+def find_layout(module: Module) -> Layout | None:
+    """None unless the module follows the experts interface, or is the one that is batched."""
+    flags = Layout._fields[:3]
+    if all(hasattr(module, name) for name in (*flags, "_apply_gate")):
+        return Layout(*(getattr(module, name) for name in flags))
+    own = get_own_class(module)
+    if own.__name__ == "Llama4TextExperts" and own.__module__.startswith("transformers."):
+        return Layout(has_gate=True, has_bias=False, is_transposed=True, is_batched=True)
+    return None
+
+
+def get_layout(module: Module) -> Layout:
+    if (layout := find_layout(module)) is None:
+        raise Error(f"expected experts of transformers, but got a {type(module).__name__}")
+    return layout
+
+
+def _apply_usual_gate(module: Module, sums: Tensor) -> Tensor:
+    gate, up = sums.chunk(2, -1)
+    return up * module.act_fn(gate)
+
+
 def follow_gate(module: Module) -> Trace:
     """What the experts of `transformers` do between their products."""
-    trace, first = Trace(module, rank=2), getattr(module, PROJECTIONS[module.has_gate][0])
-    sums = trace.add_sums(first.shape[2 if module.is_transposed else 1])
-    trace.conclude(trace.run("_apply_gate" if module.has_gate else "act_fn", sums, {}))
-    if module.has_gate and trace.is_interleaved is None:
+    trace, layout = Trace(module, rank=2), get_layout(module)
+    sums = trace.add_sums(getattr(module, layout.names[0]).shape[2 if layout.is_transposed else 1])
+    method = "_apply_gate" if layout.has_gate else "act_fn"
+    trace.conclude(trace.run(_apply_usual_gate if layout.is_batched else method, sums, {}))
+    if layout.has_gate and trace.is_interleaved is None:
         trace.refuse("it does not split the result of its projection into gate and up")
+    if not layout.has_gate and trace.is_interleaved is not None:
+        trace.refuse("it splits the result of its projection, but has no gate")
     return trace
 
 
@@ -239,10 +281,27 @@ class QuantizedExperts(Holder):
         vars(plain).update({name: getattr(self, name).clone() for name in self._specs})
         return plain.forward(*arguments)
 
-    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+    def _run(self, arguments: tuple[Tensor, ...], multiply: Callable[..., Tensor]) -> Tensor:
         if not self._is_current():
             try:
                 self.follow(follow_gate(self))
             except Error as problem:
-                return self._run_decoded(problem, hidden_states, top_k_index, top_k_weights)
-        return self._multiply_all(hidden_states, top_k_index, top_k_weights)
+                return self._run_decoded(problem, *arguments)
+        return multiply(*arguments)
+
+    def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+        return self._run((hidden_states, top_k_index, top_k_weights), self._multiply_all)
+
+
+class BatchedExperts(QuantizedExperts):
+    """Takes a run of rows for each expert. A token that did not pick it has a row of zeros there,
+    which gives zeros again, and so is skipped."""
+
+    def _multiply_runs(self, x: Tensor) -> Tensor:
+        runs = x.reshape(self.num_experts, -1, x.shape[-1])
+        owners = torch.arange(self.num_experts, device=x.device)[:, None]
+        picks = owners.where(runs.any(-1), EMPTY).view(-1, 1)
+        return self._multiply_all(runs.flatten(0, 1), picks, x.new_ones(picks.shape))
+
+    def forward(self, hidden_states: Tensor) -> Tensor:  # type: ignore[override]
+        return self._run((hidden_states,), self._multiply_runs)

@@ -134,6 +134,13 @@ def _list_some(names: Sequence[str]) -> str:
     return ", ".join(names[:_EXAMPLES]) + more
 
 
+def _seems_to_hold_experts(name: str, module: Module) -> bool:
+    """Some models join their experts into one matrix."""
+    ranks = {parameter.ndim for parameter in module.parameters(recurse=False)}
+    is_named = "expert" in type(module).__name__.lower()
+    return bool(ranks & {2, 3}) if is_named else 3 in ranks and "expert" in name
+
+
 def summarize(model: Module, reasons: Mapping[str, str] | None = None) -> str:
     """How many parameters are in which format, and what was left alone or unfused, and why.
     `reasons` has those of the caller, by the names of modules."""
@@ -149,9 +156,7 @@ def summarize(model: Module, reasons: Mapping[str, str] | None = None) -> str:
                 sizes[_name_format(spec.format) + suffix] += torch.Size(spec.shape).numel()
         elif reasons and name in reasons:
             left[f"Left alone ({reasons[name]})"].append(name)
-        elif "expert" in f"{name} {type(module).__name__}".lower() and any(
-            parameter.ndim == 3 for parameter in module.parameters(recurse=False)
-        ):
+        elif _seems_to_hold_experts(name, module):
             left["Left alone (experts of an unknown kind)"].append(name)
     for parameter in model.parameters():
         sizes[str(parameter.dtype).removeprefix("torch.")] += parameter.numel()

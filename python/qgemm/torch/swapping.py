@@ -17,7 +17,14 @@ from qgemm.torch._holder import Holder, read_stored
 from qgemm.torch._numerics import Activations, Numerics
 from qgemm.torch._parts import Tensor, read_format
 from qgemm.torch._stacking import ExpertWeights
-from qgemm.torch.experts import PREFIXES, PROJECTIONS, QuantizedExperts, follow_gate
+from qgemm.torch.experts import (
+    PREFIXES,
+    BatchedExperts,
+    QuantizedExperts,
+    find_layout,
+    follow_gate,
+    get_layout,
+)
 from qgemm.torch.modules import (
     ARRANGEMENT,
     STATIC,
@@ -148,25 +155,27 @@ def _read_bias(state: Mapping[str, Tensor], module: Module, name: str, like: str
 
 
 def is_experts(module: Module) -> bool:
-    """Whether the module follows the experts interface of `transformers`."""
-    flags = ("has_gate", "has_bias", "is_transposed", "_apply_gate")
-    return not isinstance(module, Holder) and all(hasattr(module, name) for name in flags)
+    """Whether the module holds plain experts in a known layout."""
+    return not isinstance(module, Holder) and find_layout(module) is not None
 
 
 def get_expert_matrices(module: Module) -> dict[str, Tensor]:
     """Gate and up, and down, each as [E, N, K]."""
-    stacked = {name: getattr(module, name) for name in PROJECTIONS[module.has_gate]}
-    return {name: each.mT if module.is_transposed else each for name, each in stacked.items()}
+    layout = get_layout(module)
+    stacked = {name: getattr(module, name) for name in layout.names}
+    return {name: each.mT if layout.is_transposed else each for name, each in stacked.items()}
 
 
 def _find_experts_obstacle(module: Module) -> str | None:
     """Why `qgemm.moe` cannot compute what these experts do."""
     # Only the interface's own `forward` promises that the flags and `_apply_gate` say all.
     origin = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
-    if "forward" in vars(module) or not origin.startswith("transformers.integrations."):
+    layout = get_layout(module)
+    usual = "transformers." if layout.is_batched else "transformers.integrations."
+    if "forward" in vars(module) or not origin.startswith(usual):
         return "it has a forward of its own"
-    names = PROJECTIONS[module.has_gate]
-    known = {*names, *(f"{name}_bias" for name in names if module.has_bias)}
+    names = layout.names
+    known = {*names, *(f"{name}_bias" for name in names if layout.has_bias)}
     others = {name for name, _ in (*module.named_parameters(), *module.named_buffers())} - known
     if others or getattr(module, "has_post_expert_norm", False):
         return f"it also has {min(others, default='a norm')}"
@@ -176,7 +185,7 @@ def _find_experts_obstacle(module: Module) -> str | None:
         if obstacle := _find_parameter_obstacle(module, name, 3):
             return obstacle
     try:
-        trace_activation(follow_gate(module), False, module.has_gate)
+        trace_activation(follow_gate(module), False, layout.has_gate)
     except Error as error:
         return str(error)
     return None
@@ -200,15 +209,16 @@ def _build_experts(
         raise Error(
             "expected one matrix for each expert that interleaves gate and up, but got pairs"
         )
-    stacks = get_expert_matrices(module)
+    stacks, layout = get_expert_matrices(module), get_layout(module)
     biases = {f"{PREFIXES[name]}_bias": getattr(module, f"{name}_bias", None) for name in stacks}
     # The routers of `transformers` fill every slot.
-    kind: dict[str, Any] = {"gated": module.has_gate, "empty_slots": False}
-    new = QuantizedExperts(gate_up, down, trace, **{**kind, **biases, **options})
+    kind: dict[str, Any] = {"gated": layout.has_gate, "empty_slots": layout.is_batched}
+    make = BatchedExperts if layout.is_batched else QuantizedExperts
+    new = make(gate_up, down, trace, **{**kind, **biases, **options})
     for name, matrices in stacks.items():
         _check_shape(matrices, new._specs[name].shape)
     new.follow(trace)
-    new._dtype, new._was_transposed = module.down_proj.dtype, module.is_transposed
+    new._dtype, new._was_transposed = module.down_proj.dtype, layout.is_transposed
     return new
 
 
@@ -218,14 +228,12 @@ def swap_experts(
     """Makes experts of `transformers` a `QuantizedExperts`. They keep their biases and their
     activation, and after an error they are as they were."""
     new = _build_experts(module, gate_up, down, options)
-    _become(module, new, combine(QuantizedExperts, type(module), False))
+    _become(module, new, combine(type(new), type(module), False))
 
 
 def _restore_experts(module: Module, state: Mapping[str, Tensor], option: Any = None) -> None:
-    if not is_experts(module):
-        raise Error(f"expected experts in the model, but got a {type(module).__name__}")
     weights, options = [], {}
-    for name in PROJECTIONS[module.has_gate]:
+    for name in get_layout(module).names:
         numerics, short = Numerics.read(state.get(f"{name}_options")), PREFIXES[name]
         activations = _read_activations(numerics, state.get(f"{name}_activation_scale"))
         weights.append(
@@ -236,7 +244,7 @@ def _restore_experts(module: Module, state: Mapping[str, Tensor], option: Any = 
         option = numerics.quantizes if option is None else option
     new = _build_experts(module, weights[0], weights[1], {**options, "activations": option})
     _check_keys(state, module, new)
-    _become(module, new, combine(QuantizedExperts, type(module), False))
+    _become(module, new, combine(type(new), type(module), False))
 
 
 def read_saved_weight(state: Mapping[str, Tensor]) -> Weight:

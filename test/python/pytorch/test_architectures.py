@@ -18,7 +18,7 @@ KINDS = """
 @pytest.mark.parametrize("kind", KINDS.split())
 def test_loads_quantizes_and_reloads(monkeypatch, kind):
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
-    assert importlib.import_module("architectures").try_model(kind)
+    assert importlib.import_module("architectures").try_model(kind) == ""
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,5 +1,6 @@
 """Checkpoints whose weights a model stacks or cuts, against the same model with decoded ones."""
 
+import itertools
 import json
 
 import pytest
@@ -193,6 +194,27 @@ def test_experts_get_the_activations_of_the_checkpoint(tmp_path):
     expected = multiply(torch.nn.functional.silu(gate) * up, experts.down_proj)
     actual = experts(x, torch.full((3, 1), 10), torch.ones(3, 1))
     assert (actual - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.parametrize("is_quantized", [True, False])
+def test_llama_4(tmp_path, is_quantized):
+    """The model stacks its experts with K before N, and quantizers store them one by one."""
+
+    def replace(name, tensor):
+        if tensor.ndim != 3:
+            return None
+        owner, _, last = name.rpartition(".")
+        parts, arrays, stack = last.split("_")[:-1], {}, []
+        for expert, part in itertools.product(range(len(tensor)), parts):
+            own, values = draw_fp8(64, 64)
+            own = own if is_quantized else {"weight": values}
+            arrays |= {f"{owner}.{expert}.{part}_proj.{role}": v for role, v in own.items()}
+            stack.append(values)
+        return arrays, torch.cat(stack).view(len(tensor), -1, 64).mT
+
+    model = make_model("llama4_text", num_local_experts=11, intermediate_size=64)
+    kind = qt.QuantizedExperts if is_quantized else torch.nn.Linear
+    check(tmp_path, write(tmp_path, model, BLOCKS, replace), kind)
 
 
 def test_gpt_oss(tmp_path):

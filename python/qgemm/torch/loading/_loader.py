@@ -18,7 +18,7 @@ from qgemm.torch._numerics import ActivationsOption
 from qgemm.torch._parts import Tensor, on_device
 from qgemm.torch.checkpoints import Checkpoint
 from qgemm.torch.checkpoints._gguf import GgufFiles
-from qgemm.torch.experts import PREFIXES
+from qgemm.torch.experts import find_layout
 from qgemm.torch.loading import _rows
 from qgemm.torch.loading._gguf import plan_gguf
 from qgemm.torch.loading._plan import Group, may_be_left, may_be_missing, plan
@@ -125,7 +125,7 @@ class Loader:
         assert self.checkpoint is not None
         files = self.checkpoint.files
         return isinstance(files, GgufFiles) or any(
-            (group.saved, *map(files.list_roles, group.keys))
+            (group.saved, group.is_transposed, *map(files.list_roles, group.keys))
         )
 
     def list_targets(self, group: Group) -> list[str]:
@@ -181,7 +181,8 @@ class Loader:
             value, (module, name) = self.checkpoint[group.keys[0]], self.find_owner(target)
             # Only stacks in blocks have N before K where the model has it the other way.
             has_blocks = "blocks" in self.checkpoint.files.list_roles(group.keys[0])
-            is_transposed = name in PREFIXES and getattr(module, "is_transposed", False)
+            layout = find_layout(module)
+            is_transposed = layout and layout.is_transposed and name in layout.names
             if isinstance(value, Weight) and is_transposed and not has_blocks:
                 self._note(target, "it is stored with K before N")
                 value = _rows.decode(value, dtype)
@@ -198,11 +199,12 @@ class Loader:
             self._note(target, "the model joins or cuts it in a way that its format does not allow")
         plain = [_rows.decode(v, dtype).cpu() if isinstance(v, Weight) else v for v in values]
         try:
-            return dict(group.convert(plain))
+            results = group.convert(plain)
         except RuntimeError as error:
             raise self.locate(
                 target, f"expected tensors that fit each other, but: {error}"
             ) from None
+        return {n: t.mT.contiguous() if group.is_transposed else t for n, t in results.items()}
 
     def _note(self, target: str, why: object) -> None:
         self._reasons[target.rpartition(".")[0]] = f"decoded, since {why}"

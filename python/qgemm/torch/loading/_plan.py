@@ -10,7 +10,7 @@ import torch
 
 from qgemm.torch._parts import Tensor
 from qgemm.torch.checkpoints import Checkpoint
-from qgemm.torch.experts import PROJECTIONS
+from qgemm.torch.experts import PROJECTIONS, find_layout
 from qgemm.torch.loading.marking import METHOD
 
 _NOT_NEEDED = re.compile(
@@ -32,13 +32,15 @@ Convert = Callable[[list[Tensor]], dict[str, Tensor]]
 class Group:
     """Entries of a checkpoint, and the names of the model's tensors that come from them.
 
-    Without `convert`, there is one of each. With `saved`, they are a module that qgemm saved.
+    Without `convert`, there is one of each. With `saved`, they are a module that qgemm saved. If
+    it `is_transposed`, `convert` gives N before K, and the model has it the other way.
     """
 
     keys: list[str]
     targets: list[str]
     convert: Convert | None = None
     saved: list[str] = field(default_factory=list)
+    is_transposed: bool = False
 
 
 @dataclass
@@ -92,6 +94,25 @@ class _Names:
         targets = [target.replace(first, end) for end in ends]
         return Group([], targets, _Conversion(self._model, converter, target))
 
+    def group_batched(self, key: str, checkpoint: Checkpoint) -> Group | None:
+        """Batched experts that are stored one by one from `key` on. They have no converter."""
+        if not (first := re.fullmatch(r"(.*)\.0\.(gate|down)_proj\.weight", key)):
+            return None
+        parts = ["gate", "up"] if first[2] == "gate" else ["down"]
+        target, _ = self.rename(f"{first[1]}.{'_'.join(parts)}_proj")
+        if target not in self._state:
+            return None
+        layout = find_layout(self._model.get_submodule(target.rpartition(".")[0]))
+        count = len(self._state[target])
+        keys = [f"{first[1]}.{e}.{part}_proj.weight" for e in range(count) for part in parts]
+        if not layout or not layout.is_batched or not all(each in checkpoint for each in keys):
+            return None
+
+        def stack(tensors: list[Tensor]) -> dict[str, Tensor]:
+            return {target: torch.stack(tensors).view(count, -1, tensors[0].shape[-1])}
+
+        return Group(keys, [target], stack, is_transposed=True)
+
 
 def plan(
     model: Any, state: Mapping[str, Tensor], checkpoint: Checkpoint
@@ -122,6 +143,8 @@ def _group(names: _Names, state: Mapping[str, Tensor], checkpoint: Checkpoint) -
     taken = {target for group in groups.values() for target in group.targets}
     for key in names.sort(list(checkpoint)):
         target, pattern = names.rename(key, converts=key not in saved_keys)
+        if target not in state and (batched := names.group_batched(key, checkpoint)):
+            groups.setdefault(batched.targets[0], batched)
         if target not in state or target in taken:
             continue
         if pattern is None:
