@@ -133,9 +133,14 @@ def time_graph(model: Any, count: int) -> float:
     return seconds / count
 
 
+def get_peak() -> float:
+    return torch.cuda.max_memory_allocated() / 1e9 if DEVICE == "cuda" else math.nan
+
+
 def measure(name: str, settings: dict[str, Any], tokens: int, parent: Path | None) -> None:
     with tempfile.TemporaryDirectory(dir=parent) as folder, torch.no_grad():
         write(Path(folder), settings)
+        say(f"{name}: the checkpoint is written")
         with use_gpu(alone=False):
             if DEVICE == "cuda":
                 torch.cuda.empty_cache()
@@ -144,12 +149,14 @@ def measure(name: str, settings: dict[str, Any], tokens: int, parent: Path | Non
             model = qgemm.torch.from_pretrained(folder, progress=False)
             seconds = wait() - start
             size = sum(each.nbytes for each in (*model.parameters(), *model.buffers())) / 1e9
-            peak = torch.cuda.max_memory_allocated() / 1e9 if DEVICE == "cuda" else math.nan
-            say(f"{name}: {size:.2f} GB load in {seconds:.1f} s, with a peak of {peak:.2f} GB")
+            say(
+                f"{name}: {size:.2f} GB load in {seconds:.1f} s, with a peak of {get_peak():.2f} GB"
+            )
             say(f"{name}: two tokens take {time_generate(model, 2):.1f} s while kernels compile")
         with use_gpu(alone=True):
             first, whole = (time_generate(model, count) for count in (1, 1 + tokens))
             say(f"{name}: {(whole - first) / tokens * 1e3:.2f} ms per token of generate")
+            say(f"{name}: the peak is now {get_peak():.2f} GB")
             say(f"{name}: {time_graph(model, tokens) * 1e3:.2f} ms per token in a CUDA graph")
 
 
