@@ -28,12 +28,15 @@ struct NearMiss {
 };
 
 // Each builds a replacement for a result, or builds nothing and returns null.
-Value raiseContraction(ImplicitLocOpBuilder &builder, linalg::LinalgOp op,
+Value raiseContraction(ImplicitLocOpBuilder &builder, OpResult result,
                        const NearMissHandler &handler);
 Value raiseDequantize(ImplicitLocOpBuilder &builder, const Domain &domain,
                       const Element &result, const NearMissHandler &handler);
 Value raiseQuantize(ImplicitLocOpBuilder &builder, const Domain &domain,
                     const Element &result, const NearMissHandler &handler);
+
+/// Whether `element` scales codes, even if it rounds as no format does.
+bool decodesCodes(const Domain &domain, const Element &element);
 
 /// Moves transposes and reshapes from between a `qgemm.dequantize` and a
 /// `qgemm.matmul` to the codes and scales.

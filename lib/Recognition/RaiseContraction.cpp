@@ -5,6 +5,7 @@
 #include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Dialect/TileAttrs.h"
 
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -20,10 +21,16 @@ namespace {
 using Axes = SmallVector<Axis>;
 
 /// The op that multiplies, if the body adds its result to the accumulator.
-Operation *findProduct(linalg::LinalgOp op) {
-  Value accumulator = op.getRegionOutputArgs().front();
-  Operation *sum = op.getBlock()->back().getOperand(0).getDefiningOp();
+Operation *findProduct(linalg::LinalgOp op, unsigned result) {
+  Value accumulator = op.getRegionOutputArgs()[result];
+  Operation *sum = op.getBlock()->back().getOperand(result).getDefiningOp();
   if (!sum || !accumulator.hasOneUse() || *accumulator.user_begin() != sum)
+    return nullptr;
+  SetVector<Operation *> readingOthers;
+  for (Value other : op.getRegionOutputArgs())
+    if (other != accumulator)
+      getForwardSlice(other, &readingOthers);
+  if (readingOthers.contains(sum))
     return nullptr;
   if (auto fma = dyn_cast<math::FmaOp>(sum))
     return fma.getC() == accumulator ? sum : nullptr;
@@ -99,9 +106,12 @@ SmallVector<ReassociationIndices> groupDims(ArrayRef<size_t> counts) {
 
 class ProductBuilder {
 public:
-  ProductBuilder(ImplicitLocOpBuilder &builder, linalg::LinalgOp op,
+  ProductBuilder(ImplicitLocOpBuilder &builder, OpResult sums,
                  const Domain &domain, Loops loops)
-      : builder(builder), op(op), domain(domain), loops(std::move(loops)) {
+      : builder(builder), op(cast<linalg::LinalgOp>(sums.getOwner())),
+        result(op.getIndexingMapMatchingResult(sums)),
+        init(op.getTiedOpOperand(sums)->get()), domain(domain),
+        loops(std::move(loops)) {
     // A vector is a matrix of one row.
     for (Axes &side : this->loops.sides)
       if (side.empty())
@@ -109,7 +119,6 @@ public:
   }
 
   Value build(std::array<Element, 2> factors) {
-    AffineMap result = op.getIndexingMapsArray().back();
     auto &[rows, columns] = loops.sides;
     if (result.getNumResults() > 1 &&
         result.getDimPosition(result.getNumResults() - 1) == rows.back().dim &&
@@ -247,7 +256,6 @@ private:
     SmallVector<AffineExpr> index = llvm::map_to_vector(axes, [&](Axis axis) {
       return builder.getAffineDimExpr(axis.dim) * axis.block;
     });
-    AffineMap result = op.getIndexingMapsArray().back();
     Axes order;
     for (unsigned dim = 0; dim < result.getNumResults(); ++dim)
       order.push_back({result.getDimPosition(dim)});
@@ -257,7 +265,6 @@ private:
   }
 
   Value accumulate(Value product) {
-    Value init = op.getDpsInits().front();
     auto type = cast<RankedTensorType>(init.getType());
     product = castShape(builder, product, type.getShape());
     // A narrower integer sum wraps, and so has the low bits of the wider one.
@@ -274,6 +281,8 @@ private:
 
   ImplicitLocOpBuilder &builder;
   linalg::LinalgOp op;
+  AffineMap result;
+  Value init;
   const Domain &domain;
   Loops loops;
   /// For each side, a tensor that has a dimension for each of its loops.
@@ -283,12 +292,13 @@ private:
 } // namespace
 
 Value recognition::raiseContraction(ImplicitLocOpBuilder &builder,
-                                    linalg::LinalgOp op,
+                                    OpResult result,
                                     const NearMissHandler &handler) {
-  if (op->getNumResults() != 1 ||
-      !op.getIndexingMapsArray().back().isProjectedPermutation())
+  auto op = cast<linalg::LinalgOp>(result.getOwner());
+  AffineMap kept = op.getIndexingMapMatchingResult(result);
+  if (!kept.isProjectedPermutation())
     return nullptr;
-  Operation *product = findProduct(op);
+  Operation *product = findProduct(op, result.getResultNumber());
   if (!product)
     return nullptr;
   AffineMap points = builder.getMultiDimIdentityMap(op.getNumLoops());
@@ -301,16 +311,15 @@ Value recognition::raiseContraction(ImplicitLocOpBuilder &builder,
     return nullptr;
 
   // Other sums of float products, such as a norm, fuse better as reductions.
-  Loops loops =
-      classifyLoops(domain, op.getIndexingMapsArray().back(), *lhs, *rhs);
+  Loops loops = classifyLoops(domain, kept, *lhs, *rhs);
   bool isNamed = isa<linalg::ContractionOpInterface, linalg::QuantizedMatmulOp,
                      linalg::QuantizedBatchMatmulOp>(*op);
-  Type sum = getElementTypeOrSelf(op->getResult(0));
+  Type sum = getElementTypeOrSelf(result);
   bool decodesMatrix =
       loops.batch.empty() &&
       loops.sides[0].size() + loops.sides[1].size() > 0 &&
-      llvm::any_of(factors, [](const Element &factor) {
-        return Origin::ofExact(factor).element.is<DequantizeOp>();
+      llvm::any_of(factors, [&](const Element &factor) {
+        return decodesCodes(domain, Origin::ofExact(factor).element);
       });
   if (loops.depth.empty() ||
       !(isNamed || loops.isMatrixProduct || decodesMatrix || sum.isInteger()))
@@ -329,5 +338,6 @@ Value recognition::raiseContraction(ImplicitLocOpBuilder &builder,
             "of 1 to " +
                 std::to_string(GroupingAttr::kMaxGroups) +
                 ", or one that shares an operand");
-  return ProductBuilder(builder, op, domain, std::move(loops)).build(factors);
+  return ProductBuilder(builder, result, domain, std::move(loops))
+      .build(factors);
 }

@@ -162,15 +162,23 @@ Value keepExponents(ImplicitLocOpBuilder &builder, Value scales, Type result) {
                         : scales;
 }
 
+std::optional<Decoding> match(const Domain &domain, const Element &value) {
+  return matchWithOffset(domain,
+                         isFinalRounding(value) ? value.getOperand(0) : value);
+}
+
 } // namespace
+
+bool recognition::decodesCodes(const Domain &domain, const Element &element) {
+  return element.is<DequantizeOp>() || match(domain, element);
+}
 
 // A product of two 16-bit floats is exact in f32, so rounding it afterwards
 // gives what a multiplication in 16 bits does.
 Value recognition::raiseDequantize(ImplicitLocOpBuilder &builder,
                                    const Domain &domain, const Element &result,
                                    const NearMissHandler &handler) {
-  std::optional<Decoding> found = matchWithOffset(
-      domain, isFinalRounding(result) ? result.getOperand(0) : result);
+  std::optional<Decoding> found = match(domain, result);
   if (!found)
     return nullptr;
   auto &[product, code, zero, scale, global, offset, block, inexact] = *found;

@@ -46,7 +46,7 @@ struct RaisePattern : RewritePattern {
       if (result.use_empty() || !isPlainTensor(result.getType()))
         continue;
       Value raised = structured && !structured.isAllParallelLoops()
-                         ? raiseContraction(builder, structured, handler)
+                         ? raiseContraction(builder, result, handler)
                          : raiseElementwise(builder, result);
       if (!raised)
         continue;

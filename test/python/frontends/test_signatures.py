@@ -49,6 +49,28 @@ func.func @f(%a: !a, %b: !b, %s: tensor<16x4xf8E8M0FNU>, %t: tensor<32x4xf8E8M0F
   } -> tensor<16x32xT>
   return %y : tensor<16x32xT>
 }"""
+TWO_PRODUCTS = """!w = tensor<16x32xf16>
+!y = tensor<8x16xf32>
+!z = tensor<16x8xf32>
+func.func @f(%x: tensor<8x32xf16>, %v: !w, %w: !w, %c: !y, %d: !z) -> (!y, !z) {
+  %y, %z = linalg.generic {
+      indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+                       affine_map<(m, n, k) -> (n, k)>, affine_map<(m, n, k) -> (m, n)>,
+                       affine_map<(m, n, k) -> (n, m)>],
+      iterator_types = ["parallel", "parallel", "reduction"]}
+      ins(%x, %v, %w : tensor<8x32xf16>, !w, !w) outs(%c, %d : !y, !z) {
+  ^bb0(%p: f16, %q: f16, %r: f16, %first: f32, %second: f32):
+    %0 = arith.extf %p : f16 to f32
+    %1 = arith.extf %q : f16 to f32
+    %2 = arith.extf %r : f16 to f32
+    %3 = arith.mulf %0, %1 : f32
+    %4 = arith.addf %first, %3 : f32
+    %5 = arith.mulf %0, %2 : f32
+    %6 = arith.addf %second, %5 : f32
+    linalg.yield %4, %6 : f32, f32
+  } -> (!y, !z)
+  return %y, %z : !y, !z
+}"""
 GROUPED = """!w = tensor<32x4x32xi4>
 !s = tensor<32x4x1xT>
 func.func @f(%x: tensor<4x32xT>, %w: !w, %s: !s, %z: !s, %c: tensor<32xT>) -> tensor<32xT> {
@@ -144,9 +166,26 @@ def test_a_scaled_contraction(backend, real):
 def test_grouped_dequantization_with_a_vector(backend, real):
     x, s, z, c = draw(REALS[real], (4, 32), (32, 4, 1), (32, 4, 1), 32)
     w = RANDOM.integers(0, 16, (32, 4, 32))
-    found = qgemm.compile(GROUPED.replace("T", real), backend=backend)(x, pack(w), s, z, c)
+    function = qgemm.compile(GROUPED.replace("T", real), backend=backend)
+    found = function(x, pack(w), s, z, c)
     exact = ((w - np.float64(z)) * np.float64(s) * np.float64(x)).sum((1, 2)) + np.float64(c)
     np.testing.assert_array_equal(found, np.float32(exact).astype(c.dtype))
+    assert [each["fast"] for each in function.schedules] == [True]
+
+
+def test_two_products_in_one_op(backend):
+    (x, v, w), (c, d) = (
+        draw(np.float16, (8, 32), (16, 32), (16, 32)),
+        draw(np.float32, (8, 16), (16, 8)),
+    )
+    y, z = qgemm.compile(TWO_PRODUCTS, backend=backend)(x, v, w, c, d)
+    np.testing.assert_array_equal(y, x @ v.T + c)
+    np.testing.assert_array_equal(z, w @ x.T + d)
+
+
+def test_a_product_of_the_other_running_sum_is_no_matmul():
+    with pytest.raises(qgemm.Error, match="expected a reduction to one"):
+        qgemm.compile(TWO_PRODUCTS.replace("mulf %0, %2", "mulf %4, %2"), backend="sim")
 
 
 def test_integer_sums_for_each_group(backend):
