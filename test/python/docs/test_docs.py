@@ -45,7 +45,7 @@ def list_cases():
 
 def provide_onnx_model():
     onnx = pytest.importorskip("onnx")
-    from onnx_models import model, node
+    from frontends.onnx_models import model, node
 
     nodes = [node("DequantizeLinear", "q,s", "w"), node("MatMul", "x,w", "c"), node("Relu", "c")]
     constants = {"q": np.ones((64, 32), np.int8), "s": np.float32(0.5)}
