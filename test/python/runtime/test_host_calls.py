@@ -45,19 +45,31 @@ func.func @main() {
 
 
 @pytest.fixture
-def run(tool, build_dir):
-    def lower_and_run(text, calls="--qgemm-lower-calls", bufferizes_first=False, **options):
+def lower(tool):
+    def to_llvm(text, calls="--qgemm-lower-calls", bufferizes_first=False):
         text = tool("qgemm-opt", LOWER, "--mlir-print-op-generic", input=text).stdout
         if bufferizes_first:
             text = tool("mlir-opt-22", "--allow-unregistered-dialect", BUFFERIZE, input=text).stdout
         text = tool("qgemm-opt", calls, input=text).stdout
         passes = TO_LLVM if bufferizes_first else [BUFFERIZE, *TO_LLVM]
-        text = tool("mlir-opt-22", *passes, input=text).stdout
-        upstream = Path(tool("llvm-config-22", "--libdir").stdout.strip())
-        libraries = [upstream / f"libmlir_{name}utils.so" for name in ("runner_", "c_runner_")]
-        libraries.append(build_dir / "lib/libqgemm_runtime.so")
+        return tool("mlir-opt-22", *passes, input=text).stdout
+
+    return to_llvm
+
+
+@pytest.fixture
+def libraries(tool, build_dir):
+    upstream = Path(tool("llvm-config-22", "--libdir").stdout.strip())
+    utilities = [upstream / f"libmlir_{name}utils.so" for name in ("runner_", "c_runner_")]
+    return [*utilities, build_dir / "lib/libqgemm_runtime.so"]
+
+
+@pytest.fixture
+def run(tool, lower, libraries):
+    def lower_and_run(*arguments, check=True, **options):
+        text = lower(*arguments, **options)
         flags = [f"--shared-libs={library}" for library in libraries]
-        return tool("mlir-runner-22", "--entry-point-result=void", *flags, input=text, **options)
+        return tool("mlir-runner-22", "--entry-point-result=void", *flags, input=text, check=check)
 
     return lower_and_run
 
@@ -81,6 +93,18 @@ def test_the_example_on_the_mock(run, examples, mock_gpu, tmp_path, monkeypatch)
 @pytest.mark.parametrize("bufferizes_first", [False, True])
 def test_a_strided_argument_arrives_dense(run, mock_gpu, bufferizes_first):
     assert read_numbers(run(COPY, bufferizes_first=bufferizes_first)) == [2, 3, 5, 6]
+
+
+def test_it_links_to_an_executable(tool, lower, libraries, mock_gpu, tmp_path):
+    text = COPY.replace("@main()", "@main() -> i32").replace(
+        "return\n}", "%zero = arith.constant 0 : i32\nreturn %zero : i32\n}"
+    )
+    text = tool("mlir-translate-22", "--mlir-to-llvmir", input=lower(text)).stdout
+    code, program = tmp_path / "main.o", tmp_path / "main"
+    tool("llc-22", "--filetype=obj", "--relocation-model=pic", "-o", code, input=text)
+    paths = [f"-Wl,-rpath,{library.parent}" for library in libraries]
+    tool("c++", code, *libraries, *paths, "-o", program)
+    assert read_numbers(tool(program)) == [2, 3, 5, 6]
 
 
 def test_a_failed_launch_ends_the_program(run, mock_gpu, monkeypatch):
