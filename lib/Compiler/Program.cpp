@@ -10,6 +10,8 @@
 #include "qgemm/Target/PlanExport.h"
 #include "qgemm/Target/Ptxas.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -182,6 +184,14 @@ const std::string *QGemmProgram::getText(QGemmText kind) {
 
 const QGemmPlan *QGemmProgram::getPlan(QGemmBackend backend) {
   bool isLowered = backend != QGemmBackendEvaluator;
+  if (auto kernels = source->getOps<gpu::GPUModuleOp>();
+      !isLowered && !kernels.empty() &&
+      source->getOps<func::FuncOp>().empty()) {
+    emitError((*kernels.begin()).getLoc(),
+              "expected a function on tensors for the evaluator, but got "
+              "only kernels; use the back end sim or gpu");
+    return nullptr;
+  }
   auto &owner = isLowered ? plan : signatures;
   if (!owner) {
     const std::string *json =

@@ -12,6 +12,7 @@ qgemm_add_library(QGemmPipeline
   QGemmPlanExport
   QGemmRecognition
   QGemmScheduling
+  MLIRAffineUtils
   MLIRAsmParser
   MLIRBufferizationDialect
   MLIRControlFlowDialect

@@ -73,10 +73,9 @@ public:
                                    {"dim", size.getDim()}});
     }
     for (auto launch : plan.getOps<PlanLaunchOp>()) {
-      std::optional<AffineMap> tiles = launch.getTiles();
-      if (!tiles)
+      if (!launch.getTiles() && !launch.getGrid())
         return launch.emitOpError("has no grid yet; run --qgemm-lower-to-nvvm");
-      launches.push_back(exportLaunch(launch, tiles->getResults()));
+      launches.push_back(exportLaunch(launch));
     }
     return json::Object{{"name", getNameInPlan(plan.getSymName())},
                         {"sizes", std::move(sizes)},
@@ -123,8 +122,10 @@ private:
         {"fetch", map.getFetch()}};
   }
 
-  json::Value exportLaunch(PlanLaunchOp launch,
-                           ArrayRef<AffineExpr> tiles) const {
+  static json::Array exportGrid(PlanLaunchOp launch) {
+    if (AffineMapAttr grid = launch.getGridAttr())
+      return exportExprs(grid.getValue());
+    ArrayRef<AffineExpr> tiles = launch.getTilesAttr().getValue().getResults();
     json::Value blocks = exportExpr(tiles.front());
     for (AffineExpr bound : tiles.drop_front())
       blocks = json::Array{"min", std::move(blocks), exportExpr(bound)};
@@ -138,6 +139,11 @@ private:
       blocks = json::Array{"min", std::move(blocks),
                            json::Array{"mul", std::move(clusters), cluster}};
     }
+    return json::Array{std::move(blocks), 1, 1};
+  }
+
+  json::Value exportLaunch(PlanLaunchOp launch) const {
+    DenseI64ArrayAttr block = launch.getBlockAttr();
     json::Array parameters;
     for (Value parameter : launch.getParameters())
       parameters.push_back(exportParameter(parameter));
@@ -146,9 +152,10 @@ private:
         {"domain", launch.getDomain()
                        ? exportExprs(launch.getDomainAttr().getValue())
                        : json::Array()},
-        {"grid", json::Array{std::move(blocks), 1, 1}},
-        {"block", json::Array{launch.getThreads(), 1, 1}},
-        {"cluster", json::Array{cluster, 1, 1}},
+        {"grid", exportGrid(launch)},
+        {"block", block ? json::Array(block.asArrayRef())
+                        : json::Array{launch.getThreads(), 1, 1}},
+        {"cluster", json::Array{launch.getCluster(), 1, 1}},
         {"shared_bytes", launch.getSharedBytes()},
         {"dependent", launch.getDependent()},
         {"parameters", std::move(parameters)}};

@@ -92,7 +92,8 @@ def QGemm_PlanLaunchOp : QGemm_PlanPartOp<"launch",
   let description = [{
     The kernel covers the rows and columns of `domain`.
     The least result of `tiles` counts the blocks, each of `threads` threads; a
-    `persistent` launch has at most one block per SM.
+    `persistent` launch has at most one block per SM. A hand-written kernel has
+    a `grid` and a `block` of three dimensions instead.
     An SM is to hold `blocks` of them at a time, and ptxas must leave registers for
     `min_blocks`; 0 leaves either open.
     A `dependent` kernel may start before the previous ends.
@@ -104,6 +105,7 @@ def QGemm_PlanLaunchOp : QGemm_PlanPartOp<"launch",
   let arguments = (ins SymbolRefAttr:$kernel,
       Variadic<AnyTypeOf<[QGemm_BufferType, QGemm_TensorMapType, I32]>>:$parameters,
       OptionalAttr<AffineMapAttr>:$domain, OptionalAttr<AffineMapAttr>:$tiles,
+      OptionalAttr<AffineMapAttr>:$grid, OptionalAttr<DenseI64ArrayAttr>:$block,
       OptionalAttr<DenseI64ArrayAttr>:$when,
       DefaultValuedAttr<I64Attr, "0">:$threads,
       DefaultValuedAttr<I64Attr, "1">:$cluster,

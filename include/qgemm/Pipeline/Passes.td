@@ -53,7 +53,7 @@ def PlanKernelsPass : Pass<"qgemm-plan-kernels", "::mlir::ModuleOp"> {
   let summary = "Give each `gpu.func` with a `qgemm.launch` attribute a plan";
   let description = [{
     The plan has the kernel's name. The kernel then takes a pointer for each
-    argument, and the size that all its dynamic extents have.
+    argument, and then an i32 for each size.
   }];
 }
 

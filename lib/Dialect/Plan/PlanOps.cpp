@@ -34,6 +34,9 @@ LogicalResult PlanOp::verifyRegions() {
 LogicalResult PlanLaunchOp::verify() {
   if (getUnproven() && getPortable())
     return emitOpError("expected 'unproven' or 'portable', but got both");
+  if ((getGrid() && getGrid()->getNumResults() != 3) ||
+      (getBlock() && getBlock()->size() != 3))
+    return emitOpError("expected 'grid' and 'block' to have three dimensions");
   if (!getWhen())
     return success();
   ArrayRef<int64_t> when = *getWhen();

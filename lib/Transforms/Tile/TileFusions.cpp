@@ -237,7 +237,8 @@ private:
         builder, fusion.getLoc(), symbol, parameters,
         AffineMapAttr::get(AffineMap::get(0, signature.sizes.size(),
                                           launch.domain, builder.getContext())),
-        /*tiles=*/AffineMapAttr(),
+        /*tiles=*/AffineMapAttr(), /*grid=*/AffineMapAttr(),
+        /*block=*/DenseI64ArrayAttr(),
         function->getAttrOfType<DenseI64ArrayAttr>(kRangeAttr));
     // Only for those who read the plan.
     if (ScheduleAttr schedule = ScheduleAttr::of(fusion))
