@@ -13,9 +13,11 @@ qgemm_add_library(QGemmConversion
   Numerics/LowerConversions.cpp
   Numerics/LowerMath.cpp
   Numerics/MathFunctions.cpp
+  ThreadToLLVM/LowerBlocks.cpp
   ThreadToLLVM/LowerWarpMma.cpp
   ThreadToLLVM/Pipeline.cpp
   ThreadToLLVM/ThreadsToLLVM.cpp
+  ThreadToLLVM/WarpBlocks.cpp
   ThreadToLLVM/WarpLayout.cpp
   ThreadToLLVM/WarpMatrices.cpp
   ThreadToLLVM/WarpProducts.cpp
@@ -30,6 +32,7 @@ qgemm_add_library(QGemmConversion
   TileToThread/Offsets.cpp
   LINK
   QGemmAtoms
+  QGemmTransforms
   MLIRAffineToStandard
   MLIRAffineTransforms
   MLIRArithToLLVM

@@ -24,6 +24,7 @@ qgemm_add_library(QGemmDialect
   LINK
   QGemmChips
   MLIRArithDialect
+  MLIRGPUDialect
   MLIRIR
   MLIRLinalgDialect
   MLIRTensorDialect)

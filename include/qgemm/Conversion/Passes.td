@@ -76,6 +76,16 @@ def LowerWarpMmaPass : Pass<"qgemm-lower-warp-mma", "gpu::GPUModuleOp"> {
                            "vector::VectorDialect"];
 }
 
+def LowerBlocksPass : Pass<"qgemm-lower-blocks", "gpu::GPUModuleOp"> {
+  let summary = "Lowers the ops on the blocks and words of one thread's vectors";
+  let description = [{
+    Rewrites `qgemm.block_reduce`, `block_broadcast`, `pack` and `unpack` on
+    vectors to shuffles, bitcasts and arithmetic. Run `qgemm-lower-warp-mma`
+    first, which lowers those on a warp's matrices.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "vector::VectorDialect"];
+}
+
 def ThreadsToLLVMPass : Pass<"qgemm-threads-to-llvm", "gpu::GPUModuleOp"> {
   let summary = "Converts a GPU module to the LLVM and NVVM dialects";
   let description = [{

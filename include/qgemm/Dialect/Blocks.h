@@ -21,6 +21,13 @@ SmallVector<int64_t> countBlocks(ArrayRef<int64_t> shape,
 LogicalResult verifyBlock(function_ref<InFlightDiagnostic()> emitError,
                           ArrayRef<int64_t> block, size_t rank);
 
+/// A thread has fewer registers than a 32nd of this, and vectors are unrolled.
+constexpr int64_t kMaxVectorElements = 16384;
+
+/// Checks that `op` has only tensors, or else only vectors that a kernel can
+/// hold, and then that it is in a `gpu.module`.
+LogicalResult verifyTensorsOrVectors(Operation *op);
+
 ParseResult parseBlockShape(AsmParser &parser, SmallVectorImpl<int64_t> &block);
 void printBlockShape(AsmPrinter &printer, ArrayRef<int64_t> block);
 

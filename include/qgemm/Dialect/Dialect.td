@@ -67,4 +67,9 @@ class QGemm_Attr<string name, string attrMnemonic, list<Trait> traits = []>
   let mnemonic = attrMnemonic;
 }
 
+// Vectors are for hand-written kernels; see `verifyTensorsOrVectors`.
+class QGemm_TensorOrVectorOf<list<Type> elements> : ShapedContainerType<elements,
+    Or<[IsRankedTensorTypePred, IsFixedVectorOfAnyRankTypePred]>,
+    "ranked tensor or vector", "::mlir::ShapedType">;
+
 #endif // QGEMM_DIALECT_DIALECT_TD

@@ -7,6 +7,7 @@ include "qgemm/Dialect/GraphAttrs.td"
 def QGemm_Matrices : TensorRankOf<[AnyFloat, AnySignlessInteger], [2, 3]>;
 def QGemm_Indices : RankedTensorOf<[I32, I64]>;
 def QGemm_Tensor : RankedTensorOf<[AnyFloat, AnySignlessIntegerOrIndex]>;
+def QGemm_Elements : QGemm_TensorOrVectorOf<[AnyFloat, AnySignlessIntegerOrIndex]>;
 def QGemm_Numbers : TypeOrValueSemanticsContainer<
     AnyTypeOf<[AnyFloat, AnySignlessInteger]>, "numbers">;
 
@@ -144,8 +145,8 @@ def QGemm_PackOp : QGemm_Op<"pack", [Pure]> {
         : tensor<?x126xf8E4M3FN> -> tensor<?x128xf8E4M3FN>
     ```
   }];
-  let arguments = (ins QGemm_Tensor:$source, OptionalAttr<QGemm_OrderAttr>:$order);
-  let results = (outs QGemm_Tensor:$result);
+  let arguments = (ins QGemm_Elements:$source, OptionalAttr<QGemm_OrderAttr>:$order);
+  let results = (outs QGemm_Elements:$result);
   let assemblyFormat = [{
     $source (`order` `(` qualified($order)^ `)`)? attr-dict
     `:` type($source) `->` type($result)
@@ -169,9 +170,9 @@ def QGemm_UnpackOp : QGemm_Op<"unpack", [Pure]> {
         : tensor<?x128xf8E4M3FN> -> tensor<?x126xf8E4M3FN>
     ```
   }];
-  let arguments = (ins QGemm_Tensor:$source, OptionalAttr<QGemm_OrderAttr>:$order,
+  let arguments = (ins QGemm_Elements:$source, OptionalAttr<QGemm_OrderAttr>:$order,
                        Variadic<Index>:$sizes);
-  let results = (outs QGemm_Tensor:$result);
+  let results = (outs QGemm_Elements:$result);
   let assemblyFormat = [{
     $source (`order` `(` qualified($order)^ `)`)? (`sizes` `(` $sizes^ `)`)?
     attr-dict `:` type($source) `->` type($result)
@@ -222,7 +223,7 @@ def QGemm_ConvertOp : QGemm_Op<"convert",
 }
 
 def QGemm_BlockReduceOp : QGemm_Op<"block_reduce", [Pure]> {
-  let summary = "Combines each block of a float tensor into one element";
+  let summary = "Combines each block of floats into one element";
   let description = [{
     The last block of a dimension may be partial, and `all` spans a dimension.
     `maximum` and `minimum` propagate NaN; `maxnum` and `minnum` skip it. `add`
@@ -235,8 +236,8 @@ def QGemm_BlockReduceOp : QGemm_Op<"block_reduce", [Pure]> {
     ```
   }];
   let arguments = (ins QGemm_CombinerAttr:$combiner,
-      RankedTensorOf<[F32]>:$source, DenseI64ArrayAttr:$block);
-  let results = (outs RankedTensorOf<[F32]>:$result);
+      QGemm_TensorOrVectorOf<[F32]>:$source, DenseI64ArrayAttr:$block);
+  let results = (outs QGemm_TensorOrVectorOf<[F32]>:$result);
   let builders = [
     OpBuilder<(ins "Combiner":$combiner, "Value":$source, "ArrayRef<int64_t>":$block)>
   ];
@@ -259,9 +260,9 @@ def QGemm_BlockBroadcastOp : QGemm_Op<"block_broadcast",
         : tensor<?x128xf32> -> tensor<?x2048xf32>
     ```
   }];
-  let arguments = (ins QGemm_Tensor:$source, DenseI64ArrayAttr:$block,
+  let arguments = (ins QGemm_Elements:$source, DenseI64ArrayAttr:$block,
                        Variadic<Index>:$sizes);
-  let results = (outs QGemm_Tensor:$result);
+  let results = (outs QGemm_Elements:$result);
   let assemblyFormat = [{
     $source custom<Block>($block) (`sizes` `(` $sizes^ `)`)? attr-dict
     `:` type($source) `->` type($result)

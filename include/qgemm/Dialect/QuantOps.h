@@ -17,6 +17,11 @@
 #define GET_ATTRDEF_CLASSES
 #include "qgemm/Dialect/QuantAttrs.h.inc"
 
+namespace mlir::qgemm {
+/// The type of the global scale of a tensor or a vector.
+Type getGlobalScaleType(Type values);
+} // namespace mlir::qgemm
+
 #define GET_OP_CLASSES
 #include "qgemm/Dialect/QuantOps.h.inc"
 

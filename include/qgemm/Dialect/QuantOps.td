@@ -6,12 +6,18 @@ include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 include "qgemm/Dialect/QuantAttrs.td"
 
-def QGemm_RealTensor : RankedTensorOf<[F32, F16, BF16]>;
-def QGemm_GlobalScale : 0DTensorOf<[F32]>,
-    BuildableType<"::mlir::RankedTensorType::get({}, $_builder.getF32Type())">;
+def QGemm_Reals : QGemm_TensorOrVectorOf<[F32, F16, BF16]>;
+def QGemm_Stored : QGemm_TensorOrVectorOf<[AnyType]>;
+def QGemm_GlobalScale : AnyTypeOf<[0DTensorOf<[F32]>, F32]>;
+
+class QGemm_GlobalScaleOf<string values, string scale> : OptionalTypesMatchWith<
+    "'" # scale # "' is a tensor<f32> for tensors, and an f32 for vectors",
+    values, scale, "::mlir::qgemm::getGlobalScaleType($_self)">;
 
 def QGemm_QuantizeOp : QGemm_Op<"quantize",
-    [Pure, AttrSizedOperandSegments, InferTypeOpAdaptor]> {
+    [Pure, AttrSizedOperandSegments, InferTypeOpAdaptor,
+     QGemm_GlobalScaleOf<"source", "global">,
+     QGemm_GlobalScaleOf<"source", "inverse_global">]> {
   let summary = "Encodes real numbers as codes and scales";
   let description = [{
     Widens `source` to f32 and evaluates the formulas of the `#qgemm.recipe`:
@@ -42,6 +48,9 @@ def QGemm_QuantizeOp : QGemm_Op<"quantize",
     multiply by an approximate reciprocal, and a divisor may count as zero if it
     is subnormal, or as infinite if it is above 2^126. Other flags do nothing.
 
+    In a `gpu.module`, a vector may take the place of the tensor. The global
+    scale is then an f32.
+
     ```mlir
     %q, %s = qgemm.quantize %x global(%g) format(#nvfp4) : tensor<?x2048xf32>
     %q, %s, %g = qgemm.quantize %x format(#nvfp4)
@@ -51,12 +60,13 @@ def QGemm_QuantizeOp : QGemm_Op<"quantize",
         format(#uint8) : tensor<?x2048xf32>
     ```
   }];
-  let arguments = (ins QGemm_RealTensor:$source,
-      Optional<AnyRankedTensor>:$scales, Optional<AnyRankedTensor>:$zero_points,
+  let arguments = (ins QGemm_Reals:$source,
+      Optional<QGemm_Stored>:$scales, Optional<QGemm_Stored>:$zero_points,
       Optional<QGemm_GlobalScale>:$global, Optional<QGemm_GlobalScale>:$inverse_global,
       QGemm_FormatAttr:$format, OptionalAttr<QGemm_RecipeAttr>:$recipe,
       DefaultValuedAttr<Arith_FastMathAttr, "::mlir::arith::FastMathFlags::none">:$fastmath);
-  let results = (outs AnyRankedTensor:$codes, Variadic<AnyRankedTensor>:$computed);
+  let results = (outs QGemm_Stored:$codes,
+      Variadic<AnyTypeOf<[QGemm_Stored, F32]>>:$computed);
   let assemblyFormat = [{
     $source (`scales` `(` $scales^ `:` type($scales) `)`)?
     (`zero` `(` $zero_points^ `:` type($zero_points) `)`)?
@@ -71,7 +81,8 @@ def QGemm_QuantizeOp : QGemm_Op<"quantize",
   let hasVerifier = 1;
 }
 
-def QGemm_DequantizeOp : QGemm_Op<"dequantize", [Pure, AttrSizedOperandSegments]> {
+def QGemm_DequantizeOp : QGemm_Op<"dequantize",
+    [Pure, AttrSizedOperandSegments, QGemm_GlobalScaleOf<"codes", "global">]> {
   let summary = "Decodes codes and scales";
   let description = [{
     Widens everything to f32, which is exact, and computes
@@ -91,10 +102,10 @@ def QGemm_DequantizeOp : QGemm_Op<"dequantize", [Pure, AttrSizedOperandSegments]
         : tensor<64x256xi4>, tensor<64x8xf32> -> tensor<64x256xf32>
     ```
   }];
-  let arguments = (ins AnyRankedTensor:$codes, AnyRankedTensor:$scales,
-      Optional<AnyRankedTensor>:$zero_points, Optional<QGemm_GlobalScale>:$global,
-      Optional<AnyRankedTensor>:$offsets, QGemm_FormatAttr:$format);
-  let results = (outs QGemm_RealTensor:$result);
+  let arguments = (ins QGemm_Stored:$codes, QGemm_Stored:$scales,
+      Optional<QGemm_Stored>:$zero_points, Optional<QGemm_GlobalScale>:$global,
+      Optional<QGemm_Stored>:$offsets, QGemm_FormatAttr:$format);
+  let results = (outs QGemm_Reals:$result);
   let assemblyFormat = [{
     $codes `,` $scales (`zero` `(` $zero_points^ `:` type($zero_points) `)`)?
     (`global` `(` $global^ `)`)? (`offset` `(` $offsets^ `:` type($offsets) `)`)?

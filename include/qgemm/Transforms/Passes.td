@@ -20,13 +20,14 @@ def NormalizePass : QGemm_Pass<"normalize"> {
   }];
 }
 
-def ExpandQuantizationPass : Pass<"qgemm-expand-quantization", "::mlir::ModuleOp"> {
+def ExpandQuantizationPass : Pass<"qgemm-expand-quantization"> {
   let summary = "Rewrite quantize and dequantize into elementwise and block ops";
   let description = [{
     Replaces every `qgemm.quantize` and `qgemm.dequantize` by `linalg.generic`,
     `qgemm.block_reduce` and `qgemm.block_broadcast`, and leaves other ops
     alone. Each operation of a recipe is placed where it runs least often: once
-    per tensor, per block or per element.
+    per tensor, per block or per element. On vectors, elementwise ops take the
+    place of `linalg.generic`.
 
     A division by a power of two becomes a multiplication. One whose quotient is
     only rounded to a narrow type shares one reciprocal per divisor, and two
@@ -34,7 +35,7 @@ def ExpandQuantizationPass : Pass<"qgemm-expand-quantization", "::mlir::ModuleOp
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect",
       "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
-      "::mlir::tensor::TensorDialect"];
+      "::mlir::tensor::TensorDialect", "::mlir::vector::VectorDialect"];
 }
 
 def FillRowsPass : QGemm_Pass<"fill-rows"> {

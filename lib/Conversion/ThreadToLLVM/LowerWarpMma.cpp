@@ -1,5 +1,5 @@
 // Replaces the matrices around a hand-written `qgemm.mma` by a thread's shares.
-#include "WarpLayout.h"
+#include "WarpBlocks.h"
 #include "WarpMatrices.h"
 #include "WarpProducts.h"
 
@@ -9,8 +9,10 @@
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Iterators.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
+#include "mlir/Transforms/RegionUtils.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_LOWERWARPMMAPASS
@@ -109,37 +111,45 @@ FailureOr<Value> buildScratch(Operation *function, MmaOp product,
       LLVM::GEPOp::create(b, base.getType(), part, base, ValueRange(warp)));
 }
 
+/// What the ops that are lowered so far have left.
+struct Lowered {
+  /// Of the values that have an element for each block or word of a matrix.
+  DenseMap<Value, WarpShare> shares;
+  /// Those that other code does not use are erased, from the last to the first.
+  SetVector<Operation *> obsolete;
+};
+
 /// Builds the share of a matrix that repeats a smaller vector. It follows that
 /// vector back to memory where it can, so that a thread loads only its part.
 class Spreader {
 public:
-  Spreader(ImplicitLocOpBuilder &b, Extents shape) : b(b), shape(shape) {}
+  Spreader(ImplicitLocOpBuilder &b, const WarpLayout &layout, Lowered &lowered)
+      : b(b), layout(layout), lowered(lowered) {}
 
   /// `source` lines up with the last dimensions of the matrix.
   Value broadcast(Value source) {
     auto type = dyn_cast<VectorType>(source.getType());
     if (!type)
       return vector::BroadcastOp::create(
-          b, getShareType(shape, source.getType()), source);
+          b, layout.getShareType(source.getType()), source);
     Axes axes(type.getRank());
     for (auto [dim, extent] : llvm::enumerate(type.getShape()))
       if (extent > 1)
-        axes[dim] = shape.size() - axes.size() + dim;
+        axes[dim] = layout.shape.size() - axes.size() + dim;
     return spread(source, axes);
   }
-
-  /// The ops that were looked through, each after those of its operands.
-  SmallVector<Operation *> bypassed;
 
 private:
   Value spread(Value source, const Axes &axes) {
     if (Value share = shares.lookup(source))
       return share;
+    if (WarpShare held = lowered.shares.lookup(source); held.vector)
+      return shares[source] = moveShare(b, held, axes, layout);
     Value share = lookThrough(source, axes);
     if (share)
-      bypassed.push_back(source.getDefiningOp());
+      lowered.obsolete.insert(source.getDefiningOp());
     else
-      share = pickShare(b, source, axes, shape);
+      share = pickShare(b, source, axes, layout);
     return shares[source] = share;
   }
 
@@ -147,14 +157,19 @@ private:
     Operation *op = source.getDefiningOp();
     if (!op)
       return {};
-    VectorType type = getShareType(shape, getElementTypeOrSelf(source));
+    VectorType type = layout.getShareType(getElementTypeOrSelf(source));
     if (SplatElementsAttr splat; matchPattern(source, m_Constant(&splat)))
       return arith::ConstantOp::create(b, splat.resizeSplat(type));
     if (auto read = dyn_cast<vector::TransferReadOp>(op);
         read && isPlainTransfer(read)) {
       ImplicitLocOpBuilder there(read.getLoc(), read);
-      return readShare(there, read, axes, shape);
+      return readShare(there, read, axes, layout);
     }
+    if (auto repeated = dyn_cast<vector::BroadcastOp>(op);
+        repeated && !isa<VectorType>(repeated.getSourceType()))
+      return broadcast(repeated.getSource());
+    if (isBlockOp(op) && axes == layout.getAxes())
+      return lookThroughBlocks(op);
     if (auto reshape = dyn_cast<vector::ShapeCastOp>(op))
       return lookThroughReshape(reshape, axes);
     if (!OpTrait::hasElementwiseMappableTraits(op))
@@ -168,6 +183,18 @@ private:
     for (Value result : copy->getResults())
       result.setType(type.clone(getElementTypeOrSelf(result)));
     return copy->getResult(cast<OpResult>(source).getResultNumber());
+  }
+
+  /// Null unless it goes from blocks or from words in plain order to elements.
+  Value lookThroughBlocks(Operation *op) {
+    auto buildSource = [&](const WarpLayout &coarse) {
+      return Spreader(b, coarse, lowered).broadcast(op->getOperand(0));
+    };
+    if (auto repeated = dyn_cast<BlockBroadcastOp>(op))
+      return broadcastShare(b, repeated, layout, buildSource);
+    if (auto unpack = dyn_cast<UnpackOp>(op); unpack && !unpack.getOrder())
+      return unpackShare(b, unpack, layout, buildSource);
+    return {};
   }
 
   /// Null unless it only adds or drops dimensions of extent 1.
@@ -188,7 +215,8 @@ private:
   }
 
   ImplicitLocOpBuilder &b;
-  Extents shape;
+  WarpLayout layout;
+  Lowered &lowered;
   DenseMap<Value, Value> shares;
 };
 
@@ -196,80 +224,135 @@ class Distributor {
 public:
   Distributor(const Chip &chip, Value scratch) : chip(chip), scratch(scratch) {}
 
-  void run(const WarpMatrices &matrices) {
+  void run(Operation *function, const WarpMatrices &matrices) {
     // Elementwise ops and control flow need no more than their new types.
     for (Value value : matrices.values) {
       auto type = cast<VectorType>(value.getType());
-      shapes[value] = {type.getDimSize(0), type.getDimSize(1)};
+      WarpLayout layout = {{type.getDimSize(0), type.getDimSize(1)}};
+      layouts[value] = layout;
       if (!isa_and_present<arith::ConstantOp>(value.getDefiningOp()))
-        value.setType(getShareType(shapes[value], type.getElementType()));
+        value.setType(layout.getShareType(type.getElementType()));
     }
-    // Constants go first, as their users expect shares.
-    for (bool constants : {true, false})
-      for (Operation *op : matrices.ops)
-        if (isa<arith::ConstantOp>(op) == constants)
-          rewrite(op);
-    for (Operation *op : llvm::reverse(obsolete))
+    SmallVector<Operation *> ops;
+    function->walk<WalkOrder::PreOrder, ForwardDominanceIterator<>>(
+        [&](Operation *op) { ops.push_back(op); });
+    for (Operation *op : ops) {
+      ImplicitLocOpBuilder b(op->getLoc(), op);
+      if (matrices.ops.contains(op))
+        rewrite(b, op);
+      else
+        follow(b, op);
+    }
+    for (Operation *op : llvm::reverse(lowered.obsolete)) {
+      for (Value result : op->getResults()) {
+        ImplicitLocOpBuilder b(op->getLoc(), op);
+        if (WarpShare held = lowered.shares.lookup(result);
+            held.vector && !result.use_empty())
+          result.replaceAllUsesWith(gatherMatrix(b, held));
+      }
       if (op->use_empty())
         op->erase();
+    }
   }
 
 private:
-  void rewrite(Operation *op) {
-    ImplicitLocOpBuilder b(op->getLoc(), op->getContext());
+  void rewrite(ImplicitLocOpBuilder &b, Operation *op) {
     b.setInsertionPointAfter(op);
     if (auto write = dyn_cast<vector::TransferWriteOp>(op)) {
       Value share = write.getValueToStore();
-      writeShare(b, write, share, shapes.at(share));
-      obsolete.insert(op);
+      writeShare(b, write, {share, layouts.at(share)});
+      lowered.obsolete.insert(op);
       return;
     }
     Value old = op->getResult(0);
     SmallVector<OpOperand *> uses =
         llvm::to_vector(llvm::make_pointer_range(old.getUses()));
-    Extents shape = shapes.at(old);
-    Value share = buildShare(b, op, shape);
+    WarpLayout layout = layouts.at(old);
+    Value share = buildShare(b, op, layout);
     if (!share)
       return;
-    shapes[share] = shape;
+    layouts[share] = layout;
     for (OpOperand *use : uses)
       use->set(share);
-    obsolete.insert(op);
+    lowered.obsolete.insert(op);
   }
 
   /// Null if `op` stays.
-  Value buildShare(ImplicitLocOpBuilder &b, Operation *op, Extents shape) {
+  Value buildShare(ImplicitLocOpBuilder &b, Operation *op,
+                   const WarpLayout &layout) {
     if (auto read = dyn_cast<vector::TransferReadOp>(op))
-      return readShare(b, read, {0, 1}, shape);
+      return readShare(b, read, {0, 1}, layout);
     if (auto transpose = dyn_cast<vector::TransposeOp>(op)) {
       Value source = transpose.getVector();
       return transpose.getPermutation().front() == 0
                  ? source
-                 : transposeShare(b, source, shapes.at(source));
+                 : transposeShare(b, source, layouts.at(source).shape);
     }
     if (auto product = dyn_cast<MmaOp>(op))
       return buildWarpProduct(b,
                               {product.getLhs(), product.getRhs(),
-                               product.getAccumulator(), shape[0], shape[1],
-                               shapes.at(product.getLhs())[1]},
+                               product.getAccumulator(), layout.shape[0],
+                               layout.shape[1],
+                               layouts.at(product.getLhs()).shape[1]},
                               chip, scratch);
     if (!isa<arith::ConstantOp, vector::BroadcastOp>(op))
       return {};
-    Spreader spreader(b, shape);
-    Value share = spreader.broadcast(
-        isa<arith::ConstantOp>(op) ? op->getResult(0) : op->getOperand(0));
-    obsolete.insert_range(spreader.bypassed);
-    return share;
+    return Spreader(b, layout, lowered)
+        .broadcast(isa<arith::ConstantOp>(op) ? op->getResult(0)
+                                              : op->getOperand(0));
+  }
+
+  /// Keeps the blocks and words of a matrix, and what is computed from them,
+  /// in the threads that hold them. Any other user gets them gathered.
+  void follow(ImplicitLocOpBuilder &b, Operation *op) {
+    WarpShare source;
+    for (Value operand : llvm::reverse(op->getOperands()))
+      if (WarpShare held = lowered.shares.lookup(operand); held.vector)
+        source = held;
+    bool readsMatrix = isBlockOp(op) && layouts.contains(op->getOperand(0));
+    if (readsMatrix)
+      source = {op->getOperand(0), layouts.at(op->getOperand(0))};
+    if (!source.vector)
+      return;
+
+    if (auto write = dyn_cast<vector::TransferWriteOp>(op);
+        write && isPlainTransfer(write)) {
+      writeShare(b, write, source);
+      lowered.obsolete.insert(op);
+    } else if (WarpShare share = derive(b, op, source); share.vector) {
+      lowered.shares[op->getResult(0)] = share;
+      lowered.obsolete.insert(op);
+    } else if (readsMatrix) {
+      op->setOperand(0, gatherMatrix(b, source));
+    }
+  }
+
+  /// Has no vector if the result is not to stay in shares.
+  WarpShare derive(ImplicitLocOpBuilder &b, Operation *op,
+                   const WarpShare &source) {
+    if (auto reduce = dyn_cast<BlockReduceOp>(op))
+      return reduceShare(b, reduce, source);
+    if (auto pack = dyn_cast<PackOp>(op); pack && !pack.getOrder())
+      return packShare(b, pack, source);
+    if (!OpTrait::hasElementwiseMappableTraits(op) ||
+        op->getNumResults() != 1 ||
+        !canShuffle(getElementTypeOrSelf(op->getResult(0))))
+      return {};
+    return {Spreader(b, source.layout, lowered).broadcast(op->getResult(0)),
+            source.layout};
   }
 
   const Chip &chip;
   Value scratch;
-  DenseMap<Value, Extents> shapes;
-  /// Those that other code does not use are erased, from the last to the first.
-  SetVector<Operation *> obsolete;
+  /// Of the matrices, which have the types of their shares.
+  DenseMap<Value, WarpLayout> layouts;
+  Lowered lowered;
 };
 
 LogicalResult lowerProducts(Operation *function, const Chip &chip) {
+  // The ops are lowered in the order of dominance, which dead blocks lack.
+  IRRewriter rewriter(function->getContext());
+  std::ignore = eraseUnreachableBlocks(rewriter, function->getRegions());
   SmallVector<MmaOp> products;
   function->walk([&](MmaOp op) {
     if (op.isWarpForm())
@@ -292,7 +375,7 @@ LogicalResult lowerProducts(Operation *function, const Chip &chip) {
     scratch = buildScratch(function, products.front(), *warps);
   if (failed(scratch))
     return failure();
-  Distributor(chip, *scratch).run(*matrices);
+  Distributor(chip, *scratch).run(function, *matrices);
   return success();
 }
 

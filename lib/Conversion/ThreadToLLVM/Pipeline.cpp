@@ -1,6 +1,7 @@
 // The order of the passes, and the two that open and close it.
 #include "qgemm/Chips/Verify.h"
 #include "qgemm/Conversion/Passes.h"
+#include "qgemm/Transforms/Passes.h"
 
 #include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
@@ -54,7 +55,9 @@ void qgemm::buildThreadsToNVVMPipeline(OpPassManager &moduleManager,
                                        StringRef chip) {
   moduleManager.addPass(createAttachTargetPass({chip.str()}));
   OpPassManager &kernels = moduleManager.nest<gpu::GPUModuleOp>();
+  kernels.addPass(createExpandQuantizationPass());
   kernels.addPass(createLowerWarpMmaPass({chip.str()}));
+  kernels.addPass(createLowerBlocksPass());
   kernels.addPass(createLowerMathPass({chip.str()}));
   kernels.addPass(createLowerConversionsPass({chip.str()}));
   kernels.addPass(createThreadsToLLVMPass());

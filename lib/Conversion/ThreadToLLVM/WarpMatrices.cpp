@@ -1,16 +1,25 @@
 #include "WarpMatrices.h"
+#include "WarpLayout.h"
+
+#include "qgemm/Dialect/GraphOps.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
 
 namespace {
 
-/// A thread has fewer registers than this, and every element is unrolled.
-constexpr int64_t kMaxElements = 512 * kWarpSize;
+LogicalResult verifyShuffles(Operation *op) {
+  Type element = getElementTypeOrSelf(op->getOperand(0));
+  if (canShuffle(element))
+    return success();
+  return op->emitOpError() << "expected a warp's matrix of floats or "
+                              "signless integers of at most 32 bits, but got "
+                           << element;
+}
 
 bool isCopied(Operation *op) {
   return isa_and_present<arith::ConstantOp, ub::PoisonOp, vector::BroadcastOp>(
@@ -50,9 +59,9 @@ private:
   static LogicalResult verifySizes(MmaOp op) {
     for (Value value : {Value(op.getLhs()), Value(op.getRhs()), Value(op)})
       if (auto type = cast<VectorType>(value.getType());
-          type.getDimSize(0) > kMaxElements / type.getDimSize(1))
+          type.getDimSize(0) > kMaxVectorElements / type.getDimSize(1))
         return op.emitOpError()
-               << "expected at most " << kMaxElements
+               << "expected at most " << kMaxVectorElements
                << " elements in a warp's matrix, but got " << type;
     return success();
   }
@@ -95,10 +104,10 @@ private:
       else if (isa<scf::YieldOp>(op) &&
                isa<scf::ForOp, scf::IfOp>(op->getParentOp()))
         addCarried(op->getParentOp(), number);
-      else if (!isDistributable(op))
+      else if (!isDistributable(op) && !isBlockOp(op))
         return refuse(op->getLoc(), "go to vector.transfer_write", "",
                       isa<scf::YieldOp>(op) ? op->getParentOp() : op);
-      else if (failed(addOp(op)))
+      else if (failed(isBlockOp(op) ? verifyShuffles(op) : addOp(op)))
         return failure();
     }
     return success();
@@ -118,14 +127,8 @@ private:
     if (auto transfer = dyn_cast<VectorTransferOpInterface>(op);
         transfer && failed(verifyTransfer(transfer)))
       return failure();
-    if (auto transpose = dyn_cast<vector::TransposeOp>(op))
-      if (Type element = transpose.getType().getElementType();
-          !element.isSignlessIntOrFloat() ||
-          element.getIntOrFloatBitWidth() > 32)
-        return op->emitOpError() << "expected a warp's matrix of floats or "
-                                    "signless integers of at most 32 bits, but "
-                                    "got "
-                                 << element;
+    if (isa<vector::TransposeOp>(op) && failed(verifyShuffles(op)))
+      return failure();
     found.values.insert_range(op->getResults());
     if (!isCopied(op))
       for (OpOperand &operand : op->getOpOperands())
@@ -147,8 +150,14 @@ private:
 
   void addOperand(OpOperand &operand) {
     Operation *op = operand.get().getDefiningOp();
-    if (isCopied(op) && !op->hasOneUse())
+    if (isCopied(op) && !op->hasOneUse()) {
       operand.set(OpBuilder(op).clone(*op)->getResult(0));
+    } else if (isBlockOp(op)) {
+      // Its result may have another layout, and other users.
+      ImplicitLocOpBuilder b(op->getLoc(), operand.getOwner());
+      operand.set(vector::BroadcastOp::create(b, operand.get().getType(),
+                                              operand.get()));
+    }
     found.values.insert(operand.get());
   }
 
@@ -160,6 +169,10 @@ private:
 
 FailureOr<WarpMatrices> qgemm::findWarpMatrices(ArrayRef<MmaOp> products) {
   return Finder().run(products);
+}
+
+bool qgemm::isBlockOp(Operation *op) {
+  return isa_and_present<BlockBroadcastOp, BlockReduceOp, PackOp, UnpackOp>(op);
 }
 
 bool qgemm::isPlainTransfer(Operation *op) {

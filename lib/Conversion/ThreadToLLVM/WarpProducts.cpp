@@ -243,8 +243,8 @@ Value qgemm::buildWarpProduct(ImplicitLocOpBuilder &b, WarpProduct product,
   product.lhs = widen(b, product.lhs);
   product.rhs = widen(b, product.rhs);
   Type element = getElementTypeOrSelf(product.lhs);
-  VectorType type =
-      getShareType({product.m, product.n}, getAccumulatorType(element));
+  VectorType type = WarpLayout{{product.m, product.n}}.getShareType(
+      getAccumulatorType(element));
   for (const Instruction &instruction : kInstructions)
     if (instruction.type == getInstructionType(element) &&
         chip.has(instruction.feature) && product.k % instruction.depth == 0)

@@ -1,5 +1,6 @@
 #include "qgemm/Dialect/Blocks.h"
 
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/BuiltinTypeInterfaces.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -29,6 +30,32 @@ LogicalResult qgemm::verifyBlock(function_ref<InFlightDiagnostic()> emitError,
     if (extent < 0 || extent > kMaxExtent)
       return emitError() << "expected block extents from 1 to " << kMaxExtent
                          << " or 'all', but got " << extent;
+  return success();
+}
+
+LogicalResult qgemm::verifyTensorsOrVectors(Operation *op) {
+  Type first = op->getOperand(0).getType();
+  bool hasVectors = isa<VectorType>(first);
+  SmallVector<Type> types(op->getOperandTypes());
+  llvm::append_range(types, op->getResultTypes());
+  for (auto type : llvm::make_filter_range(types, llvm::IsaPred<ShapedType>)) {
+    if (isa<VectorType>(type) != hasVectors)
+      return op->emitOpError() << "expected only tensors or only vectors, but "
+                                  "got "
+                               << first << " and " << type;
+    uint64_t count = 1;
+    for (uint64_t extent : cast<ShapedType>(type).getShape())
+      count = llvm::SaturatingMultiply(count, extent);
+    if (hasVectors && count > kMaxVectorElements)
+      return op->emitOpError() << "expected at most " << kMaxVectorElements
+                               << " elements in a vector, but got " << type;
+  }
+  if (hasVectors && cast<VectorType>(first).getRank() == 0)
+    return op->emitOpError()
+           << "expected a vector of rank 1 or more, but got " << first;
+  if (hasVectors && !op->getParentOfType<gpu::GPUModuleOp>())
+    return op->emitOpError()
+           << "expected a tensor outside of a gpu.module, but got " << first;
   return success();
 }
 

@@ -10,7 +10,7 @@ using namespace mlir;
 SmallVector<Value> qgemm::buildDynamicSizes(OpBuilder &builder, Location loc,
                                             Value tensor) {
   SmallVector<Value> sizes;
-  auto type = cast<RankedTensorType>(tensor.getType());
+  auto type = cast<ShapedType>(tensor.getType());
   for (int64_t dim = 0; dim < type.getRank(); ++dim)
     if (type.isDynamicDim(dim))
       sizes.push_back(tensor::DimOp::create(builder, loc, tensor, dim));
@@ -60,8 +60,8 @@ qgemm::buildElementwise(OpBuilder &builder, Location loc, ValueRange inputs,
 
 Value qgemm::buildBlockBroadcast(OpBuilder &builder, Location loc, Value source,
                                  ArrayRef<int64_t> block, Value like) {
-  Type type = cast<RankedTensorType>(like.getType())
-                  .clone(getElementTypeOrSelf(source));
+  Type type =
+      cast<ShapedType>(like.getType()).clone(getElementTypeOrSelf(source));
   return BlockBroadcastOp::create(builder, loc, type, source, block,
                                   buildDynamicSizes(builder, loc, like));
 }

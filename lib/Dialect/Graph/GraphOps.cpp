@@ -39,7 +39,7 @@ static LogicalResult expectShape(Operation *op, const Twine &what,
                            << formatShape(found);
 }
 
-static LogicalResult expectSizes(Operation *op, RankedTensorType type,
+static LogicalResult expectSizes(Operation *op, ShapedType type,
                                  ValueRange sizes) {
   if (sizes.size() == type.getNumDynamicDims())
     return success();
@@ -223,13 +223,14 @@ LogicalResult ScatterOp::verify() {
                      getSizes());
 }
 
-static int64_t countElementsPerWord(RankedTensorType plain,
-                                    RankedTensorType packed) {
+static int64_t countElementsPerWord(ShapedType plain, ShapedType packed) {
   return packed.getElementTypeBitWidth() / plain.getElementTypeBitWidth();
 }
 
-static LogicalResult verifyPacking(Operation *op, RankedTensorType plain,
-                                   RankedTensorType packed, OrderAttr order) {
+static LogicalResult verifyPacking(Operation *op, ShapedType plain,
+                                   ShapedType packed, OrderAttr order) {
+  if (failed(verifyTensorsOrVectors(op)))
+    return failure();
   Type element = plain.getElementType(), word = packed.getElementType();
   if (element.isIndex() || word.isIndex())
     return op->emitOpError("expected elements of a fixed width, but got index");
@@ -301,16 +302,18 @@ LogicalResult ConvertOp::verify() {
 void BlockReduceOp::build(OpBuilder &builder, OperationState &state,
                           Combiner combiner, Value source,
                           ArrayRef<int64_t> block) {
-  auto type = cast<RankedTensorType>(source.getType());
-  build(builder, state, type.clone(countBlocks(type.getShape(), block)),
+  auto type = cast<ShapedType>(source.getType());
+  build(builder, state,
+        type.cloneWith(countBlocks(type.getShape(), block),
+                       type.getElementType()),
         combiner, source, block);
 }
 
-static LogicalResult verifyBlocking(Operation *op, RankedTensorType fine,
-                                    ArrayRef<int64_t> block,
-                                    RankedTensorType coarse,
+static LogicalResult verifyBlocking(Operation *op, ShapedType fine,
+                                    ArrayRef<int64_t> block, ShapedType coarse,
                                     StringRef coarseName) {
-  if (failed(verifyBlock([&] { return op->emitOpError(); }, block,
+  if (failed(verifyTensorsOrVectors(op)) ||
+      failed(verifyBlock([&] { return op->emitOpError(); }, block,
                          fine.getRank())))
     return failure();
   return expectShape(op, "one element per block: a " + coarseName,

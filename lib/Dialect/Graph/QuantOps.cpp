@@ -17,6 +17,11 @@ void QGemmDialect::registerQuantOps() {
       >();
 }
 
+Type qgemm::getGlobalScaleType(Type values) {
+  Type scale = Float32Type::get(values.getContext());
+  return isa<VectorType>(values) ? scale : RankedTensorType::get({}, scale);
+}
+
 /// Checks that an operand is given if, and only if, the format has its type.
 static LogicalResult verifyPresence(Operation *op, StringRef operand,
                                     bool isGiven, Type formatType) {
@@ -88,11 +93,11 @@ LogicalResult QuantizeOp::inferReturnTypes(MLIRContext *,
                                            SmallVectorImpl<Type> &types) {
   // The parser calls this before anything is verified.
   FormatAttr format = adaptor.getFormat();
-  auto source = dyn_cast<RankedTensorType>(adaptor.getSource().getType());
-  if (!source)
-    return emitOptionalError(loc,
-                             "expected a ranked tensor to quantize, but got ",
-                             adaptor.getSource().getType());
+  auto source = dyn_cast<ShapedType>(adaptor.getSource().getType());
+  if (!isa_and_present<RankedTensorType, FixedVectorType>(source))
+    return emitOptionalError(
+        loc, "expected a ranked tensor or a vector to quantize, but got ",
+        adaptor.getSource().getType());
   if (source.getShape().size() != format.getBlock().size())
     return emitOptionalError(loc, "expected ", source.getRank(),
                              " block extents, one per dimension, but got ",
@@ -108,7 +113,7 @@ LogicalResult QuantizeOp::inferReturnTypes(MLIRContext *,
     types.push_back(source.clone(blocks, format.getZeroType()));
   if (format.getGlobalType() && !adaptor.getGlobal() &&
       !adaptor.getInverseGlobal())
-    types.push_back(RankedTensorType::get({}, format.getGlobalType()));
+    types.push_back(getGlobalScaleType(source));
   return success();
 }
 
@@ -118,6 +123,8 @@ FailureOr<Recipe> QuantizeOp::resolveRecipe() {
 }
 
 LogicalResult QuantizeOp::verify() {
+  if (failed(verifyTensorsOrVectors(*this)))
+    return failure();
   if (getFormat().getOffsetType()) {
     InFlightDiagnostic error = emitOpError()
                                << "expected a format without 'offset', but got "
@@ -145,7 +152,8 @@ LogicalResult QuantizeOp::verify() {
 
 LogicalResult DequantizeOp::verify() {
   ArrayRef<int64_t> shape = getCodes().getType().getShape();
-  if (failed(verifyElementType(*this, "codes", getCodes(),
+  if (failed(verifyTensorsOrVectors(*this)) ||
+      failed(verifyElementType(*this, "codes", getCodes(),
                                getFormat().getCodeType())))
     return failure();
   if (shape != getType().getShape())

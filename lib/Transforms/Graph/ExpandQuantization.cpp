@@ -3,13 +3,13 @@
 #include "FormulaEmitter.h"
 #include "StagedBuilder.h"
 
-#include "qgemm/Dialect/Builders.h"
 #include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Dialect/QuantOps.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_EXPANDQUANTIZATIONPASS
@@ -65,7 +65,7 @@ private:
     Value source = op.getSource();
     if (takeMagnitudes || !getElementTypeOrSelf(source).isF32()) {
       source =
-          buildElementwise(located, op.getLoc(), source, [&](ValueRange x) {
+          mapElements(located, op.getLoc(), source, [&](ValueRange x) {
             Value wide = buildWiden(located, x.front());
             return SmallVector<Value>{
                 takeMagnitudes ? math::AbsFOp::create(located, wide) : wide};
@@ -78,7 +78,10 @@ private:
 
   Value addLargestMagnitude(ArrayRef<int64_t> block, Stage stage) {
     Value tensor = reduce(Combiner::Maximum, /*takeMagnitudes=*/true, block);
-    if (stage == Stage::PerTensor && !block.empty())
+    if (stage == Stage::PerTensor && isa<VectorType>(tensor.getType()))
+      tensor = vector::ExtractOp::create(builder, op.getLoc(), tensor,
+                                         SmallVector<int64_t>(block.size()));
+    else if (stage == Stage::PerTensor && !block.empty())
       tensor = tensor::CollapseShapeOp::create(
           builder, op.getLoc(), tensor, ArrayRef<ReassociationIndices>());
     Value largest = staged.addInput(tensor, stage);
@@ -204,7 +207,7 @@ struct ExpandQuantizationPass
     : qgemm::impl::ExpandQuantizationPassBase<ExpandQuantizationPass> {
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
-    getOperation().walk([&](Operation *op) {
+    getOperation()->walk([&](Operation *op) {
       rewriter.setInsertionPoint(op);
       if (auto dequantize = dyn_cast<DequantizeOp>(op))
         return rewriter.replaceOp(op, expandDequantize(rewriter, dequantize));

@@ -73,12 +73,12 @@ LogicalResult checkSignature(func::FuncOp function) {
   return success();
 }
 
-RankedTensorType getOrderedType(RankedTensorType plain, OrderAttr order) {
+ShapedType getOrderedType(ShapedType plain, OrderAttr order) {
   return plain.clone(order.getStoredShape(plain.getShape()));
 }
 
 void splitPack(PackOp op) {
-  RankedTensorType plain = op.getSource().getType();
+  ShapedType plain = op.getSource().getType();
   if (!op.getOrder() || plain.getElementType() == op.getType().getElementType())
     return;
   OpBuilder builder(op);

@@ -94,7 +94,7 @@ BlockReduceOp flatten(BlockReduceOp op) {
     return {};
   OpBuilder builder(op);
   Location loc = op.getLoc();
-  RankedTensorType type = op.getSource().getType();
+  ShapedType type = op.getSource().getType();
   auto last = static_cast<int64_t>(leading.size());
   SmallVector<ReassociationIndices> groups = {{0, 1}};
   Value matrix;

@@ -2,11 +2,61 @@
 
 #include "qgemm/Dialect/Builders.h"
 
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
+
+static size_t getRank(Value value) {
+  auto type = dyn_cast<ShapedType>(value.getType());
+  return type ? type.getRank() : 0;
+}
+
+SmallVector<Value>
+qgemm::mapElements(OpBuilder &builder, Location loc, ValueRange inputs,
+                   function_ref<SmallVector<Value>(ValueRange)> body) {
+  if (isa<TensorType>(inputs.front().getType()))
+    return buildElementwise(builder, loc, inputs, body);
+  Block scalars;
+  IRMapping mapping;
+  for (Value input : inputs) {
+    if (isa<VectorType>(input.getType()) && getRank(input) == 0)
+      input = vector::ExtractOp::create(builder, loc, input);
+    mapping.map(scalars.addArgument(getElementTypeOrSelf(input), loc), input);
+  }
+  SmallVector<Value> results;
+  {
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(&scalars);
+    results = body(scalars.getArguments());
+  }
+
+  auto like =
+      dyn_cast<VectorType>(mapping.lookup(scalars.getArgument(0)).getType());
+  auto repeat = [&](Value scalar) -> Value {
+    Value value = mapping.lookup(scalar);
+    if (!like || getRank(value) > 0)
+      return value;
+    return vector::BroadcastOp::create(builder, loc,
+                                       like.clone(value.getType()), value);
+  };
+  for (Operation &op : scalars) {
+    if (llvm::all_of(op.getOperands(), [&](Value operand) {
+          return getRank(mapping.lookup(operand)) == 0;
+        })) {
+      builder.clone(op, mapping);
+      continue;
+    }
+    SmallVector<Value> operands = llvm::map_to_vector(op.getOperands(), repeat);
+    Operation *copy = builder.clone(op, mapping);
+    copy->setOperands(operands);
+    for (Value result : copy->getResults())
+      result.setType(like.clone(result.getType()));
+  }
+  return llvm::map_to_vector(results, repeat);
+}
 
 StagedBuilder::StagedBuilder(Location loc, ArrayRef<int64_t> block)
     : ImplicitLocOpBuilder(loc, loc.getContext()), blockShape(block) {
@@ -19,9 +69,8 @@ static Stage limitStage(Stage stage, size_t rank) {
 }
 
 Value StagedBuilder::addInput(Value tensor, Stage stage) {
-  auto type = cast<RankedTensorType>(tensor.getType());
-  Value scalar = scalars.addArgument(type.getElementType(), getLoc());
-  stages[scalar] = limitStage(stage, type.getRank());
+  Value scalar = scalars.addArgument(getElementTypeOrSelf(tensor), getLoc());
+  stages[scalar] = limitStage(stage, getRank(tensor));
   tensors[scalar] = tensor;
   return scalar;
 }
@@ -78,7 +127,7 @@ SmallVector<Value> StagedBuilder::emitStage(OpBuilder &builder, Stage stage,
                                    inputs.front());
     inputs.push_back(tensor);
   }
-  return buildElementwise(builder, getLoc(), inputs, [&](ValueRange elements) {
+  return mapElements(builder, getLoc(), inputs, [&](ValueRange elements) {
     IRMapping mapping;
     mapping.map(imports, elements);
     for (Value scalar : slice)

@@ -6,11 +6,17 @@
 
 namespace mlir::qgemm {
 
+/// `buildElementwise`, but the inputs may also be vectors and scalars.
+SmallVector<Value>
+mapElements(OpBuilder &builder, Location loc, ValueRange inputs,
+            function_ref<SmallVector<Value>(ValueRange)> body);
+
 /// How often a scalar changes.
 enum class Stage : uint8_t { Constant, PerTensor, PerBlock, PerElement };
 
 /// Collects scalar ops on the elements of blocked tensors, then emits one
-/// `linalg.generic` per stage. An op runs in the latest stage of its operands.
+/// `mapElements` per stage. An op runs in the latest stage of its operands.
+/// Vectors may take the place of the tensors, and scalars that of rank 0.
 class StagedBuilder : public ImplicitLocOpBuilder {
 public:
   /// `block` is the block shape of the tensors at Stage::PerElement.

@@ -69,7 +69,7 @@ func.func @f(%x: tensor<40xf32>) {
 // -----
 
 func.func @f(%x: tensor<4x40xf64>) {
-  // expected-error @+1 {{operand #0 must be ranked tensor of 32-bit float or 16-bit float or bfloat16}}
+  // expected-error @+1 {{must be ranked tensor or vector of 32-bit float or 16-bit float or bfloat16}}
   %q, %s = qgemm.quantize %x format(#qgemm.format<i8, block = [1, 16], scale = f32>) : tensor<4x40xf64>
   return
 }
