@@ -128,14 +128,49 @@ def test_qoperator(backend, tmp_path, nodes, types, activations, per_channel):
     assert np.abs(found - expected).max() <= onnx.numpy_helper.to_array(step) * 1.001
 
 
-@pytest.mark.skipif(not os.environ.get("QGEMM_TEST_MINILM"), reason="needs QGEMM_TEST_MINILM")
-def test_a_published_model():
+@pytest.fixture
+def minilm():
     """The variable names onnx/model_quantized.onnx of Xenova/all-MiniLM-L6-v2."""
-    path = os.environ["QGEMM_TEST_MINILM"]
-    ids = np.array(
-        [[101, 1996, 4937, 2938, 2006, 1996, 13523, 102], [101, 7592, 2088, 999, 102, 0, 0, 0]]
-    )
-    inputs = {"input_ids": ids, "attention_mask": np.int64(ids > 0), "token_type_ids": 0 * ids}
-    (expected,) = ort.InferenceSession(path).run(None, inputs)
-    (found,) = prepare(path, backend="eval").run(inputs)
-    assert np.linalg.norm(found - expected) <= 1e-5 * np.linalg.norm(expected)
+    return onnx.load(os.environ.get("QGEMM_TEST_MINILM") or pytest.skip("no QGEMM_TEST_MINILM"))
+
+
+SENTENCES = np.array(
+    [[101, 1996, 4937, 2938, 2006, 1996, 13523, 102], [101, 7592, 2088, 999, 102, 0, 0, 0]]
+)
+TOKENS = {
+    "input_ids": SENTENCES,
+    "attention_mask": np.int64(SENTENCES > 0),
+    "token_type_ids": 0 * SENTENCES,
+}
+
+
+def assert_near(found, expected, bound):
+    assert np.linalg.norm(found - expected) <= bound * np.linalg.norm(expected)
+
+
+def test_a_published_model(minilm):
+    # A code that rounds the other way near a tie changes many in the later layers.
+    (expected,) = ort.InferenceSession(minilm.SerializeToString()).run(None, TOKENS)
+    (found,) = prepare(minilm, backend="eval").run(TOKENS)
+    assert_near(found, expected, 0.2)
+
+
+def test_a_published_model_between_its_quantizers(minilm):
+    def describe(name):
+        shape = ["batch_size", "sequence_length", None]
+        return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+
+    graph = minilm.graph
+    quantizers = [each for each in graph.node if each.op_type == "DynamicQuantizeLinear"]
+    assert len(quantizers) == 24
+    graph.output.extend(describe(each.input[0]) for each in quantizers)
+    expected = ort.InferenceSession(minilm.SerializeToString()).run(None, TOKENS)
+
+    # Each quantizer gets the input that it had in ONNX Runtime, so no tie can spread.
+    inputs = dict(TOKENS)
+    for each, value in zip(quantizers, expected[1:], strict=True):
+        each.input[0] += "_given"
+        graph.input.append(describe(each.input[0]))
+        inputs[each.input[0]] = value
+    for found, wanted in zip(prepare(minilm, backend="eval").run(inputs), expected, strict=True):
+        assert_near(found, wanted, 1e-5)
