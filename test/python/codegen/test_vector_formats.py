@@ -142,6 +142,34 @@ def test_a_recipe(device_backend):
     check_both_ways("warp", SPECS["mxfp4"], 8, device_backend, "rceil")
 
 
+@pytest.mark.parametrize(
+    ("recipe", "name"),
+    [
+        *((each, "nvfp4") for each in ("modelopt", "compressed_tensors", "transformer_engine")),
+        *((each, "mxfp4") for each in ("torchao", "gguf", "deepgemm")),
+    ],
+)
+def test_a_producers_recipe_gives_what_it_gives_on_tensors(recipe, name, device_backend):
+    kernel, spec = Kernel("warp"), SPECS[name]
+    x = np.float32(np.random.default_rng(0).normal(size=kernel.shape))
+    (code, format), scale = spell(spec), NAMES[spec.scale]
+    blocks = describe((16, -(-40 // spec.block[1])), scale)
+    vectors = f"""%q, %s{", %g" * spec.two_level} = qgemm.quantize %x {format}
+        recipe(#qgemm.recipe<{recipe}>) : vector<16x40xf32>
+      %y = qgemm.dequantize %q, %s {"global(%g)" * spec.two_level} {format}
+        : vector<16x40x{code}>, vector<{blocks}> -> vector<16x40xf32>"""
+    kernel.read("input", x, "f32")
+    kernel.share("x", "input")
+    kernel.lines.append(vectors)
+    kernel.share("z", "y")
+    kernel.write("z", x.shape, "f32")
+    tensors = f"""func.func @f(%x: tensor<16x40xf32>) -> tensor<16x40xf32> {{
+      {vectors.replace("vector<", "tensor<")}
+      return %y : tensor<16x40xf32>
+    }}"""
+    assert_same_bits(kernel.run(device_backend), qgemm.compile(tensors, backend="eval")(x))
+
+
 @pytest.mark.parametrize("holder", ["thread", "warp"])
 def test_an_order_both_ways(holder, device_backend):
     kernel = Kernel(holder)
