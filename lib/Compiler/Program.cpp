@@ -1,6 +1,7 @@
 // Compiles a program, step by step.
 #include "qgemm/Compiler/Program.h"
 
+#include "qgemm/Compiler/Dialects.h"
 #include "qgemm/Compiler/Schedules.h"
 #include "qgemm/Compiler/Source.h"
 #include "qgemm/Pipeline.h"
@@ -50,7 +51,7 @@ static std::string print(const Diagnostic &diagnostic, StringRef fileName) {
 QGemmProgram::QGemmProgram(StringRef fileName)
     : fileName(fileName), context(MLIRContext::Threading::DISABLED) {
   DialectRegistry registry;
-  registerDialects(registry);
+  registerReadDialects(registry);
   context.appendDialectRegistry(registry);
   context.printOpOnDiagnostic(false);
   context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {

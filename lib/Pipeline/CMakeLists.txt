@@ -19,9 +19,7 @@ qgemm_add_library(QGemmPipeline
   MLIRFuncDialect
   MLIRGPUDialect
   MLIRMLProgramDialect
-  MLIRNVGPUDialect
   MLIRNVVMDialect
   MLIRQuantDialect
-  MLIRTransformDialect
   MLIRTransforms
   MLIRVectorDialect)

@@ -1,2 +1,2 @@
 qgemm_add_tool(qgemm-opt qgemmOptMain qgemm-opt.cpp
-  LINK QGemmPipeline QGemmToolSupport MLIROptLib)
+  LINK QGemmReadDialects QGemmToolSupport MLIROptLib)

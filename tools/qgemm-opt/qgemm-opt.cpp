@@ -1,6 +1,7 @@
 // qgemm-opt: runs qgemm's passes on MLIR files.
 #include "Outputs.h"
 #include "Version.h"
+#include "qgemm/Compiler/Dialects.h"
 #include "qgemm/Compiler/Source.h"
 #include "qgemm/Pipeline.h"
 
@@ -13,7 +14,7 @@ using namespace mlir::qgemm;
 
 extern "C" int qgemmOptMain(int argc, char **argv) {
   DialectRegistry registry;
-  registerDialects(registry);
+  registerReadDialects(registry);
   qgemm::registerPasses();
   setVersionPrinter();
   auto [input, output] = registerAndParseCLIOptions(

@@ -1,7 +1,7 @@
 // qgemm-read: lets MLIR read what it may not survive, so that a crash or a hang
 // ends this process and not the library's host. Only the library runs it.
+#include "qgemm/Compiler/Dialects.h"
 #include "qgemm/Compiler/Trial.h"
-#include "qgemm/Pipeline.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
@@ -32,7 +32,7 @@ void exitAtTrap(Operation *op) {
 struct Reader {
   explicit Reader(StringRef bytes) {
     DialectRegistry registry;
-    registerDialects(registry);
+    registerReadDialects(registry);
     context.appendDialectRegistry(registry);
     context.allowUnregisteredDialects();
     context.printOpOnDiagnostic(false);

@@ -1,2 +1,2 @@
 qgemm_add_tool(qgemm-translate qgemmTranslateMain qgemm-translate.cpp
-  LINK QGemmPipeline QGemmPlanExport QGemmPTX QGemmToolSupport MLIRParser)
+  LINK QGemmReadDialects QGemmPlanExport QGemmPTX QGemmToolSupport MLIRParser)

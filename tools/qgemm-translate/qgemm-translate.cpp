@@ -1,8 +1,8 @@
 // qgemm-translate: writes the PTX, the launch plan or both of a lowered module.
 #include "Outputs.h"
 #include "Version.h"
+#include "qgemm/Compiler/Dialects.h"
 #include "qgemm/Compiler/Source.h"
-#include "qgemm/Pipeline.h"
 #include "qgemm/Target/PTX.h"
 #include "qgemm/Target/PlanExport.h"
 
@@ -60,7 +60,7 @@ extern "C" int qgemmTranslateMain(int argc, char **argv) {
     return fail("expected a lowered module, but the input is empty");
 
   DialectRegistry registry;
-  qgemm::registerDialects(registry);
+  qgemm::registerReadDialects(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   // What passed through the lowering may be of any dialect.

@@ -17,9 +17,16 @@ func.func @theirs() -> tensor<8xf32> attributes {qgemm.skip} {
   return %y : tensor<8xf32>
 }
 
-// CHECK: transform.named_sequence
+// CHECK: #sparse{{.*}} attributes {dlti.dl_spec
+func.func private @sparse(tensor<8xf32, #sparse_tensor.encoding<{map = (i) -> (i : compressed)}>>)
+    attributes {dlti.dl_spec = #dlti.dl_spec<"width" = 32>}
+
+// CHECK: transform.structured.tile_using_for
 module attributes {transform.with_named_sequence} {
   transform.named_sequence @__transform_main(%root: !transform.any_op {transform.readonly}) {
+    %found = transform.structured.match ops{["linalg.matmul"]} in %root : (!transform.any_op) -> !transform.any_op
+    %tiled, %loop = transform.structured.tile_using_for %found tile_sizes [4]
+        : (!transform.any_op) -> (!transform.any_op, !transform.any_op)
     transform.yield
   }
 }
