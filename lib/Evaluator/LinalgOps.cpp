@@ -353,8 +353,8 @@ std::optional<LogicalResult> eval::runLinalgOp(Frame &frame, Operation *op) {
   // They stand next to `op` for a moment, since a body may call functions.
   OpBuilder builder(op);
   Operation *before = op->getPrevNode();
-  Value wide = buildWideSum(builder, structured);
-  if (!wide)
+  SmallVector<Value> wide = buildWideSums(builder, structured);
+  if (wide.empty())
     return LoopNest(frame, structured).run();
   SmallVector<Operation *> steps;
   for (Operation *step = op->getPrevNode(); step != before;
@@ -363,11 +363,11 @@ std::optional<LogicalResult> eval::runLinalgOp(Frame &frame, Operation *op) {
   bool hasRun = llvm::all_of(llvm::reverse(steps), [&](Operation *step) {
     return succeeded(frame.run(step));
   });
-  LogicalResult result =
-      hasRun ? frame.define(op->getResult(0), frame.get(wide)) : failure();
+  for (auto [result, sum] : llvm::zip_equal(op->getResults(), wide))
+    hasRun = hasRun && succeeded(frame.define(result, frame.get(sum)));
   for (Operation *step : steps) {
     step->walk([&](Operation *part) { frame.forget(part); });
     step->erase();
   }
-  return result;
+  return success(hasRun);
 }

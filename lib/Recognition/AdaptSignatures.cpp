@@ -94,7 +94,8 @@ void sizeByInputs(linalg::LinalgOp op, OpOperand &init) {
       auto given = dyn_cast<Value>(size);
       std::optional<unsigned> dim =
           op.getMatchingIndexingMap(input).getResultPosition(loop);
-      if (given && isa<BlockArgument>(given) && dim && isa<AffineDimExpr>(loop))
+      if (isa_and_present<BlockArgument>(given) && dim &&
+          isa<AffineDimExpr>(loop))
         size = tensor::DimOp::create(builder, op.getLoc(), input->get(), *dim)
                    .getResult();
     }

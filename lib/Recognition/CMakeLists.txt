@@ -16,6 +16,7 @@ qgemm_add_library(QGemmRecognition
   QGemmDialect
   QGemmUtils
   MLIRAsmParser
+  MLIRBufferizationDialect
   MLIRControlFlowDialect
   MLIRMathDialect
   MLIRMemRefDialect

@@ -5,6 +5,7 @@
 #include "qgemm/Analysis/Shapes.h"
 #include "qgemm/Dialect/Dialect.h"
 
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -133,14 +134,30 @@ private:
     return builder.createOrFold<tensor::CastOp>(type, source);
   }
 
-  LogicalResult write(Operation *op, ValueRange buffers, ValueRange tensors) {
-    for (auto [buffer, tensor] : llvm::zip_equal(buffers, tensors)) {
-      if (!contents.contains(buffer))
-        return refuse(op, "expected to write to a whole argument or "
-                          "allocation, but got a view");
-      contents[buffer] = tensor;
+  /// The contents of the source of `view`, after `part` is written through it.
+  Value buildWritten(Operation *view, Value part) {
+    Value whole = read(view->getOperand(0));
+    auto type = cast<RankedTensorType>(whole.getType());
+    if (auto op = dyn_cast<memref::SubViewOp>(view))
+      return tensor::InsertSliceOp::create(
+          builder, part, whole, op.getMixedOffsets(), op.getMixedSizes(),
+          op.getMixedStrides());
+    if (auto op = dyn_cast<memref::ExpandShapeOp>(view))
+      return tensor::CollapseShapeOp::create(builder, type, part,
+                                             op.getReassociationIndices());
+    if (auto op = dyn_cast<memref::CollapseShapeOp>(view))
+      return tensor::ExpandShapeOp::create(
+          builder, type, part, op.getReassociationIndices(),
+          tensor::getMixedSizes(builder, builder.getLoc(), whole));
+    return builder.createOrFold<tensor::CastOp>(type, part);
+  }
+
+  void write(Value buffer, Value tensor) {
+    while (isView(buffer.getDefiningOp())) {
+      tensor = buildWritten(buffer.getDefiningOp(), tensor);
+      buffer = buffer.getDefiningOp()->getOperand(0);
     }
-    return success();
+    contents[buffer] = tensor;
   }
 
   LogicalResult raiseLinalg(linalg::LinalgOp op) {
@@ -152,7 +169,10 @@ private:
     SmallVector<Value> operands = read(op->getOperands());
     ValueRange inits = ValueRange(operands).take_back(op.getNumDpsInits());
     Operation *copy = clone(builder, op, inits.getTypes(), operands);
-    return write(op, op.getDpsInits(), copy->getResults());
+    for (auto [buffer, tensor] :
+         llvm::zip_equal(op.getDpsInits(), copy->getResults()))
+      write(buffer, tensor);
+    return success();
   }
 
   LogicalResult raise(Operation *op) {
@@ -172,8 +192,9 @@ private:
         })
         .Case([&](memref::CopyOp op) {
           Value from = read(op.getSource()), to = read(op.getTarget());
-          return write(op, op.getTarget(),
-                       linalg::CopyOp::create(builder, from, to).getResults());
+          write(op.getTarget(),
+                linalg::CopyOp::create(builder, from, to).getResult(0));
+          return success();
         })
         .Case([&](memref::DimOp op) {
           return replace(tensor::DimOp::create(builder, read(op.getSource()),
@@ -194,16 +215,32 @@ private:
   DenseMap<Value, Value> contents;
 };
 
+/// Whether its layout allows the dense, row-major buffer that callers pass.
+bool mayBeDense(MemRefType type) {
+  MemRefType dense = MemRefType::Builder(type).setLayout({});
+  if (type == dense)
+    return true;
+  SmallVector<int64_t> strides;
+  int64_t offset = 0;
+  if (failed(type.getStridesAndOffset(strides, offset)))
+    return false;
+  auto allows = [](int64_t given, int64_t needed) {
+    return ShapedType::isDynamic(given) || given == needed;
+  };
+  return allows(offset, 0) &&
+         llvm::all_of_zip(strides, dense.getStridesAndOffset().first, allows);
+}
+
 LogicalResult checkSignature(func::FuncOp function) {
   for (Type type : llvm::concat<const Type>(function.getArgumentTypes(),
                                             function.getResultTypes())) {
     auto memref = dyn_cast<MemRefType>(type);
-    if (memref ? memref.getLayout().isIdentity()
+    if (memref ? mayBeDense(memref)
                : isa<TensorType>(type) || type.isIntOrIndexOrFloat())
       continue;
     InFlightDiagnostic error =
         function.emitOpError("expected tensors, scalars or ranked memrefs "
-                             "without a layout, but got ")
+                             "that may be dense, but got ")
         << type;
     error.attachNote() << kHowToSkip;
     return error;
@@ -211,9 +248,24 @@ LogicalResult checkSignature(func::FuncOp function) {
   return success();
 }
 
+/// Where a tensor's buffer lies is for qgemm to decide.
+void raiseAllocation(bufferization::AllocTensorOp op) {
+  OpBuilder builder(op);
+  Value tensor = op.getCopy();
+  if (!tensor)
+    tensor = tensor::EmptyOp::create(builder, op.getLoc(), op.getType(),
+                                     op.getDynamicSizes());
+  op.replaceAllUsesWith(tensor);
+  op.erase();
+}
+
 LogicalResult raise(func::FuncOp function, ModuleOp module) {
-  if (function.isPrivate() || function.isExternal() ||
-      function->hasAttr(kSkipAttrName) || launchesKernels(function))
+  if (function.isExternal() || function->hasAttr(kSkipAttrName) ||
+      launchesKernels(function))
+    return success();
+  if (function.isPublic() || isTensorFunction(function))
+    function.walk(raiseAllocation);
+  if (function.isPrivate())
     return success();
   if (function->getParentOp() != module)
     return Raiser::refuse(function, "expected to be at the top of the module");

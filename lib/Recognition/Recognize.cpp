@@ -95,6 +95,29 @@ void report(const Remarks &remarks) {
     emitRemark(loc, message);
 }
 
+/// Front ends sum rows of codes to apply zero points. Only a matmul sums
+/// integers, so this makes such a sum a product with ones.
+void multiplyByOnes(linalg::LinalgOp op) {
+  if (!isa<linalg::GenericOp, linalg::ReduceOp>(*op) || op.isAllParallelLoops())
+    return;
+  for (BlockArgument soFar : op.getRegionOutputArgs()) {
+    auto sum = soFar.hasOneUse() ? dyn_cast<arith::AddIOp>(*soFar.user_begin())
+                                 : nullptr;
+    if (!sum || !sum.getType().isInteger() ||
+        sum.getType().getIntOrFloatBitWidth() < 8)
+      continue;
+    OpOperand &term = sum->getOpOperand(sum.getLhs() == soFar);
+    if (term.get().getDefiningOp<arith::MulIOp>())
+      continue;
+    ImplicitLocOpBuilder b(sum.getLoc(), sum);
+    // A narrow one keeps a sum of narrow codes on the tensor cores.
+    Value one = arith::ConstantIntOp::create(b, b.getI8Type(), 1);
+    if (one.getType() != sum.getType())
+      one = arith::ExtSIOp::create(b, sum.getType(), one);
+    term.set(arith::MulIOp::create(b, term.get(), one));
+  }
+}
+
 /// A raised copy of `function`, or null if there is nothing to raise.
 OwningOpRef<func::FuncOp> recognize(func::FuncOp function, Remarks &misses) {
   if (function->hasAttr(kAsWrittenAttrName) || findBadReshape(function))
@@ -136,6 +159,11 @@ struct RecognizePass : qgemm::impl::RecognizePassBase<RecognizePass> {
       if (!isTensorFunction(function))
         continue;
       Remarks misses;
+      // Not in `recognize`, because a sum alone is no reason to claim a
+      // function.
+      if (!function->hasAttr(kAsWrittenAttrName))
+        for (auto op : function.getOps<linalg::LinalgOp>())
+          multiplyByOnes(op);
       if (OwningOpRef<func::FuncOp> raised = recognize(function, misses))
         function.getBody().takeBody(raised->getBody());
       report(misses);

@@ -6,15 +6,16 @@
 
 using namespace mlir;
 
-/// The one op that joins a term with the result so far, if that has 16 bits.
-static Operation *findNarrowCombiner(linalg::LinalgOp op) {
-  if (op->getNumResults() != 1 || !op.hasPureTensorSemantics() ||
-      op.isAllParallelLoops() ||
-      !isa<Float16Type, BFloat16Type>(getElementTypeOrSelf(op->getResult(0))))
+/// The one op that joins a term with a result so far, if that has 16 bits.
+static Operation *findNarrowCombiner(linalg::LinalgOp op, unsigned result) {
+  if (!op.hasPureTensorSemantics() || op.isAllParallelLoops() ||
+      !isa<Float16Type, BFloat16Type>(
+          getElementTypeOrSelf(op->getResult(result))))
     return nullptr;
   SmallVector<Operation *> combiners;
-  if (!matchReduction(op.getRegionOutputArgs(), 0, combiners) ||
-      combiners.size() != 1 || !op.getRegionOutputArgs().front().hasOneUse())
+  if (!matchReduction(op.getRegionOutputArgs(), result, combiners) ||
+      combiners.size() != 1 || !op.getRegionOutputArgs()[result].hasOneUse() ||
+      !combiners.front()->hasOneUse())
     return nullptr;
   return isa<arith::AddFOp, arith::MaximumFOp, arith::MaxNumFOp,
              arith::MinimumFOp, arith::MinNumFOp>(combiners.front())
@@ -38,28 +39,40 @@ static void widen(Operation *op) {
   op->getResult(0).setType(f32);
 }
 
-Value qgemm::buildWideSum(OpBuilder &builder, linalg::LinalgOp op) {
-  if (!findNarrowCombiner(op))
+SmallVector<Value> qgemm::buildWideSums(OpBuilder &builder,
+                                        linalg::LinalgOp op) {
+  auto narrow =
+      llvm::filter_to_vector(llvm::seq(op->getNumResults()), [&](unsigned at) {
+        return findNarrowCombiner(op, at);
+      });
+  if (narrow.empty())
     return {};
-  auto narrow = cast<RankedTensorType>(op->getResult(0).getType());
-  Type wide = narrow.clone(builder.getF32Type());
-  Value init = arith::ExtFOp::create(builder, op.getLoc(), wide,
-                                     op.getDpsInits().front());
+  SmallVector<Value> inits(op.getDpsInits());
+  Type f32 = builder.getF32Type();
+  for (unsigned at : narrow)
+    inits[at] = arith::ExtFOp::create(
+        builder, op.getLoc(), cast<ShapedType>(inits[at].getType()).clone(f32),
+        inits[at]);
   auto copy = cast<linalg::LinalgOp>(builder.clone(*op));
-  Operation *combiner = findNarrowCombiner(copy);
-  copy.getDpsInitOperand(0)->set(init);
-  copy->getResult(0).setType(wide);
-  copy.getBlock()->getArguments().back().setType(builder.getF32Type());
-  widen(combiner);
-  return arith::TruncFOp::create(builder, op.getLoc(), narrow,
-                                 copy->getResult(0));
+  SmallVector<Value> results(copy->getResults());
+  for (unsigned at : narrow) {
+    Operation *combiner = findNarrowCombiner(copy, at);
+    copy.getDpsInitOperand(at)->set(inits[at]);
+    results[at].setType(inits[at].getType());
+    BlockArgument(copy.getRegionOutputArgs()[at]).setType(f32);
+    widen(combiner);
+    results[at] = arith::TruncFOp::create(
+        builder, op.getLoc(), op->getResult(at).getType(), results[at]);
+  }
+  return results;
 }
 
 void qgemm::widenSums(func::FuncOp function) {
   for (auto op : llvm::to_vector(function.getOps<linalg::LinalgOp>())) {
     OpBuilder builder(op);
-    if (Value result = buildWideSum(builder, op)) {
-      op->getResult(0).replaceAllUsesWith(result);
+    if (SmallVector<Value> results = buildWideSums(builder, op);
+        !results.empty()) {
+      op->replaceAllUsesWith(results);
       op->erase();
     }
   }

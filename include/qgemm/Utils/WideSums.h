@@ -8,8 +8,8 @@
 namespace mlir::qgemm {
 
 /// Builds a copy of `op` that multiplies and reduces in f32, and returns its
-/// rounded result. Null, with nothing built, unless `op` reduces in 16 bits.
-Value buildWideSum(OpBuilder &builder, linalg::LinalgOp op);
+/// rounded results. Empty, with nothing built, unless `op` reduces in 16 bits.
+SmallVector<Value> buildWideSums(OpBuilder &builder, linalg::LinalgOp op);
 
 /// Replaces each such op of `function`.
 void widenSums(func::FuncOp function);

@@ -24,12 +24,28 @@ func.func @skipped(%x: memref<f32>) attributes {qgemm.skip} {
 
 // -----
 
-func.func @f(%x: memref<2x4xf32>, %y: memref<8xf32>) {
+!any = memref<2x4xf32, strided<[?, 1], offset: ?>>
+!half = memref<4xf32, strided<[1], offset: 4>>
+
+// CHECK-LABEL: @a_write_through_views
+// CHECK: %[[COPY:.*]] = linalg.copy
+// CHECK: %[[FLAT:.*]] = tensor.insert_slice %[[COPY]] into %{{.*}}[4] [4] [1]
+// CHECK: %[[WHOLE:.*]] = tensor.expand_shape %[[FLAT]]
+// CHECK: return %[[WHOLE]]
+func.func @a_write_through_views(%x: memref<2x4xf32>, %y: memref<4xf32>, %unused: !any) {
   %flat = memref.collapse_shape %x [[0, 1]] : memref<2x4xf32> into memref<8xf32>
-  // expected-error @+2 {{expected to write to a whole argument or allocation}}
-  // expected-note @+1 {{qgemm.skip}}
-  memref.copy %y, %flat : memref<8xf32> to memref<8xf32>
+  %half = memref.subview %flat[4] [4] [1] : memref<8xf32> to !half
+  memref.copy %y, %half : memref<4xf32> to !half
   return
+}
+
+// CHECK-LABEL: @allocations
+// CHECK: %[[EMPTY:.*]] = tensor.empty()
+// CHECK: return %[[EMPTY]], %arg0
+func.func @allocations(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
+  %empty = bufferization.alloc_tensor() : tensor<4xf32>
+  %copy = bufferization.alloc_tensor() copy(%x) : tensor<4xf32>
+  return %empty, %copy : tensor<4xf32>, tensor<4xf32>
 }
 
 // -----
@@ -43,7 +59,7 @@ func.func @f(%x: f32, %y: memref<f32>) {
 
 // -----
 
-// expected-error @+2 {{memrefs without a layout, but got 'memref<8xf32, strided<[2]>>'}}
+// expected-error @+2 {{memrefs that may be dense, but got 'memref<8xf32, strided<[2]>>'}}
 // expected-note @+1 {{qgemm.skip}}
 func.func @f(%x: memref<8xf32, strided<[2]>>) {
   return

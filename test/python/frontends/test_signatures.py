@@ -119,6 +119,42 @@ func.func @f(%x: memref<?x32xf16>, %w: memref<32x16xf16>, %y: memref<?x8xf32>) {
   memref.dealloc %sum : memref<?x16xf32>
   return
 }"""
+VIEWS = """!x = memref<?x32xf16, strided<[?, 1], offset: ?>>
+!odd = memref<?x8xf32, strided<[16, 2], offset: 1>>
+func.func @f(%x: !x, %w: memref<32x8xf16>, %y: memref<?x4x4xf32>) {
+  %c0 = arith.constant 0 : index
+  %m = memref.dim %x, %c0 : !x
+  %rows = memref.collapse_shape %y [[0], [1, 2]] : memref<?x4x4xf32> into memref<?x16xf32>
+  %odd = memref.subview %rows[0, 1] [%m, 8] [1, 2] : memref<?x16xf32> to !odd
+  linalg.matmul ins(%x, %w : !x, memref<32x8xf16>) outs(%odd : !odd)
+  return
+}"""
+ROW_SUMS = """func.func @f(%x: tensor<?x64xi8>, %c: tensor<?xi32>) -> tensor<?xi32> {
+  %y = linalg.reduce ins(%x : tensor<?x64xi8>) outs(%c : tensor<?xi32>) dimensions = [1]
+      (%code: i8, %sum: i32) {
+    %0 = arith.EXTEND %code : i8 to i32
+    %1 = arith.addi %0, %sum : i32
+    linalg.yield %1 : i32
+  }
+  return %y : tensor<?xi32>
+}"""
+NARROW_PRODUCTS = """!y = tensor<4x8xbf16>
+func.func @f(%x: tensor<4x512xbf16>, %w: tensor<8x512xbf16>, %c: !y) -> (!y, !y) {
+  %y, %z = linalg.generic {
+      indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+                       affine_map<(m, n, k) -> (m, n)>, affine_map<(m, n, k) -> (m, n)>],
+      iterator_types = ["parallel", "parallel", "reduction"]}
+      ins(%x, %w : tensor<4x512xbf16>, tensor<8x512xbf16>) outs(%c, %c : !y, !y) {
+  ^bb0(%p: bf16, %q: bf16, %first: bf16, %second: bf16):
+    %0 = arith.mulf %p, %q : bf16
+    %1 = arith.addf %first, %0 : bf16
+    %2 = arith.negf %q : bf16
+    %3 = arith.mulf %p, %2 : bf16
+    %4 = arith.addf %second, %3 : bf16
+    linalg.yield %1, %4 : bf16, bf16
+  } -> (!y, !y)
+  return %y, %z : !y, !y
+}"""
 REALS = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
@@ -181,6 +217,28 @@ def test_two_products_in_one_op(backend):
     y, z = qgemm.compile(TWO_PRODUCTS, backend=backend)(x, v, w, c, d)
     np.testing.assert_array_equal(y, x @ v.T + c)
     np.testing.assert_array_equal(z, w @ x.T + d)
+
+
+def test_each_result_of_16_bits_is_rounded_once(backend):
+    x, w, c = (abs(each) for each in draw(REALS["bf16"], (4, 512), (8, 512), (4, 8)))
+    exact = np.float64(x) @ np.float64(w).T
+    y, z = qgemm.compile(NARROW_PRODUCTS, backend=backend)(x, w, c)
+    np.testing.assert_array_equal(y, (np.float64(c) + exact).astype(c.dtype))
+    np.testing.assert_array_equal(z, (np.float64(c) - exact).astype(c.dtype))
+
+
+@pytest.mark.parametrize(("extend", "code"), [("extsi", np.int8), ("extui", np.uint8)])
+def test_sums_of_integer_rows(backend, extend, code):
+    x, c = RANDOM.integers(-128, 128, (5, 64), np.int8), np.arange(5, dtype=np.int32)
+    found = qgemm.compile(ROW_SUMS.replace("EXTEND", extend), backend=backend)(x, c)
+    np.testing.assert_array_equal(found, x.view(code).sum(1, int) + c)
+
+
+def test_a_write_through_views_keeps_the_other_elements(backend):
+    (x, w), (y,) = draw(np.float16, (5, 32), (32, 8)), draw(np.float32, (5, 4, 4))
+    expected = y.copy()
+    expected.reshape(5, 16)[:, 1::2] += x @ w
+    np.testing.assert_array_equal(qgemm.compile(VIEWS, backend=backend)(x, w, y), expected)
 
 
 def test_a_product_of_the_other_running_sum_is_no_matmul():
