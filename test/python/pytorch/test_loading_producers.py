@@ -149,3 +149,25 @@ def test_torchao(tmp_path, x, kind):
     safetensors.save_file(arrays, tmp_path / "model.safetensors", metadata)
     for weight in (qt.from_subclass(tensor), qt.Checkpoint(tmp_path)["fc.weight"]):
         assert_near(qt.QuantizedLinear(weight)(x), expected)
+
+
+@pytest.mark.parametrize("kind", ["nf4", "fp4"])
+@torch.no_grad()
+def test_bitsandbytes(tmp_path, kind):
+    pytest.importorskip("bitsandbytes")
+    transformers = pytest.importorskip("transformers")
+    make_model(**SIZES).save_pretrained(tmp_path / "plain")
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type=kind, bnb_4bit_use_double_quant=True
+    )
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path / "plain", quantization_config=config, device_map="cpu"
+    )
+    theirs.save_pretrained(tmp_path)
+    ours = qt.from_pretrained(tmp_path, **OPTIONS)
+    assert isinstance(ours.model.layers[0].mlp, qt.GatedMLP)
+    # For inference, it would repack for some CPUs, and round to bf16.
+    assert_near(ours(TOKENS).logits, theirs.train()(TOKENS).logits)
+    ours.save_pretrained(tmp_path / "again")
+    again = qt.from_pretrained(tmp_path / "again", **OPTIONS)
+    assert torch.equal(again(TOKENS).logits, ours(TOKENS).logits)
