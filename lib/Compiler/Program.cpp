@@ -107,6 +107,7 @@ LogicalResult QGemmProgram::parse(StringRef bytes, const char *chipName) {
   manager.addPass(createRaiseMemRefsPass());
   if (context.getLoadedDialect("quant"))
     manager.addPass(createExpandQuantCastsPass());
+  manager.addPass(createRaiseReshapesPass());
   manager.addPass(createAdaptSignaturesPass());
   return manager.run(*source);
 }

@@ -20,6 +20,7 @@ void qgemm::buildVariantStage(OpPassManager &manager,
   manager.addPass(createClaimFunctionsPass({options.claim, options.recognize}));
   manager.addPass(createCheckLimitsPass());
   manager.addPass(createExpandQuantCastsPass());
+  manager.addPass(createRaiseReshapesPass());
   manager.addPass(createAdaptSignaturesPass());
   if (options.recognize)
     manager.addPass(createRecognizePass());

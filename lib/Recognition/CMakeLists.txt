@@ -9,6 +9,7 @@ qgemm_add_library(QGemmRecognition
   RaiseDequantize.cpp
   RaiseMemRefs.cpp
   RaiseQuantize.cpp
+  RaiseReshapes.cpp
   Recognize.cpp
   SinkViews.cpp
   LINK

@@ -143,9 +143,37 @@ LogicalResult collapseWords(tensor::CollapseShapeOp op,
   return success();
 }
 
+/// Codes that were widened before they were divided into blocks are raised as
+/// a copy that divides them. Collapsing that gives the codes again.
+LogicalResult collapseCopy(tensor::CollapseShapeOp op,
+                           PatternRewriter &rewriter) {
+  auto copy = op.getSrc().getDefiningOp<linalg::GenericOp>();
+  if (!copy || copy.getNumDpsInputs() != 1 || copy.getNumDpsInits() != 1 ||
+      copy.getInputs().front().getType() != op.getType() ||
+      !copy.getIndexingMapsArray().back().isIdentity() ||
+      copy.getBody()->back().getOperand(0) != copy.getBody()->getArgument(0))
+    return failure();
+  ArrayRef<int64_t> shape = op.getSrcType().getShape();
+  for (auto [dims, read] :
+       llvm::zip_equal(op.getReassociationIndices(),
+                       copy.getIndexingMapsArray().front().getResults())) {
+    ArrayRef<int64_t> extents = shape.slice(dims.front(), dims.size());
+    if (dims.size() > 1 && ShapedType::isDynamicShape(extents))
+      return failure();
+    AffineExpr place = rewriter.getAffineDimExpr(dims.front());
+    for (int64_t dim : llvm::drop_begin(dims))
+      place = place * shape[dim] + rewriter.getAffineDimExpr(dim);
+    if (simplifyAffineExpr(place - read, shape.size(), 0) != 0)
+      return failure();
+  }
+  rewriter.replaceOp(op, copy.getInputs());
+  return success();
+}
+
 } // namespace
 
 void recognition::populateSinkViewsPatterns(RewritePatternSet &patterns) {
   patterns.add(sinkViews);
   patterns.add(collapseWords);
+  patterns.add(collapseCopy);
 }

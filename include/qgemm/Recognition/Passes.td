@@ -33,8 +33,17 @@ def RaiseMemRefsPass : QGemm_RaisingPass<"raise-memrefs"> {
   let summary = "Turn public functions on memrefs into functions on tensors";
   let description = [{
     Each memref argument becomes a tensor, and the last contents of those that
-    are written become further results. A public function that qgemm then could
-    not compile is an error, unless it launches kernels or has `qgemm.skip`.
+    are written become further results. `bufferization.alloc_tensor` becomes a
+    plain tensor. A public function that qgemm then could not compile is an
+    error, unless it launches kernels or has `qgemm.skip`.
+  }];
+}
+
+def RaiseReshapesPass : QGemm_RaisingPass<"raise-reshapes"> {
+  let summary = "Turn `tensor.reshape` into `collapse_shape` and `expand_shape`";
+  let description = [{
+    In a function with such an op, sizes that are computed in i64 from
+    `tensor.dim` become indices, and tests for negative extents are dropped.
   }];
 }
 

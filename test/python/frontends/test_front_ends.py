@@ -66,3 +66,31 @@ def test_any_other_assertion_is_never_dropped():
         qgemm.compile(text, backend="sim")
     with pytest.raises(qgemm.Error, match="fails: mismatched size for broadcast"):
         qgemm.compile(text, backend="eval")(*draw("f16", (4, 512), (512, 32), (4, 32)))
+
+
+@pytest.mark.parametrize(
+    ("source", "result", "sizes"),
+    [
+        ((-1, 2, 4), (-1, 8), "%m, %eight"),
+        ((-1, 8), (-1, 2, 2), "%twice, %two, %two"),
+        ((-1, 2, 4), (2, -1, 4), "%two, %m, %four"),
+        ((3, 8), (4, 2, 3), "%four, %two, %m"),
+    ],
+)
+def test_a_reshape_with_computed_sizes(backend, source, result, sizes):
+    x, y = (f"tensor<{'x'.join(map(str, s)).replace('-1', '?')}xf32>" for s in (source, result))
+    text = f"""func.func @f(%x: {x}) -> {y} {{
+      %c0 = arith.constant 0 : index
+      %two = arith.constant 2 : i64
+      %four = arith.addi %two, %two : i64
+      %eight = arith.muli %two, %four : i64
+      %dim = tensor.dim %x, %c0 : {x}
+      %m = arith.index_cast %dim : index to i64
+      %twice = arith.muli %m, %two : i64
+      %shape = tensor.from_elements {sizes} : tensor<{len(result)}xi64>
+      %y = tensor.reshape %x(%shape) : ({x}, tensor<{len(result)}xi64>) -> {y}
+      return %y : {y}
+    }}"""
+    numbers = np.arange(24, dtype=np.float32)
+    found = qgemm.compile(text, backend=backend)(numbers.reshape(source))
+    np.testing.assert_array_equal(found, numbers.reshape(result), strict=True)
