@@ -71,6 +71,14 @@ int64_t Problem::countTogether(const Choice &choice) const {
                            : 1;
 }
 
+/// Whether the order of sums would follow a schedule that followed the rows.
+static bool hasInvariantSums(FusionOp fusion) {
+  return isBatchInvariant(fusion) && fusion.getOps<ProductOp>().empty() &&
+         llvm::any_of(fusion.getOps<BlockReduceOp>(), [](BlockReduceOp op) {
+           return op.getCombiner() == Combiner::Add;
+         });
+}
+
 Workload FunctionLaunches::getWorkload(size_t number,
                                        std::optional<int64_t> size) const {
   const Launch &launch = launches[number]->launch;
@@ -84,6 +92,8 @@ Workload FunctionLaunches::getWorkload(size_t number,
   };
   const Groups &groups = launch.groups;
   std::optional<int64_t> total = evaluate(launch.domain[0]);
+  if (hasInvariantSums(launches[number]->fusion))
+    total.reset();
   int64_t rows = guessGroupRows(groups.grouping, groups.count, total);
   int64_t columns = evaluate(launch.domain[1]).value_or(kNominalExtent);
   int64_t used = groups ? total.value_or(groups.count) : 1;

@@ -57,3 +57,22 @@ func.func @plain_tiles_hold_whole_blocks(%x: tensor<?x64xf32>) -> tensor<?x4xf32
   }
   return %y : tensor<?x4xf32>
 }
+
+// -----
+
+// The order of an invariant sum does not follow the number of rows.
+// CHECK-LABEL: @invariant_sums
+// CHECK: qgemm.fusion {{.*}}#qgemm.schedule<[[SCHEDULE:[^>]*]]>
+// CHECK: qgemm.fusion {{.*}}#qgemm.schedule<[[SCHEDULE]]>
+func.func @invariant_sums(%few: tensor<1x1024xf32>, %many: tensor<256x1024xf32>) -> (tensor<1x1xf32>, tensor<256x1xf32>)
+    attributes {qgemm.batch_invariant} {
+  %a = qgemm.fusion -> tensor<1x1xf32> {
+    %sum = qgemm.block_reduce add %few [1, all] : tensor<1x1024xf32> -> tensor<1x1xf32>
+    qgemm.yield %sum : tensor<1x1xf32>
+  }
+  %b = qgemm.fusion -> tensor<256x1xf32> {
+    %sum = qgemm.block_reduce add %many [1, all] : tensor<256x1024xf32> -> tensor<256x1xf32>
+    qgemm.yield %sum : tensor<256x1xf32>
+  }
+  return %a, %b : tensor<1x1xf32>, tensor<256x1xf32>
+}

@@ -252,13 +252,13 @@ def test_batch_invariance(backend):
     """Sums of these numbers depend on their order."""
     random, k = np.random.default_rng(7), 1024
     x = np.float32(random.standard_normal((70, k)))
-    picks, weights = route(70, S, E, is_skewed=True), np.float32(random.random((70, S)))
+    logits, places = np.float32(random.standard_normal((70, 128))), np.int32(np.arange(128) % E)
     gate_up, down = (random.standard_normal(s).astype(BF16) for s in [(E, 2 * H, k), (E, 64, H)])
 
     def run(rows):
-        tokens = x[rows], picks[rows], weights[rows]
+        tokens = x[rows], qgemm.Router(S), logits[rows]
         options = {"inputs": "bfloat16", "batch_invariant": True, "backend": backend}
-        return qgemm.moe(*tokens, gate_up, down, **options)
+        return qgemm.moe(*tokens, gate_up, down, expert_map=places, **options)
 
     whole = run(slice(None))
     for rows in (slice(3, 4), slice(60, 70)):
