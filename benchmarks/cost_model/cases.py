@@ -148,9 +148,9 @@ def choose_varied(ranked: Sequence[str], count: int) -> list[str]:
 
 
 class Choosing(NamedTuple):
-    """About `count` schedules for each case. `against` is the tree of another build."""
+    """About `schedules` for each case. `against` is the tree of another build."""
 
-    count: int
+    schedules: int
     against: Path | None = None
     # Whether to take those with `stores`, `turns` or a short `horizon` too, which rarely win.
     takes_all: bool = True
@@ -172,7 +172,7 @@ def list_schedules(case: Case, choosing: Choosing) -> list[str]:
     (launch,) = qgemm.tune(text, list_only=True, limit=12 * DEEPEST_RANK, progress=None)
     listed = [each["schedule"] for each in launch["candidates"]]
     listed = [each for each in listed if choosing.takes_all or is_usual(each)]
-    for atom, quota in case.count_quotas(choosing.count).items():
+    for atom, quota in case.count_quotas(choosing.schedules).items():
         own = [each for each in listed if read_fields(each)["atom"] == atom]
         chosen += choose_varied(own, quota)
     return list(dict.fromkeys(chosen))

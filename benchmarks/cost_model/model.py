@@ -65,4 +65,4 @@ class Model:
     def find_regrets(self, costs: Mapping[str, float]) -> Floats:
         """For each shape: the time of the schedule with the least estimate, over the best time."""
         order = np.lexsort((self.estimate(costs), self.owners))
-        return np.take(self.losses, order[self.starts])
+        return np.asarray(np.take(self.losses, order[self.starts]), np.float64)
