@@ -8,7 +8,7 @@ import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -71,10 +71,28 @@ _OPERANDS = dict.fromkeys(("and_", "or_", "xor", "invert"), (BOOL, BOOL)) | {
 }
 
 
-class _Trace(Body):
+class NotElementwiseError(Error):
+    """The function does something that single elements cannot."""
+
+
+class Trace(Body):
     """The ops that a function has applied so far."""
 
     uses_numpy = False
+
+    def apply(
+        self,
+        on_scalars: Callable[..., Scalar],
+        on_arrays: Callable[..., Any],
+        operands: Sequence[Any],
+        types: Sequence[Type] = (F32, F32),
+    ) -> "Value":
+        scalars, samples = zip(*map(self.read, operands, types), strict=True)
+        return Value(self, on_scalars(*scalars), on_arrays(*samples))
+
+    def find_function(self, name: str, library: str) -> Callable[..., Any] | None:
+        """`library` is "numpy", "torch", or "" for a method."""
+        return (KNOWN_FUNCTIONS if library else _FUNCTIONS).get(name)
 
     def read(self, operand: object, type: Type = F32) -> tuple[Scalar, Any]:
         """An operand in the IR, and on the samples."""
@@ -99,9 +117,8 @@ def _apply(op: str, *operands: Any) -> Any:
     on_scalars, on_arrays = _OPS[op]
     for operand in operands:
         if isinstance(operand, Value):
-            own, types = operand._trace, _OPERANDS.get(op, (F32, F32))
-            scalars, samples = zip(*map(own.read, operands, types), strict=True)
-            return Value(own, on_scalars(*scalars), on_arrays(*samples))
+            types = _OPERANDS.get(op, (F32, F32))
+            return operand._trace.apply(on_scalars, on_arrays, operands, types)
     tensors = [x for x in operands if isinstance(x, pytorch.tensor_class())]
     if not tensors:
         return on_arrays(*operands)
@@ -128,7 +145,7 @@ class Value:
     As with an array, work in place shows under every name that it has.
     """
 
-    def __init__(self, trace: _Trace, scalar: Scalar, samples: Any):
+    def __init__(self, trace: Trace, scalar: Scalar, samples: Any):
         self._trace, self._scalar, self._samples = trace, scalar, samples
 
     def _assign(self, other: "Value") -> "Value":
@@ -157,24 +174,28 @@ class Value:
         raise Error("expected the functions of qgemm.epilogue, NumPy or PyTorch in an epilogue")
 
     def __getattr__(self, name: str) -> Callable[..., "Value"]:
-        if name.removesuffix("_") not in _FUNCTIONS:
+        if name.startswith("_") or not self._trace.find_function(name.removesuffix("_"), ""):
             raise AttributeError(f"a value in an epilogue has no attribute {name!r}")
-        return lambda *operands, **options: _call(name, (self, *operands), options)
+        return lambda *operands, **options: _call(self._trace, "", name, (self, *operands), options)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> "Value":
         # A scalar of NumPy's on the left also gets here, and it suits PyTorch.
         self._trace.uses_numpy |= not isinstance(operands[0], np.generic)
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return _call(name, operands, options)
+        return _call(self._trace, "numpy", name, operands, options)
 
     def __array_function__(self, function: Any, _: Any, operands: Any, options: Any) -> "Value":
         self._trace.uses_numpy = True
-        return _call(function.__name__, operands, options)
+        return _call(self._trace, "numpy", function.__name__, operands, options)
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, operands: Any, options: Any = None) -> Any:
         options = dict(options or {})
-        return _call(function.__name__ + "_" * options.pop("inplace", False), operands, options)
+        name = function.__name__ + "_" * options.pop("inplace", False)
+        given = [*operands, *options.values()]
+        nested = [each for own in given if isinstance(own, list | tuple) for each in own]
+        value = next(each for each in given + nested if isinstance(each, Value))
+        return _call(value._trace, "torch", name, operands, options)
 
 
 def exp(x: Any) -> Any:
@@ -244,8 +265,8 @@ def round_to(x: Any, dtype: str) -> Any:
     """Repeats the rounding of an unfused program that stores `x` as "float16" or "bfloat16"."""
     expect_one_of("dtype", dtype, REAL_TYPES)
     if isinstance(x, Value):
-        scalar, samples = x._trace.read(x)
-        return Value(x._trace, scalar.convert(TYPES[dtype]).convert(F32), round_to(samples, dtype))
+        on_arrays = functools.partial(round_to, dtype=dtype)
+        return x._trace.apply(lambda a: a.convert(TYPES[dtype]).convert(F32), on_arrays, [x])
     if isinstance(x, pytorch.tensor_class()):
         return x.to(getattr(sys.modules["torch"], dtype)).to(x.dtype)
     array = np.asarray(x)
@@ -271,20 +292,24 @@ _FUNCTIONS |= {"minimum": minimum, "maximum": maximum, "gelu": gelu}
 KNOWN_FUNCTIONS = {**_FUNCTIONS, "where": where}
 
 
-def _call(name: str, operands: tuple[Any, ...], options: dict[str, Any]) -> Value:
+def _call(
+    own: Trace, library: str, name: str, operands: tuple[Any, ...], options: dict[str, Any]
+) -> Value:
     """As in PyTorch, a name that ends in an underscore works in place."""
-    if (function := KNOWN_FUNCTIONS.get(name.removesuffix("_"))) is None:
-        known = ", ".join(sorted(KNOWN_FUNCTIONS))
-        raise Error(f"expected one of the functions {known} in an epilogue, but got {name}")
+    if (function := own.find_function(name.removesuffix("_"), library)) is None:
+        raise NotElementwiseError(
+            f"expected one of the functions {', '.join(sorted(KNOWN_FUNCTIONS))} in an epilogue, "
+            f"but got {name}"
+        )
     try:
         result: Value = function(*operands, **options)
     except TypeError as error:
         raise Error(f"cannot use {name} like this in an epilogue: {error}") from None
-    return Value._assign(operands[0], result) if name.endswith("_") else result
+    return operands[0]._assign(result) if name.endswith("_") else result
 
 
 @functools.cache
-def _draw_samples(number: int) -> Array:
+def draw_samples(number: int) -> Array:
     """Unrelated numbers for each input, of both signs and of magnitudes up to 80,000."""
     steps = np.arange(1, _SAMPLES + 1)
     return np.asarray(
@@ -292,25 +317,34 @@ def _draw_samples(number: int) -> Array:
     )
 
 
-def _compare(
-    function: Callable[..., Any], inputs: list[Array], traced: Any, on_torch: bool
+def compare(
+    function: Callable[..., Any], inputs: list[Array], traced: Sequence[Any], on_torch: bool
 ) -> None:
     """A trace misses what a function does for arrays alone, as after a test of a type."""
     wrap = sys.modules["torch"].from_numpy if on_torch else np.asarray
+    kind = "PyTorch's tensors" if on_torch else "NumPy's arrays"
     try:
-        result = function(*(wrap(each.copy()) for each in inputs))
-        real = np.asarray(result.detach().numpy() if hasattr(result, "numpy") else result, float)
-        # Infinities and NaNs compare as false.
-        is_wrong = abs(real - traced) > 1e-6 + 1e-4 * abs(real)
+        results = function(*(wrap(each.copy()) for each in inputs))
+        reals = [
+            np.asarray(each.detach().numpy() if hasattr(each, "numpy") else each, float)
+            for each in (results if isinstance(results, list | tuple) else [results])
+        ]
     except Exception:  # It is not written for this kind of array.
         return
-    if is_wrong.any():
-        at, kind = is_wrong.argmax(), "PyTorch's tensors" if on_torch else "NumPy's arrays"
-        real, traced = (np.broadcast_to(each, _SAMPLES) for each in (real, traced))
+    for real, own in zip(reals, traced, strict=False):
+        if real.ndim and np.ndim(own) and real.shape != np.shape(own):
+            found = f"the shapes {real.shape} and {np.shape(own)}"
+        else:
+            real, own = (each.ravel() for each in np.broadcast_arrays(real, own))
+            # Infinities and NaNs compare as false.
+            is_wrong = abs(real - own) > 1e-6 + 1e-4 * abs(real)
+            if not is_wrong.any():
+                continue
+            found = f"{real[is_wrong.argmax()]:.6g} and {own[is_wrong.argmax()]:.6g}"
         raise Error(
             f"expected an epilogue that computes the same on {kind} as on traced values, but for "
-            f"{', '.join(f'{each[at]:.6g}' for each in inputs)} it gives {real[at]:.6g} and "
-            f"{traced[at]:.6g}; it may not depend on the types of its values or on earlier calls"
+            f"samples it gives {found}; it may not depend on the types of its values or on "
+            "earlier calls"
         )
 
 
@@ -320,17 +354,18 @@ def trace(function: Callable[..., Any], num_inputs: int, fast_math: bool = False
     It is also called on sample arrays, where it must give what its ops give. `fast_math` allows
     approximate instructions.
     """
-    own, inputs = _Trace(bool(fast_math)), [_draw_samples(i) for i in range(num_inputs)]
+    own, inputs = Trace(bool(fast_math)), [draw_samples(i) for i in range(num_inputs)]
     with np.errstate(all="ignore"):
         try:
             result = function(*(Value(own, own.input(i, F32), x) for i, x in enumerate(inputs)))
         except (TypeError, AttributeError) as error:
-            raise Error(f"cannot trace the epilogue on {num_inputs} values: {error}") from error
+            message = f"cannot trace the epilogue on {num_inputs} values: {error}"
+            raise NotElementwiseError(message) from error
         if not isinstance(result, Value | numbers.Real):
             found = type(result).__name__
-            raise Error(f"expected the epilogue to return one value, but got {found}")
+            raise NotElementwiseError(f"expected the epilogue to return one value, but got {found}")
         scalar, samples = own.read(result)
-        _compare(function, inputs, samples, on_torch=False)
+        compare(function, inputs, [samples], on_torch=False)
         if pytorch.tensor_class() and not own.uses_numpy:
-            _compare(function, inputs, samples, on_torch=True)
+            compare(function, inputs, [samples], on_torch=True)
     return own.finish(scalar)

@@ -4,9 +4,11 @@ A stored tuning applies to exactly the ops that it was made for. So each method 
 it is called, and callers that change the ops or their order lose their users' tunings.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from qgemm.ir.affine import Index, loops, spell_map
 from qgemm.ir.attributes import (
@@ -22,6 +24,7 @@ from qgemm.ir.scalars import Body, Scalar, list_ops, to_literal
 from qgemm.ir.types import (
     F32,
     I32,
+    I64,
     INDEX,
     Block,
     Dynamic,
@@ -210,7 +213,7 @@ class Builder:
     ) -> Value:
         """Each element is `formula` of one element of each tensor, after the element's own indices
         with `takes_loops`. `init` has the result's type and shape, and saves computing that."""
-        inputs, rank, type = [value for value, _ in reads], len(shape), F32
+        inputs, rank, type = [value for value, _ in reads], len(shape), init.type if init else F32
         if not isinstance(formula, str):
             body = Body()
             scalars = [body.loop(dim) for dim in range(rank * takes_loops)]
@@ -276,6 +279,14 @@ class Builder:
         op = f"tensor.extract_slice {source.name}{offsets} [{self._extents(result.shape)}] {steps}"
         return self._apply(result, op, source, arrow="to")
 
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        """The extents along `axis` are static."""
+        shape = list(parts[0].shape)
+        shape[axis] = sum(cast(int, part.shape[axis]) for part in parts)
+        result = Tensor(parts[0].type, tuple(shape))
+        op = f"tensor.concat dim({axis}) {_names(parts)} : ({_types(parts)}) -> {result.mlir}"
+        return self.emit(result, op)
+
     def take(self, source: Value, at: Value) -> Value:
         result = Tensor(source.type, at.shape + source.shape[1:])
         return self._apply(result, f"qgemm.take {source.name}[{at.name}]", source, at)
@@ -304,6 +315,26 @@ class Builder:
         result = Tensor(source.type, count_blocks(source.shape, block))
         op = f"qgemm.block_reduce {combiner} {source.name} {spell_block(block)}"
         return self._apply(result, op, source)
+
+    def find_greatest(self, source: Value, axis: int) -> Value:
+        """The first index of the greatest element along a static axis. It skips NaN."""
+        shape = source.shape[:axis] + source.shape[axis + 1 :]
+        starts = self.splat(-math.inf, F32, shape), self.splat(0, I64, shape)
+        every = loops(source.rank)
+        kept = spell_map(source.rank, every[:axis] + every[axis + 1 :])
+        kinds = ", ".join('"reduction"' if n == axis else '"parallel"' for n in range(source.rank))
+        text = f"""linalg.generic {{
+    indexing_maps = [{spell_map(source.rank, every)}, {kept}, {kept}], iterator_types = [{kinds}]}}
+    ins({source.name} : {source.mlir}) outs({_names(starts)} : {_types(starts)}) {{
+^bb0(%term: f32, %best: f32, %place: i64):
+  %at = linalg.index {axis} : index
+  %here = arith.index_cast %at : index to i64
+  %wins = arith.cmpf ogt, %term, %best : f32
+  %winner = arith.select %wins, %term, %best : f32
+  %where = arith.select %wins, %here, %place : i64
+  linalg.yield %winner, %where : f32, i64
+}} -> ({_types(starts)})"""
+        return self._value(starts[1], self._define(2, text)[1])
 
     def matmul(
         self,

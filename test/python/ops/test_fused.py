@@ -113,8 +113,8 @@ def test_pytorchs_functions():
         (lambda t, u: np.cumsum(t), "in an epilogue, but got cumsum"),
         (lambda t, u: t + np.ones(N), "but got ndarray; pass tensors as further arguments"),
         (lambda t, u: ep.where(t, 1, 2), "expected a comparison in an epilogue, but got a number"),
-        (lambda t, u: (t, u), "to return one value, but got tuple"),
-        (lambda t, u: t.sum(), "has no attribute 'sum'"),
+        (lambda t, u: {"t": t}, r"to return its arrays, but got \['dict'\]"),
+        (lambda t, u: t.cumsum(), "has no attribute 'cumsum'"),
         (lambda t: t, "cannot trace the epilogue on 2 values"),
     ],
 )
@@ -127,9 +127,9 @@ def test_wrong_arguments():
     fused = qgemm.Fused(lambda y, b: y + b, backend="eval")
     for arguments, message in [
         ((X[..., :64], GATE, 1), r"but got \(2, 3, 64\) and \[\(32, 128\)\]"),
-        ((X, [GATE, X[0]]), r"weights of one shape \[N, K\]"),
-        ((X, [], 1, 2), r"weights of one shape \[N, K\]"),
-        ((X, GATE, np.ones(3, F32)), r"extra 0 of shape \(2, 3, 1\) or .* but got \(3,\)"),
+        ((X, [GATE, X[0]]), r"broadcast in an epilogue, but got \(2, 3, 32\) and \(2, 3, 3\)"),
+        ((X, [], 1, 2), r"a weight of shape \[N, K\]"),
+        ((X, GATE, np.ones(3, F32)), r"but got \(2, 3, 32\) and \(3,\)"),
         ((X.astype(int), GATE, 1), "the type of x to be one of"),
     ]:
         with pytest.raises(qgemm.Error, match=message):
