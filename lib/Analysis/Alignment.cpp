@@ -53,6 +53,9 @@ struct Matrix {
   int64_t rowStep;
   /// 0 if the columns are dynamic, or too many.
   int64_t width;
+  /// How many of the last dimensions of the rows count before the others, as a
+  /// batch does that lies behind its rows.
+  size_t rotation = 0;
 
   static Matrix of(Value value, const Shape &shape, unsigned rowDims) {
     Matrix matrix = {value, shape, rowDims, 1, 0};
@@ -77,9 +80,11 @@ struct Matrix {
   }
 
   Read read(const ReadRules &rules, AffineExpr column) const {
-    std::array parts = {
-        delinearize(column, getExtents(false)),
-        delinearize(rules.getRow().floorDiv(rowStep), getExtents(true))};
+    Shape rows = getExtents(true);
+    std::rotate(rows.begin(), rows.end() - rotation, rows.end());
+    std::array parts = {delinearize(column, getExtents(false)),
+                        delinearize(rules.getRow().floorDiv(rowStep), rows)};
+    std::rotate(parts[1].begin(), parts[1].begin() + rotation, parts[1].end());
     SmallVector<AffineExpr> index(shape.size());
     for (size_t dim = index.size(); dim-- > 0;)
       index[dim] = parts[countsRows(dim)].pop_back_val();
@@ -101,11 +106,14 @@ SmallVector<Matrix> listMatrices(Value value, AffineExpr rows,
     while (matrix.rowStep <= kMaxBlock &&
            !areEqual(own, rows.ceilDiv(matrix.rowStep)))
       matrix.rowStep *= 2;
-    if (matrix.rowStep <= kMaxBlock)
+    for (; matrix.rowStep <= kMaxBlock &&
+           matrix.rotation < size_t(std::max(llvm::popcount(dims), 1));
+         ++matrix.rotation)
       found.push_back(matrix);
   }
   llvm::sort(found, [](const Matrix &a, const Matrix &b) {
-    return std::tie(a.rowStep, a.rowDims) < std::tie(b.rowStep, b.rowDims);
+    return std::tie(a.rotation, a.rowStep, a.rowDims) <
+           std::tie(b.rotation, b.rowStep, b.rowDims);
   });
   return found;
 }
@@ -124,10 +132,11 @@ std::optional<Matrix> findRowMajor(Value value, AffineExpr rows,
 
 class Aligner {
 public:
-  Aligner(const SetVector<Value> &followers, const Shapes &shapes,
-          AffineExpr rows, int64_t width)
+  Aligner(const SetVector<Value> &followers, const Groups &groups,
+          const Shapes &shapes, AffineExpr rows, int64_t width)
       : followers(followers), shapes(shapes), rows(rows), width(width),
-        rules(shapes, {rows, rows * 0 + width}) {
+        rules(shapes, {rows, rows * 0 + width}, groups) {
+    state.launch.groups = groups;
     state.launch.domain = {rows, rows * 0 + width};
   }
 
@@ -258,8 +267,9 @@ private:
       return std::nullopt;
     AffineExpr row, column, offset = rules.getOffset(read);
     bindDims(rows.getContext(), row, column);
-    AffineExpr own = offset.replaceDims({row * 0, column});
-    if (rows != 1 && !areEqual(offset, row * matrix->width + own))
+    AffineExpr own = rules.withoutStart(offset).replaceDims({row * 0, column});
+    if ((rows != 1 || state.launch.groups) &&
+        !areEqual(offset, rules.getRow() * matrix->width + own))
       return std::nullopt;
     auto [known, isNew] = moves.try_emplace({own, columns.low, columns.high});
     if (isNew)
@@ -326,7 +336,7 @@ private:
 
   std::optional<LocalMerge> findMerge(Read read, Interval columns) const {
     std::optional<LocalMerge> merge = rules.getLocalMerge(read);
-    if (!merge)
+    if (!merge && !state.launch.groups)
       merge = findTransposedMerge(read);
     int64_t block = merge ? merge->resultStep[1] : 1, end = columns.high + 1;
     if (merge && columns.low % block == 0 && (end % block == 0 || end == width))
@@ -394,7 +404,7 @@ private:
   bool isPlain(Read product) const {
     AffineExpr row, column, at = product.second.getResult(1);
     bindDims(rows.getContext(), row, column);
-    return (rows == 1 || product.second.getResult(0) == row) &&
+    return (rows == 1 || product.second.getResult(0) == rules.getRow()) &&
            !at.isFunctionOfDim(0) &&
            getConstant(simplify(at.replace(column, column + 1) - at)) > 0;
   }
@@ -441,14 +451,11 @@ SetVector<Value> qgemm::findFollowers(ArrayRef<Value> roots,
 
 void qgemm::alignWithProducts(ArrayRef<Output> outputs,
                               const SetVector<Value> &followers,
-                              const Shapes &shapes,
+                              const Groups &groups, const Shapes &shapes,
                               function_ref<bool(Launch)> accept) {
-  if (!llvm::all_of(outputs,
-                    [&](const Output &output) {
-                      return followers.contains(output.read.first) &&
-                             !output.scatter;
-                    }) ||
-      llvm::any_of(followers, [](Value at) { return bool(Groups::of(at)); }))
+  if (!llvm::all_of(outputs, [&](const Output &output) {
+        return followers.contains(output.read.first) && !output.scatter;
+      }))
     return;
   Shape product = shapes.getShape(followers.front());
   if (product[0] == 0)
@@ -464,7 +471,7 @@ void qgemm::alignWithProducts(ArrayRef<Output> outputs,
 
   SmallVector<Launch, 0> wasteful;
   for (int64_t width : ArrayRef(widths).take_front(kMaxDomains)) {
-    Aligner aligner(followers, shapes, product[0], width);
+    Aligner aligner(followers, groups, shapes, product[0], width);
     if (!llvm::all_of(
             outputs,
             [&](const Output &output) { return aligner.add(output); }) ||

@@ -15,8 +15,8 @@ SetVector<Value> findFollowers(ArrayRef<Value> roots, const Shapes &shapes,
 /// domain, outputs, exchanges and merges, and are not traced yet. Of `outputs`,
 /// only the values and orders count.
 void alignWithProducts(ArrayRef<Output> outputs,
-                       const SetVector<Value> &followers, const Shapes &shapes,
-                       function_ref<bool(Launch)> accept);
+                       const SetVector<Value> &followers, const Groups &groups,
+                       const Shapes &shapes, function_ref<bool(Launch)> accept);
 
 } // namespace mlir::qgemm
 

@@ -32,8 +32,9 @@ AffineExpr withoutSymbols(AffineExpr offset) {
 std::set<int64_t> findWeights(AffineExpr offset, int64_t run) {
   std::set<int64_t> weights = {1};
   offset.walk([&](AffineExpr part) {
-    if (part.getKind() == AffineExprKind::Mod ||
-        part.getKind() == AffineExprKind::FloorDiv)
+    if ((part.getKind() == AffineExprKind::Mod ||
+         part.getKind() == AffineExprKind::FloorDiv) &&
+        part.isFunctionOfDim(0))
       weights.insert(
           getConstant(cast<AffineBinaryOpExpr>(part).getRHS()).value_or(0));
   });
@@ -42,44 +43,62 @@ std::set<int64_t> findWeights(AffineExpr offset, int64_t run) {
   return weights;
 }
 
+/// A stride that depends on sizes must be one product of them.
+bool isStride(AffineExpr bytes) {
+  int64_t factor = getCommonFactor(bytes);
+  return factor > 0 && factor < kMaxStrideBytes && factor % kVectorBytes == 0 &&
+         divideExactly(bytes, bytes) && !mayBeNegative(bytes);
+}
+
 } // namespace
 
 std::optional<StridedRows> qgemm::describeRows(AffineExpr shifted,
                                                AffineExpr rows,
                                                int64_t elementBytes,
-                                               int64_t run) {
-  AffineExpr offset = withoutSymbols(shifted);
-  std::set<int64_t> weights = findWeights(offset, run);
-  std::optional<int64_t> base = evaluateAtRow(offset, 0);
+                                               int64_t run, bool endsInZeros) {
+  std::set<int64_t> weights = findWeights(shifted, run);
+  std::optional<int64_t> base = evaluateAtRow(withoutSymbols(shifted), 0);
   int64_t top = *weights.rbegin();
-  if (!base || *base * elementBytes % kVectorBytes != 0 ||
+  if (!(base >= 0) || *base * elementBytes % kVectorBytes != 0 ||
       weights.size() > kMaxRowDigits ||
       !llvm::all_of(weights, llvm::isPowerOf2_64) ||
       getPowerOfTwoDivisor(rows, top) != top)
     return std::nullopt;
 
-  AffineExpr row, column;
-  bindDims(offset.getContext(), row, column);
-  StridedRows result = {*base * elementBytes, {}, {}};
-  AffineExpr rebuilt = column + *base;
+  AffineExpr row, column, zero = shifted * 0;
+  bindDims(shifted.getContext(), row, column);
+  AffineExpr first = shifted.replaceDims({zero, zero});
+  StridedRows result = {*base * elementBytes, {}, zero};
+  AffineExpr rebuilt = column + first, stride;
   for (auto it = weights.begin(); it != weights.end(); ++it) {
-    std::optional<int64_t> next = evaluateAtRow(offset, *it);
-    int64_t stride = next.value_or(*base) - *base;
-    int64_t bytes = stride * elementBytes;
-    if (bytes <= 0 || bytes >= kMaxStrideBytes || bytes % kVectorBytes != 0)
+    stride =
+        simplify(multiplyOut(shifted.replaceDims({zero + *it, zero}) - first));
+    if (!isStride(stride * elementBytes))
       return std::nullopt;
     bool isTop = *it == top;
     AffineExpr extent =
-        isTop ? rows.floorDiv(top) : row * 0 + *std::next(it) / *it;
-    result.digits.push_back({*it, extent, bytes, isTop});
-    AffineExpr above = isTop ? row * 0 : row.floorDiv(*std::next(it)) * extent;
+        isTop ? rows.floorDiv(top) : zero + *std::next(it) / *it;
+    result.digits.push_back({*it, extent, stride * elementBytes, isTop});
+    AffineExpr above = isTop ? zero : row.floorDiv(*std::next(it)) * extent;
     rebuilt = rebuilt + (row.floorDiv(*it) - above) * stride;
   }
-  int64_t topStride = result.digits.back().strideBytes / elementBytes;
-  AffineExpr added = shifted.replaceDims({row * 0, row * 0}) - *base;
-  result.shift = simplify(added.floorDiv(topStride));
-  if (!areEqual(shifted, rebuilt + result.shift * topStride))
+  if (!areEqual(shifted, rebuilt))
     return std::nullopt;
+
+  if (AffineExpr added = simplify(multiplyOut(first - *base)); added != 0) {
+    AffineExpr shift =
+        endsInZeros ? AffineExpr() : divideExactly(added, stride);
+    AffineExpr unit = zero + getCommonFactor(added);
+    if (shift) {
+      result.shift = shift;
+    } else if (weights.size() < kMaxRowDigits &&
+               isStride(unit * elementBytes)) {
+      result.outer = divideExactly(added, unit);
+      result.outerBytes = getCommonFactor(added) * elementBytes;
+    } else {
+      return std::nullopt;
+    }
+  }
 
   // The digits that choose the thread move below those that count its pairs.
   auto startOf = [&](int64_t weight) {

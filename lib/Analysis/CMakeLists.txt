@@ -2,10 +2,12 @@ qgemm_add_library(QGemmAnalysis
   Alignment.cpp
   Boxes.cpp
   ColumnMoves.cpp
+  DataOffsets.cpp
   Functions.cpp
   IndexBounds.cpp
   IndexMath.cpp
   Launch.cpp
   Reads.cpp
+  ShapeSolver.cpp
   Shapes.cpp
   LINK QGemmDialect MLIRAnalysis MLIRFuncDialect MLIRGPUDialect MLIRTransformUtils)

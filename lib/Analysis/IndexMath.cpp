@@ -14,6 +14,15 @@ std::optional<int64_t> qgemm::getConstant(AffineExpr expr) {
   return std::nullopt;
 }
 
+bool qgemm::mayBeNegative(AffineExpr expr) {
+  return expr
+      .walk([](AffineExpr part) {
+        return getConstant(part).value_or(0) < 0 ? WalkResult::interrupt()
+                                                 : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
 /// Rewrites `(x / a) / b` to `x / (a * b)`, which MLIR does not.
 static AffineExpr mergeDivisions(AffineExpr expr) {
   auto outer = dyn_cast<AffineBinaryOpExpr>(expr);
@@ -22,6 +31,15 @@ static AffineExpr mergeDivisions(AffineExpr expr) {
   AffineExprKind kind = expr.getKind();
   AffineExpr lhs = mergeDivisions(outer.getLHS()),
              rhs = mergeDivisions(outer.getRHS());
+  // A factor of both sides cancels.
+  if (kind == AffineExprKind::CeilDiv && lhs.getKind() == AffineExprKind::Mul) {
+    auto product = cast<AffineBinaryOpExpr>(lhs);
+    int64_t factor = getConstant(product.getRHS()).value_or(0);
+    if (factor > 0 && getConstant(rhs).value_or(1) % factor == 0) {
+      lhs = product.getLHS();
+      rhs = rhs.floorDiv(factor);
+    }
+  }
   if ((kind == AffineExprKind::CeilDiv || kind == AffineExprKind::FloorDiv) &&
       lhs.getKind() == kind && getConstant(rhs) > 0) {
     auto inner = cast<AffineBinaryOpExpr>(lhs);
@@ -44,10 +62,106 @@ AffineExpr qgemm::simplify(AffineExpr expr) {
   return simplifyAffineExpr(expr, dims, symbols);
 }
 
+namespace {
+
+/// A constant times dimensions, symbols, quotients and remainders.
+struct Term {
+  int64_t coefficient;
+  SmallVector<AffineExpr, 2> factors;
+};
+
+using Terms = SmallVector<Term>;
+
+void addTerm(Terms &terms, const Term &term) {
+  Term *like = llvm::find_if(terms, [&](const Term &other) {
+    return std::is_permutation(term.factors.begin(), term.factors.end(),
+                               other.factors.begin(), other.factors.end());
+  });
+  if (like == terms.end())
+    terms.push_back(term);
+  else
+    like->coefficient += term.coefficient;
+}
+
+Terms findTerms(AffineExpr expr) {
+  constexpr size_t kMaxTerms = 64;
+  Terms whole = {{1, {expr}}}, terms;
+  if (std::optional<int64_t> value = getConstant(expr))
+    return *value ? Terms{{*value, {}}} : Terms();
+  bool isSum = expr.getKind() == AffineExprKind::Add;
+  if (!isSum && expr.getKind() != AffineExprKind::Mul)
+    return whole;
+  Terms lhs = findTerms(cast<AffineBinaryOpExpr>(expr).getLHS());
+  Terms rhs = findTerms(cast<AffineBinaryOpExpr>(expr).getRHS());
+  if (isSum) {
+    for (const Term &term : llvm::concat<Term>(lhs, rhs))
+      addTerm(terms, term);
+  } else {
+    for (const Term &first : lhs) {
+      for (Term term : rhs) {
+        term.factors.insert(term.factors.begin(), first.factors.begin(),
+                            first.factors.end());
+        if (llvm::MulOverflow(first.coefficient, term.coefficient,
+                              term.coefficient))
+          return whole;
+        addTerm(terms, term);
+      }
+    }
+  }
+  llvm::erase_if(terms, [](const Term &term) { return term.coefficient == 0; });
+  return terms.size() > kMaxTerms ? whole : terms;
+}
+
+AffineExpr joinTerms(const Terms &terms, MLIRContext *context) {
+  AffineExpr sum = getAffineConstantExpr(0, context);
+  for (const Term &term : terms) {
+    AffineExpr product = getAffineConstantExpr(1, context);
+    for (AffineExpr factor : term.factors)
+      product = product * factor;
+    sum = sum + product * term.coefficient;
+  }
+  return sum;
+}
+
+} // namespace
+
+AffineExpr qgemm::multiplyOut(AffineExpr expr) {
+  return joinTerms(findTerms(expr), expr.getContext());
+}
+
+AffineExpr qgemm::divideExactly(AffineExpr expr, AffineExpr divisor) {
+  Terms terms = findTerms(expr), by = findTerms(divisor);
+  if (by.size() != 1)
+    return {};
+  for (Term &term : terms) {
+    if (term.coefficient % by[0].coefficient != 0)
+      return {};
+    term.coefficient /= by[0].coefficient;
+    for (AffineExpr factor : by[0].factors) {
+      AffineExpr *found = llvm::find(term.factors, factor);
+      if (found == term.factors.end())
+        return {};
+      term.factors.erase(found);
+    }
+  }
+  return joinTerms(terms, expr.getContext());
+}
+
+int64_t qgemm::getCommonFactor(AffineExpr expr) {
+  int64_t factor = 0;
+  for (const Term &term : findTerms(expr))
+    factor = std::gcd(factor, term.coefficient);
+  return factor;
+}
+
 bool qgemm::areEqual(AffineExpr a, AffineExpr b) {
   a = mergeDivisions(a);
   b = mergeDivisions(b);
-  return a == b || ((a - b).isPureAffine() && simplify(a - b) == 0);
+  if (a == b)
+    return true;
+  AffineExpr difference = a - b;
+  return simplify(difference.isPureAffine() ? difference
+                                            : multiplyOut(difference)) == 0;
 }
 
 std::optional<Interval> qgemm::getBounds(AffineExpr expr,

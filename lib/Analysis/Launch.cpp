@@ -3,9 +3,11 @@
 #include "Alignment.h"
 
 #include "qgemm/Analysis/Boxes.h"
+#include "qgemm/Analysis/DataOffsets.h"
 #include "qgemm/Analysis/Functions.h"
 #include "qgemm/Analysis/IndexMath.h"
-#include "qgemm/Dialect/Types.h"
+#include "qgemm/Dialect/Constants.h"
+#include "qgemm/Dialect/TileOps.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -31,6 +33,35 @@ constexpr StringLiteral kOddOrder =
 bool isReshape(Operation *op) {
   return isa<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp>(
       op);
+}
+
+/// Whether `op` adds two tensors of floats, and does nothing else.
+bool onlyAdds(Operation *op) {
+  auto linalg = dyn_cast<linalg::LinalgOp>(op);
+  if (!linalg)
+    return isa<arith::AddFOp>(op);
+  Block &body = *linalg.getBlock();
+  auto sum = dyn_cast<arith::AddFOp>(body.front());
+  return sum && body.getOperations().size() == 2 &&
+         body.back().getOperand(0) == sum && sum.getLhs() != sum.getRhs();
+}
+
+ScheduleAttr findGivenSchedule(Operation *product) {
+  ScheduleAttr own = ScheduleAttr::of(product);
+  return own ? own : ScheduleAttr::of(product->getParentOfType<func::FuncOp>());
+}
+
+/// A schedule may have been written for a launch with less in it.
+bool suitsGivenTile(const Launch &launch) {
+  return llvm::all_of(launch.products, [&](Read read) {
+    ScheduleAttr given = findGivenSchedule(read.first.getDefiningOp());
+    auto pieces = [&] {
+      return std::max<int64_t>(given.getParts(), 1) *
+             std::max<int64_t>(given.getStrips(), 1);
+    };
+    return !given || (given.getRows() % launch.minTile[0] == 0 &&
+                      given.getColumns() / pieces() % launch.minTile[1] == 0);
+  });
 }
 
 class Tracer {
@@ -62,26 +93,34 @@ public:
                             [](const Output &o) { return o.read.first; }),
         shapes, isMemory);
     std::optional<std::variant<Launch, Conflict>> best;
-    alignWithProducts(launch.outputs, followers, shapes, [&](Launch aligned) {
-      Tracer tracer(shapes, isMemory);
-      tracer.launch = std::move(aligned);
-      tracer.launch.computed = launch.computed;
-      for (const Output &output : tracer.launch.outputs)
-        tracer.enqueue(output.read);
-      tracer.visitAll();
-      // Columns that store nothing could still report an index as bad.
-      if (tracer.metGroups ||
-          (tracer.launch.hasIndices &&
-           llvm::any_of(tracer.launch.outputs,
-                        [](const Output &o) { return o.columns.has_value(); })))
-        return false;
-      std::variant<Launch, Conflict> traced = tracer.finish();
-      auto *found = std::get_if<Conflict>(&traced);
-      if (found && (found->cuts.empty() || followers.contains(found->cuts[0])))
-        return false;
-      best = std::move(traced);
-      return true;
-    });
+    Groups groups;
+    for (Value value : followers)
+      groups = groups ? groups : findGroups(value);
+    alignWithProducts(
+        launch.outputs, followers, groups, shapes, [&](Launch aligned) {
+          Tracer tracer(shapes, isMemory);
+          tracer.launch = std::move(aligned);
+          tracer.launch.computed = launch.computed;
+          for (const Output &output : tracer.launch.outputs)
+            tracer.enqueue(output.read);
+          tracer.visitAll();
+          // Columns that store nothing could still report an index as bad.
+          if (tracer.metGroups ||
+              (tracer.launch.hasIndices &&
+               llvm::any_of(tracer.launch.outputs, [](const Output &o) {
+                 return o.columns.has_value();
+               })))
+            return false;
+          std::variant<Launch, Conflict> traced = tracer.finish();
+          auto *found = std::get_if<Conflict>(&traced);
+          if (found &&
+              (found->cuts.empty() || followers.contains(found->cuts[0])))
+            return false;
+          if (!found && !suitsGivenTile(std::get<Launch>(traced)))
+            return false;
+          best = std::move(traced);
+          return true;
+        });
     return best;
   }
 
@@ -92,6 +131,10 @@ private:
   }
 
   std::variant<Launch, Conflict> finish() {
+    if (!conflict)
+      visitFollowers();
+    if (!conflict)
+      addDataOffsets();
     if (!conflict && launch.groups)
       checkGroupedOutputs();
     if (!conflict)
@@ -101,6 +144,24 @@ private:
     if (conflict)
       return std::move(*conflict);
     return std::move(launch);
+  }
+
+  void addDataOffsets() {
+    for (Value value : launch.computed)
+      launch.dataOffsets.insert_range(
+          shapes.getDataOffsets(value.getDefiningOp()));
+    for (unsigned number : launch.dataOffsets)
+      for (Value part :
+           findOffsetOps(shapes.getDataOffsets()[number].value, shapes)
+               .value_or(SetVector<Value>()))
+        if (std::optional<Scalar> scalar = findScalar(part))
+          share(scalar->argument);
+  }
+
+  /// Adds an input that is not read like the elements of a result.
+  void share(Value input) {
+    launch.inputs.insert(input);
+    launch.sharedInputs.insert(input);
   }
 
   ReadRules rules() const { return launch.getRules(shapes); }
@@ -270,6 +331,8 @@ private:
       bool isInLoop = read.second.getNumSymbols() > rules().countSymbols();
       (isInLoop ? launch.loopLoads : launch.loads).push_back(read);
       launch.inputs.insert(value);
+      if (isInLoop)
+        share(value);
       return;
     }
     if (auto found = launch.exchanges.find(read);
@@ -281,14 +344,18 @@ private:
     }
     if (!admit(value))
       return;
-    if (Groups groups = Groups::of(value); groups && !joinGroups(read, groups))
+    if (Groups groups = findGroups(value); groups && !joinGroups(read, groups))
       return;
     if (follows(value, Rule::Merge))
       return visitMerge(read);
+    if (follows(value, Rule::Product) &&
+        value.getDefiningOp()->hasAttr(kFollowsAttr))
+      return launch.followers.push_back({read});
     if (follows(value, Rule::Product))
-      return visitProduct(read);
+      return visitProduct(read, launch);
     if (value.getDefiningOp()->hasAttr(kFillsRowsAttr))
       visitFilled(value.getDefiningOp()->getOperands().take_front());
+    launch.hasIndices |= follows(value, Rule::Take);
     if (follows(value, Rule::Take))
       visitTaken(value.getDefiningOp<TakeOp>().getSource());
     for (Read operand : rules().getOperandReads(read))
@@ -305,15 +372,32 @@ private:
   }
 
   void visitTaken(Value source) {
-    launch.hasIndices = true;
     while (!isMemory(source) && isReshape(source.getDefiningOp())) {
       launch.computed.insert(source);
       source = source.getDefiningOp()->getOperand(0);
     }
+    auto constant = source.getDefiningOp<arith::ConstantOp>();
     if (isMemory(source))
-      launch.inputs.insert(source);
+      share(source);
+    else if (constant && getDenseNumbers(constant.getValue()) &&
+             cast<ShapedType>(source.getType()).getNumElements() > 0)
+      launch.computed.insert(source);
     else
       cut(source, "it is read at indices that are data");
+  }
+
+  SmallVector<Value> findFullCounts(Value value) const {
+    SmallVector<Value> counts = Groups::of(value).findFullCounts(
+        shapes, shapes.getMatrixShape(value)[0]);
+    return llvm::any_of(counts, isMemory) ? SmallVector<Value>() : counts;
+  }
+
+  Groups findGroups(Value value) const {
+    Groups groups = Groups::of(value);
+    if (groups)
+      if (SmallVector<Value> counts = findFullCounts(value); !counts.empty())
+        groups.batchRows = Groups::getRowsOf(counts, shapes);
+    return groups;
   }
 
   /// Whether the launch's tiles lie in the groups that `read` needs.
@@ -323,10 +407,11 @@ private:
     AffineExpr row =
         linearize(value.getContext(), read.second.getResults().drop_back(),
                   ArrayRef(shape).drop_back());
-    SmallVector<Value> counts =
-        groups.findFullCounts(shapes, shapes.getMatrixShape(value)[0]);
-    groups.isBatch = !counts.empty() && llvm::none_of(counts, isMemory);
-    if (!groups.isBatch && !isMemory(groups.entries))
+    if (!groups.batchRows &&
+        (groups.count < 1 || groups.count > GroupingAttr::kMaxGroups))
+      reject(value.getDefiningOp(), "is not supported: expected a static count "
+                                    "of 1 to 1024 groups, unless all are full");
+    else if (!groups.batchRows && !isMemory(groups.entries))
       cut(groups.entries, "it says which rows a launch's tiles take");
     else if (!areEqual(shapes.getMatrixShape(value)[0], launch.domain[0]) ||
              !areEqual(row, rules().getRow()))
@@ -335,10 +420,10 @@ private:
       cut(value, "the launch has other groups");
     else if (!launch.groups)
       metGroups = groups;
-    if (groups.isBatch)
-      launch.computed.insert_range(counts);
+    if (groups.batchRows)
+      launch.computed.insert_range(findFullCounts(value));
     else
-      launch.inputs.insert(groups.entries);
+      share(groups.entries);
     return !conflict;
   }
 
@@ -367,6 +452,8 @@ private:
       cut(value, "it is written at indices that are data");
     else if (follows(value, Rule::Linalg))
       checkBody(value.getDefiningOp());
+    else if (follows(value, Rule::Lookup))
+      visitTaken(value.getDefiningOp()->getOperand(0));
     return !conflict;
   }
 
@@ -409,29 +496,59 @@ private:
     enqueueInLoop(terms, reason);
   }
 
+  /// Only a schedule that was written for a copy with K last does not suit.
+  static bool suitsTransposed(ProductOp op) {
+    ScheduleAttr given = findGivenSchedule(op);
+    constexpr int64_t kPanel = 64;
+    return !given || (given.getRun() <= SharedType::kPlainRun &&
+                      given.getColumns() /
+                              std::max<int64_t>(given.getParts(), 1) % kPanel ==
+                          0);
+  }
+
   bool canStage(Read product, unsigned side, AffineExpr rows) const {
     if (product.second.getResult(side).isFunctionOfDim(1 - side))
       return false;
-    Read staged = rules().getStagedRead(product, side, isMemory);
-    return isMemory(staged.first) &&
-           shapes.getAlignment(staged.first) == kVectorBytes &&
-           describeRows(rules().getOffset(staged), rows,
-                        getStorageBytes(getElementTypeOrSelf(staged.first)),
-                        SharedType::kPlainRun);
+    auto op = product.first.getDefiningOp<ProductOp>();
+    Window window = rules().getWindow(product, side, rows, isMemory);
+    Type element = getElementTypeOrSelf(window.buffer);
+    if (!isMemory(window.buffer) ||
+        shapes.getAlignment(window.buffer) != kVectorBytes)
+      return false;
+    std::optional<StridedRows> strided =
+        describeRows(window.offset, window.rows, getStorageBytes(element),
+                     SharedType::kPlainRun, window.isTransposed);
+    // Only the kernel knows where a group's rows end.
+    bool endsUnknown = side == 0 && launch.groups && !launch.groups.batchRows;
+    if (!strided || (endsUnknown && (strided->outer || window.isTransposed)))
+      return false;
+    return !window.isTransposed ||
+           (op.getMmaAtom().readsTransposed(element) &&
+            strided->digits.size() == 1 && (side == 0 || suitsTransposed(op)));
   }
 
   void visitStaged(Read product, unsigned side) {
     Value value = product.first;
     Value operand = value.getDefiningOp()->getOperand(side);
-    if (!canStage(rules().readMatrix(value, {1, 1}), side,
-                  shapes.getShape(value)[side]))
-      return cut(operand, "the tensor cores read their operands from memory, "
-                          "and this one is not there as aligned rows");
+    Read whole = rules().readMatrix(value, {1, 1});
+    if (AffineExpr rows = shapes.getShape(value)[side];
+        !canStage(whole, side, rows)) {
+      Window window = rules().getWindow(whole, side, rows, isMemory);
+      return cut(operand,
+                 !isMemory(window.buffer)
+                     ? "the tensor cores read their operands from memory, and "
+                       "this one is computed"
+                 : window.isTransposed
+                     ? "these tensor cores read it with K last"
+                     : "the tensor cores read their operands from memory, as "
+                       "rows that are a multiple of 16 bytes apart");
+    }
     if (!canStage(product, side, launch.domain[side]))
       return cut(value, kOddOrder);
-    for (; !isMemory(operand); operand = operand.getDefiningOp()->getOperand(0))
-      launch.computed.insert(operand);
-    launch.inputs.insert(operand);
+    Window window =
+        rules().getWindow(product, side, launch.domain[side], isMemory);
+    launch.computed.insert_range(window.views);
+    share(window.buffer);
   }
 
   /// Follows a value that is computed in registers, step by step along K.
@@ -444,7 +561,7 @@ private:
       Read read = found[next];
       if (isMemory(read.first)) {
         loads.insert(read);
-        launch.inputs.insert(read.first);
+        share(read.first);
       } else if (found.size() > kMaxReads) {
         cut(root.first, kMatmulReads);
       } else if (admit(read.first)) {
@@ -460,11 +577,12 @@ private:
         cut(value, kMatmulReads);
   }
 
-  void visitProduct(Read read) {
+  /// Records the product and the loads of its operands in `loop`.
+  void visitProduct(Read read, Launch &loop) {
     auto op = read.first.getDefiningOp<ProductOp>();
     MmaAtom atom = op.getMmaAtom();
     bool decodes = atom.computesOperands();
-    launch.products.push_back(read);
+    loop.products.push_back(read);
     for (unsigned side : {0, 1}) {
       Value operand = op->getOperand(side);
       if (decodes && read.second.getResult(side).isFunctionOfDim(1 - side))
@@ -473,7 +591,7 @@ private:
         if (decodes)
           visitDecoded(
               rules().getOperandRead(read, factor, side, op.getFactorDepth()),
-              launch.factorLoads[side]);
+              loop.factorLoads[side]);
         else
           enqueueInLoop(rules().getStepRead(read, factor, side), kMatmulReads);
       }
@@ -481,26 +599,90 @@ private:
         enqueueInLoop(rules().getStepRead(read, operand, side), kMatmulReads);
       else if (!atom.readsShared(side))
         visitDecoded(rules().getOperandRead(read, operand, side),
-                     launch.operandLoads[side]);
+                     loop.operandLoads[side]);
       else
         visitStaged(read, side);
     }
   }
 
-  void checkProducts() {
-    auto getLoop = [&](Read read) {
-      auto op = read.first.getDefiningOp<ProductOp>();
-      return std::make_tuple(op.getAtom(), op.getDepth(), op.promotesEachStep(),
-                             op.getSumType(),
-                             getStorageBytes(getElementTypeOrSelf(op.getLhs())),
-                             shapes.getShape(op.getLhs())[1]);
+  auto getLoop(Read read) const {
+    auto op = read.first.getDefiningOp<ProductOp>();
+    return std::make_tuple(op.getAtom(), op.getDepth(), op.promotesEachStep(),
+                           op.getSumType(),
+                           getStorageBytes(getElementTypeOrSelf(op.getLhs())),
+                           shapes.getShape(op.getLhs())[1]);
+  }
+
+  bool canFollow(Read read) const {
+    auto op = read.first.getDefiningOp<ProductOp>();
+    auto first = launch.products.front().first.getDefiningOp<ProductOp>();
+    MmaAtom atom = op.getMmaAtom();
+    auto getBytes = [](ProductOp of) {
+      return getStorageBytes(getElementTypeOrSelf(of.getLhs()));
     };
+    // Operands in registers have one layout for all loops.
+    return op.getAtom() == first.getAtom() && !atom.isElementwise() &&
+           !atom.takesScales() && atom.getSumStorage() == Storage::Registers &&
+           !op.promotesEachStep() && !launch.groups &&
+           op.getType().getElementType() == op.getSumType() &&
+           getConstant(shapes.getShape(op.getLhs())[1]) &&
+           (atom.readsShared(1) || getBytes(op) == getBytes(first)) &&
+           getLoop(read) == getLoop(launch.followers.front().product);
+  }
+
+  /// If all that happens to the product is that it is added to what is known
+  /// after the first loop, its sums can start from that.
+  void findStart(Follower &follower) const {
+    auto [value, map] = follower.product;
+    Operation *sum = value.hasOneUse() ? *value.user_begin() : nullptr;
+    if (!sum || sum->getNumResults() != 1 || !onlyAdds(sum) ||
+        llvm::any_of(launch.outputs, [&](const Output &output) {
+          return output.read.first == follower.product.first;
+        }))
+      return;
+    Read total = {sum->getResult(0), map};
+    if (!seen.contains(total) || launch.exchanges.contains(total))
+      return;
+    SmallVector<Read> terms = rules().getOperandReads(total);
+    if (terms.size() != 2 || !llvm::is_contained(terms, follower.product))
+      return;
+    Read start = terms[terms[0] == follower.product];
+    if (llvm::none_of(findAnchors(start.first), [](Value anchor) {
+          return anchor.getDefiningOp()->hasAttr(kFollowsAttr);
+        }))
+      follower = {follower.product, start, total};
+  }
+
+  /// They are ordinary products if they have no loop to follow.
+  void visitFollowers() {
+    bool hasLoop =
+        !launch.products.empty() &&
+        llvm::all_of(launch.followers, [&](const Follower &follower) {
+          return canFollow(follower.product);
+        });
+    Launch second;
+    for (Follower &follower : launch.followers) {
+      if (hasLoop)
+        findStart(follower);
+      visitProduct(follower.product, hasLoop ? second : launch);
+    }
+    if (!hasLoop)
+      launch.followers.clear();
+    visitAll();
+  }
+
+  void checkProducts() {
+    size_t most = kMaxAccumulatorColumns / kMinAccumulatorColumns;
+    if (launch.products.size() <= most &&
+        launch.products.size() + launch.followers.size() > most)
+      cut(launch.followers.front().product.first,
+          "a launch has registers for four accumulators");
     for (auto [count, product] : llvm::enumerate(launch.products)) {
       if (launch.hasSerialReduction)
         cut(product.first, "a reduction in the launch has a loop of its own");
       if (getLoop(product) != getLoop(launch.products.front()))
         cut(product.first, "another matmul in the launch has another K loop");
-      if (count >= kMaxAccumulatorColumns / kMinAccumulatorColumns)
+      if (count >= most)
         cut(product.first, "a launch has registers for four accumulators");
     }
   }
@@ -511,7 +693,7 @@ private:
                        "tile of the launch that computes it";
     if (rows * columns > kMaxMergedElements)
       return cut(merges, reason);
-    auto products = static_cast<int64_t>(launch.products.size());
+    int64_t products = launch.countAccumulators();
     if (products == 0 ||
         (std::max(rows, columns) <= kMaxMergedExtentAfterProduct &&
          columns * products <= kMaxAccumulatorColumns))
@@ -570,6 +752,20 @@ std::optional<LocalMerge> Launch::getLocalMerge(const ReadRules &rules,
                                                 Read read) const {
   auto found = merges.find(read);
   return found == merges.end() ? rules.getLocalMerge(read) : found->second;
+}
+
+SmallVector<Read> Launch::getAllProducts() const {
+  SmallVector<Read> all = products;
+  for (const Follower &follower : followers)
+    all.push_back(follower.product);
+  return all;
+}
+
+int64_t Launch::countAccumulators() const {
+  return int64_t(products.size()) +
+         llvm::count_if(followers, [](const Follower &follower) {
+           return !follower.total.first;
+         });
 }
 
 bool qgemm::canMergeInTile(Extents block, int64_t columns) {

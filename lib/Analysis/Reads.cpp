@@ -30,24 +30,35 @@ SmallVector<Value> Groups::findFullCounts(const Shapes &shapes,
   while (isa_and_present<tensor::SplatOp, arith::IndexCastOp>(
       counts.back().getDefiningOp()))
     counts.push_back(counts.back().getDefiningOp()->getOperand(0));
-  AffineExpr each = shapes.getIndexValue(counts.back());
-  if (APInt constant; matchPattern(counts.back(), m_ConstantInt(&constant)))
-    each = getAffineConstantExpr(constant.getSExtValue(), rows.getContext());
+  AffineExpr each = getRowsOf(counts, shapes);
   if (grouping.getKind() == GroupKind::Masked && each &&
-      areEqual(each * count, rows))
+      areEqual(each * shapes.getShape(entries)[0], rows))
     return counts;
   return {};
 }
 
+AffineExpr Groups::getRowsOf(ArrayRef<Value> counts, const Shapes &shapes) {
+  if (APInt constant; matchPattern(counts.back(), m_ConstantInt(&constant)))
+    return getAffineConstantExpr(constant.getSExtValue(),
+                                 counts.back().getContext());
+  return shapes.getIndexValue(counts.back());
+}
+
 unsigned ReadRules::countSymbols() const {
-  return shapes.getSizes().size() + (isGrouped ? kGroupSymbols : 0);
+  return shapes.getSizes().size() + shapes.getDataOffsets().size() +
+         (isGrouped ? kGroupSymbols : 0);
 }
 
 AffineExpr ReadRules::getSymbol(GroupSymbol symbol) const {
   if (!isGrouped)
     return domain[0] * 0;
-  return getAffineSymbolExpr(shapes.getSizes().size() + unsigned(symbol),
+  return getAffineSymbolExpr(countSymbols() - kGroupSymbols + unsigned(symbol),
                              domain[0].getContext());
+}
+
+AffineExpr ReadRules::withoutStart(AffineExpr expr) const {
+  return isGrouped ? expr.replace(getSymbol(GroupSymbol::Start), expr * 0)
+                   : expr;
 }
 
 AffineExpr ReadRules::getRow() const {
@@ -56,7 +67,16 @@ AffineExpr ReadRules::getRow() const {
 }
 
 Shape ReadRules::getLimits() const {
+  if (batchRows)
+    return {batchRows, domain[1]};
   return {isGrouped ? getSymbol(GroupSymbol::Count) : domain[0], domain[1]};
+}
+
+static bool isLookup(TakeOp op) {
+  RankedTensorType table = op.getSource().getType();
+  return op->hasAttr(kLookupAttr) && table.getRank() == 1 &&
+         table.getDimSize(0) >= 1 && table.getDimSize(0) <= kWarpSize &&
+         getStorageBytes(table.getElementType()) <= 4;
 }
 
 Rule ReadRules::classify(Value value, const Shapes &shapes) {
@@ -94,7 +114,7 @@ Rule ReadRules::classify(Value value, const Shapes &shapes) {
       })
       .Case([](BlockReduceOp) { return Rule::Merge; })
       .Case([](ProductOp) { return Rule::Product; })
-      .Case([](TakeOp) { return Rule::Take; })
+      .Case([](TakeOp op) { return isLookup(op) ? Rule::Lookup : Rule::Take; })
       .Case([](ScatterOp) { return Rule::Scatter; })
       .Case([](PerGroupOp) { return Rule::PerGroup; })
       .Case([&](linalg::LinalgOp op) {
@@ -157,8 +177,15 @@ Read ReadRules::readMatrix(Value value, Extents step) const {
 }
 
 AffineExpr ReadRules::getOffset(Read read) const {
-  return linearize(read.first.getContext(), read.second.getResults(),
-                   shapes.getShape(read.first));
+  AffineExpr offset =
+      linearize(read.first.getContext(), read.second.getResults(),
+                shapes.getShape(read.first));
+  if (!batchRows || batchRows == 0 || batchRows == 1)
+    return offset;
+  // A buffer may keep the batch and the row apart, which tiles know.
+  return offset.replace(
+      {{getRow().floorDiv(batchRows), getSymbol(GroupSymbol::Number)},
+       {getRow() % batchRows, withoutStart(getRow())}});
 }
 
 static SmallVector<AffineExpr> selectDims(ArrayRef<AffineExpr> all,
@@ -185,8 +212,8 @@ ReadRules::getViewIndex(Operation *view, ArrayRef<AffineExpr> index) const {
                                                    : at.floorDiv(size));
       })
       .Case([&](tensor::ExtractOp op) {
-        for (Value at : op.getIndices())
-          source.push_back(valueOf(at));
+        for (auto [dim, at] : llvm::enumerate(op.getIndices()))
+          source.push_back(shapes.getOffset(op, dim, at));
       })
       .Case([&](tensor::ExtractSliceOp op) {
         llvm::SmallBitVector dropped = op.getDroppedDims();
@@ -194,8 +221,9 @@ ReadRules::getViewIndex(Operation *view, ArrayRef<AffineExpr> index) const {
         for (auto [dim, offset, stride] :
              llvm::enumerate(op.getMixedOffsets(), op.getMixedStrides()))
           source.push_back(dropped[dim]
-                               ? valueOf(offset)
-                               : *at++ * valueOf(stride) + valueOf(offset));
+                               ? shapes.getOffset(op, dim, offset)
+                               : *at++ * valueOf(stride) +
+                                     shapes.getOffset(op, dim, offset));
       })
       .Case([&](tensor::ExpandShapeOp op) {
         for (ArrayRef<int64_t> dims : op.getReassociationIndices())
@@ -262,6 +290,7 @@ SmallVector<Read> ReadRules::getOperandReads(Read read) const {
     break;
   }
   case Rule::Take:
+  case Rule::Lookup:
     reads.push_back(getIndexing(op, read).indices);
     break;
   case Rule::PerGroup:
@@ -405,17 +434,81 @@ Read ReadRules::getOperandRead(Read product, Value operand, unsigned side,
   return makeRead(operand, index);
 }
 
-Read ReadRules::getStagedRead(Read product, unsigned side,
-                              function_ref<bool(Value)> isMemory) const {
-  Read read = getOperandRead(
-      product, product.first.getDefiningOp()->getOperand(side), side);
-  auto keepsBits = [&](Value value) {
-    auto unpack = value.getDefiningOp<UnpackOp>();
-    return classify(value, shapes) == Rule::View ||
-           value.getDefiningOp<arith::BitcastOp>() ||
-           (unpack && !unpack.getOrder() && unpack.getElementsPerWord() == 1);
+/// Whether each element of `value` is one of the operand that it reads.
+static bool keepsBits(Value value, const Shapes &shapes) {
+  Rule rule = ReadRules::classify(value, shapes);
+  if (rule == Rule::Linalg) {
+    auto op = value.getDefiningOp<linalg::LinalgOp>();
+    Block &body = *op.getBlock();
+    auto yielded = dyn_cast<BlockArgument>(body.back().getOperand(0));
+    return op->getNumResults() == 1 && llvm::hasSingleElement(body) &&
+           yielded && yielded.getOwner() == &body;
+  }
+  auto unpack = value.getDefiningOp<UnpackOp>();
+  return rule == Rule::View || value.getDefiningOp<arith::BitcastOp>() ||
+         (unpack && !unpack.getOrder() && unpack.getElementsPerWord() == 1);
+}
+
+/// If all that `value` adds to a tensor is zeros after each row, the values
+/// from it back to that tensor. Otherwise none.
+static SmallVector<Value> findUnpadded(Value value, const Shapes &shapes) {
+  SmallVector<Value> chain = {value};
+  auto follow = [&] {
+    chain.push_back(chain.back().getDefiningOp()->getOperand(0));
   };
-  while (!isMemory(read.first) && keepsBits(read.first))
-    read = getOperandReads(read).front();
-  return read;
+  // Only a matrix can be padded.
+  bool isReshaped = value.getDefiningOp<tensor::ExpandShapeOp>();
+  if (isReshaped)
+    follow();
+  auto pack = chain.back().getDefiningOp<PackOp>();
+  OrderAttr order = pack ? pack.getOrderAttr() : OrderAttr();
+  if (!order || ReadRules::classify(pack, shapes) != Rule::Reorder ||
+      order != OrderAttr::getPadded(value.getContext(), order.getPadding(1)))
+    return {};
+  follow();
+  if (isReshaped && chain.back().getDefiningOp<tensor::CollapseShapeOp>())
+    follow();
+  Shape from = shapes.getShape(chain.back()), to = shapes.getShape(value);
+  bool keepsRows = from.back() == shapes.getShape(pack.getSource()).back() &&
+                   areEqual(to.back(), shapes.getShape(pack).back()) &&
+                   llvm::equal(ArrayRef(from).drop_back(),
+                               ArrayRef(to).drop_back(), areEqual);
+  return keepsRows ? chain : SmallVector<Value>();
+}
+
+Window ReadRules::getWindow(Read product, unsigned side, AffineExpr rows,
+                            function_ref<bool(Value)> isMemory) const {
+  AffineExpr row, k;
+  bindDims(rows.getContext(), row, k);
+  Value operand = product.first.getDefiningOp()->getOperand(side);
+  Read read = getOperandRead(product, operand, side);
+  Window window = {{}, {}, rows, shapes.getShape(operand).back(), false, {}};
+  while (!isMemory(read.first)) {
+    SmallVector<Value> chain = findUnpadded(read.first, shapes);
+    ArrayRef<AffineExpr> index = read.second.getResults();
+    auto isAlongK = [](AffineExpr at) { return at.isFunctionOfDim(1); };
+    if (!chain.empty() &&
+        llvm::none_of(ArrayRef(chain).drop_back(), isMemory) &&
+        index.back() == k && llvm::none_of(index.drop_back(), isAlongK) &&
+        areEqual(shapes.getShape(read.first).back(), window.columns)) {
+      // The copy engine adds those zeros itself.
+      read.first = chain.pop_back_val();
+      window.columns = shapes.getShape(read.first).back();
+      window.views.append(chain);
+    } else if (keepsBits(read.first, shapes)) {
+      window.views.push_back(read.first);
+      read = getOperandReads(read).front();
+    } else {
+      break;
+    }
+  }
+  window.buffer = read.first;
+  window.offset = getOffset(read);
+  window.isTransposed =
+      !areEqual(window.offset.replace(k, k + 1), window.offset + 1);
+  if (window.isTransposed) {
+    window.offset = window.offset.replaceDims({k, row});
+    std::swap(window.rows, window.columns);
+  }
+  return window;
 }

@@ -31,6 +31,9 @@ public:
   Storage getOperandStorage(unsigned side) const {
     return Row.inRegisters[side] ? Storage::Registers : Storage::Shared;
   }
+  bool readsTransposed(Type element) const {
+    return Row.has(AtomTraits::Transposes) && getStorageBytes(element) == 2;
+  }
   Storage getSumStorage() const {
     return Row.has(AtomTraits::TensorMemory) ? Storage::Tensor
                                              : Storage::Registers;

@@ -43,8 +43,8 @@ SmallVector<Value *> getFragment(MutableArrayRef<Value> registers) {
 
 /// Above 24, the instruction's N goes in steps of 16 for integers.
 LogicalResult checkWidth(MmaStartOp op, Value operand) {
-  auto tile = cast<SharedType>(operand.getType());
-  int64_t width = tile.getRows();
+  RankedTensorType tile = getAsTensor(operand.getType());
+  int64_t width = tile.getDimSize(0);
   if (tile.getElementType().isInteger() && width > 24 && width % 16 != 0)
     return op.emitOpError() << "expected 8, 24 or a multiple of 16 rows of "
                                "integers, but got "
@@ -102,16 +102,25 @@ LogicalResult lowerSwappedStart(MmaStartOp op) {
   return success();
 }
 
+/// Where `tile` keeps element `k` of the operand's `row`.
+int64_t locateOperand(SharedType tile, int64_t row, int64_t k) {
+  int64_t bytes = getStorageBytes(tile.getElementType());
+  return tile.getTransposed() ? tile.locate(k, row * bytes)
+                              : tile.locate(row, k * bytes);
+}
+
 LogicalResult lowerStart(MmaStartOp op) {
   const TensorAtom &atom = kWgmma;
   int64_t warps = WarpRole::of(op).warps;
   SharedType lhs = op.getLhs().getType();
   auto rhs = cast<SharedType>(op.getRhs().getType());
   int64_t rowsPerRound = atom.unit[0] * warps / atom.warps;
-  int64_t rounds = lhs.getRows() / rowsPerRound, perRound = rhs.getRows() / 2;
+  int64_t rows = getAsTensor(lhs).getDimSize(0),
+          columns = getAsTensor(rhs).getDimSize(0);
+  int64_t rounds = rows / rowsPerRound, perRound = columns / 2;
+  int64_t depth = atom.getDepth(lhs.getElementType());
   auto type = dyn_cast<VectorType>(op.getType());
-  if (!type || warps % atom.warps != 0 ||
-      rounds * rowsPerRound != lhs.getRows() ||
+  if (!type || warps % atom.warps != 0 || rounds * rowsPerRound != rows ||
       type.getNumElements() != rounds * perRound ||
       !llvm::all_of(op.getAfter().getTypes(), llvm::IsaPred<VectorType>))
     return op.emitOpError()
@@ -131,11 +140,10 @@ LogicalResult lowerStart(MmaStartOp op) {
       arith::MulIOp::create(
           b, group,
           buildI32(b, loc,
-                   atom.unit[0] * lhs.getPanelBytes() / kDescriptorUnit)));
+                   locateOperand(lhs, atom.unit[0], 0) / kDescriptorUnit)));
   Value rhsStart = castToStartField(b, op.getRhs());
-  auto shape = NVVM::MMAShapeAttr::get(
-      b.getContext(), atom.unit[0], rhs.getRows(),
-      atom.depthBytes / getStorageBytes(lhs.getElementType()));
+  auto shape =
+      NVVM::MMAShapeAttr::get(b.getContext(), atom.unit[0], columns, depth);
   Type fragmentType = LLVM::LLVMStructType::getLiteral(
       b.getContext(), SmallVector<Type>(perRound, type.getElementType()));
 
@@ -148,19 +156,21 @@ LogicalResult lowerStart(MmaStartOp op) {
     Value fragment = LLVM::PoisonOp::create(b, fragmentType);
     for (auto [i, slot] : llvm::enumerate(slots))
       fragment = LLVM::InsertValueOp::create(b, fragment, *slot, int64_t(i));
-    for (int64_t k = 0; k < lhs.getRowBytes(); k += atom.depthBytes)
+    for (int64_t k = 0; k < getAsTensor(lhs).getDimSize(1); k += depth)
       fragment = NVVM::WgmmaMmaAsyncOp::create(
           b, fragmentType, fragment,
           buildDescriptor(b, lhs, lhsStart,
-                          lhs.locate(round * rowsPerRound, k)),
-          buildDescriptor(b, rhs, rhsStart, rhs.locate(0, k)), shape,
+                          locateOperand(lhs, round * rowsPerRound, k)),
+          buildDescriptor(b, rhs, rhsStart, locateOperand(rhs, 0, k)), shape,
           getOperandType(lhs), getOperandType(rhs),
           type.getElementType().isF32() ? NVVM::WGMMATypes::f32
                                         : NVVM::WGMMATypes::s32,
           k == 0 && op.getOverwrite() ? NVVM::WGMMAScaleOut::zero
                                       : NVVM::WGMMAScaleOut::one,
           NVVM::WGMMAScaleIn::one, NVVM::WGMMAScaleIn::one,
-          NVVM::MMALayout::row, NVVM::MMALayout::col, /*satfinite=*/nullptr);
+          lhs.getTransposed() ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+          rhs.getTransposed() ? NVVM::MMALayout::row : NVVM::MMALayout::col,
+          /*satfinite=*/nullptr);
     for (auto [i, slot] : llvm::enumerate(slots))
       *slot = LLVM::ExtractValueOp::create(b, fragment, int64_t(i));
   }
@@ -221,12 +231,17 @@ LayoutAttr getSwappedWgmmaLayout(MLIRContext *context,
 
 } // namespace
 
-const TensorAtom qgemm::kWgmma = {
-    Atom::Wgmma,         Feature::Wgmma,         /*inRegisters=*/{false, false},
-    /*warps=*/4,
-    /*unit=*/{64, 8},    /*largest=*/{64, 256},  /*depthBytes=*/32,
-    acceptsDecodedOrFp8, getUsualPromotionDepth, getWgmmaLayout,
-    AtomTraits::Ring};
+const TensorAtom qgemm::kWgmma = {Atom::Wgmma,
+                                  Feature::Wgmma,
+                                  /*inRegisters=*/{false, false},
+                                  /*warps=*/4,
+                                  /*unit=*/{64, 8},
+                                  /*largest=*/{64, 256},
+                                  /*depthBytes=*/32,
+                                  acceptsDecodedOrFp8,
+                                  getUsualPromotionDepth,
+                                  getWgmmaLayout,
+                                  AtomTraits::Ring | AtomTraits::Transposes};
 const TensorAtom qgemm::kWgmmaSwapped = {
     Atom::WgmmaSwapped,    Feature::Wgmma,   /*inRegisters=*/{false, true},
     /*warps=*/4,           /*unit=*/{8, 64}, /*largest=*/{256, 64},

@@ -107,9 +107,12 @@ static QGemmError *simulate(QGemmProgram &program, const Simulation &how,
           runtime::bindCall(function, how.path, operands, workspace, bytes,
                             &status, how.smCount, call))
     return error;
-  for (const runtime::Extent &buffer : call.buffers)
-    if (buffer.writable && buffer.bytes)
+  for (auto [buffer, plan] : llvm::drop_begin(
+           llvm::zip(call.buffers, function.buffers), function.numArguments))
+    if (buffer.bytes && !(plan.inPlace && call.buffers[*plan.inPlace].writable))
       std::memset(buffer.base, runtime::kPoisonByte, buffer.bytes);
+  for (const runtime::Copy &copy : call.copies)
+    std::memcpy(copy.to, copy.from, copy.bytes);
   call.buffers.push_back({"the status", &status, sizeof(status), true});
 
   QGemmError *error = program.attempt([&]() -> LogicalResult {

@@ -74,7 +74,7 @@ void QGemmDialect::initialize() {
   registerTileOps();
   registerAsyncOps();
   registerMemoryOps();
-  addOperations<ExchangeOp>();
+  addOperations<ExchangeOp, LoadScalarOp, LookupOp>();
   registerPlanOps();
 }
 

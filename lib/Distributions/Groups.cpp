@@ -317,24 +317,33 @@ SmallVector<Value> GroupedAttr::buildLoop(ImplicitLocOpBuilder &b,
 }
 
 LogicalResult BatchedAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                  WorkDistribution inner, int64_t batches) {
-  return verifyInner(emitError, inner, batches);
+                                  WorkDistribution inner, AffineMapAttr shape) {
+  if (shape.getValue().getNumDims() != 0 ||
+      shape.getValue().getNumResults() != 2)
+    return emitError()
+           << "expected a map from symbols to batches and rows, but got "
+           << shape;
+  return verifyInner(emitError, inner, /*groups=*/1);
 }
 
 LogicalResult BatchedAttr::verifyLoop(Operation *loop) const {
+  size_t symbols = llvm::cast<ForTilesOp>(loop).getSymbols().size();
+  if (getShape().getValue().getNumSymbols() != symbols)
+    return loop->emitOpError() << "expected batches of its " << symbols
+                               << " symbols, but got " << getShape();
   return expectGroupOperands(loop, /*expected=*/false);
 }
 
-/// The rows of one batch, and its rows of tiles.
-static std::array<AffineExpr, 2> measureBatch(ForTilesOp op, int64_t batches) {
+/// The rows of tiles that cover one batch.
+static AffineExpr countTileRows(ForTilesOp op, AffineMap shape) {
   int64_t cluster = op.getDealing().multicast;
-  AffineExpr rows = op.getExtents().getResult(0).floorDiv(batches);
-  return {rows, rows.ceilDiv(op.getShape()[0] * cluster) * cluster};
+  return shape.getResult(1).ceilDiv(op.getShape()[0] * cluster) * cluster;
 }
 
 SmallVector<AffineExpr, 2> BatchedAttr::boundTileRows(Operation *loop) const {
-  return {measureBatch(llvm::cast<ForTilesOp>(loop), getBatches())[1] *
-          getBatches()};
+  AffineMap shape = getShape().getValue();
+  return {countTileRows(llvm::cast<ForTilesOp>(loop), shape) *
+          shape.getResult(0)};
 }
 
 Value BatchedAttr::buildSetup(ImplicitLocOpBuilder &, Operation *) const {
@@ -344,10 +353,13 @@ Value BatchedAttr::buildSetup(ImplicitLocOpBuilder &, Operation *) const {
 SmallVector<Value> BatchedAttr::buildLoop(ImplicitLocOpBuilder &b,
                                           Operation *loop, Value) const {
   auto op = llvm::cast<ForTilesOp>(loop);
-  std::array<AffineExpr, 2> batch = measureBatch(op, getBatches());
-  Value count = buildAffineI32(b, b.getLoc(), batch[0], {}, op.getSymbols());
-  Value rows = buildAffineI32(b, b.getLoc(), batch[1], {}, op.getSymbols());
-  Value all = arith::MulIOp::create(b, rows, i32(b, getBatches()));
+  auto build = [&](AffineExpr expr) {
+    return buildAffineI32(b, b.getLoc(), expr, {}, op.getSymbols());
+  };
+  AffineMap shape = getShape().getValue();
+  Value count = build(shape.getResult(1));
+  Value rows = build(countTileRows(op, shape));
+  Value all = arith::MulIOp::create(b, rows, build(shape.getResult(0)));
   return buildTileLoop(
       b, op, all, /*isExact=*/true, [&](Value row) -> GroupedRow {
         Value number = arith::DivUIOp::create(b, row, rows);

@@ -40,8 +40,11 @@ Value qgemm::buildDescriptor(ImplicitLocOpBuilder &b, SharedType tile,
   int64_t rowBytes = tile.getPanelBytes();
   uint64_t swizzle = rowBytes == 128 ? 1 : rowBytes == 64 ? 2 : 3;
   uint64_t groupStride = kRowsPerGroup * rowBytes / kDescriptorUnit;
+  // An instruction that runs across the columns needs the distance of panels.
+  int64_t leading = tile.getTransposed() ? tile.getRows() * rowBytes : 0;
   Value low = arith::AddIOp::create(
-      b, start, buildI32(b, b.getLoc(), offset / kDescriptorUnit));
+      b, start,
+      buildI32(b, b.getLoc(), (offset + (leading << 16)) / kDescriptorUnit));
   auto high = int32_t((swizzle << 62 | groupStride << 32 | flags) >> 32);
   return joinWords(b, low, buildI32(b, b.getLoc(), high));
 }

@@ -6,6 +6,8 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
 using namespace mlir;
 using namespace mlir::qgemm;
 using namespace mlir::qgemm::eval;
@@ -223,12 +225,35 @@ static FailureOr<Tensor> compute(Frame &frame, ScatterOp op) {
   return result;
 }
 
+static FailureOr<Tensor> compute(Frame &frame, tensor::ScatterOp op) {
+  if (op.getScatterDims() != ArrayRef<int64_t>{0})
+    return op.emitOpError("is not supported: expected scatter_dims([0])");
+  Tensor source = frame.get(op.getSource()),
+         indices = frame.get(op.getIndices());
+  FailureOr<Tensor> result = frame.get(op.getDest()).clone(op.getLoc());
+  if (failed(result))
+    return failure();
+  Shape shape(indices.getShape());
+  if (source.getRank() < indices.getRank() - 1 + result->getRank())
+    shape.pop_back();
+  if (failed(expectShape(op, "a source",
+                         join(shape, result->getShape().drop_front()),
+                         source.getShape())) ||
+      failed(forEachIndex(op, indices, *result,
+                          [&](int64_t from, int64_t to, int64_t width) {
+                            copySlice(source, from, *result, to, width);
+                          })))
+    return failure();
+  return result;
+}
+
 std::optional<LogicalResult> eval::runIndexedOp(Frame &frame, Operation *op) {
   if (auto matmul = dyn_cast<MatmulOp>(op); matmul && !matmul.getGroups())
     return std::nullopt;
   return TypeSwitch<Operation *, std::optional<LogicalResult>>(op)
-      .Case<MatmulOp, PerGroupOp, ScatterOp, TakeOp>([&](auto typed) {
-        return frame.define(typed, compute(frame, typed));
-      })
+      .Case<MatmulOp, PerGroupOp, ScatterOp, TakeOp, tensor::ScatterOp>(
+          [&](auto typed) {
+            return frame.define(typed, compute(frame, typed));
+          })
       .Default(std::nullopt);
 }

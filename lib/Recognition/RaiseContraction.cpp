@@ -49,21 +49,10 @@ struct Loops {
   Axes batch, depth;
   /// Whether there is a loop of each of M, N and K that is read as one.
   bool isMatrixProduct = false;
-  /// Whether the batch can be the groups of a matmul. Any other batch is the
-  /// diagonal blocks of the product of all its matrices.
+  /// Whether the batch is the groups of a matmul. An empty one is the diagonal
+  /// blocks of the product of all its matrices.
   bool isGrouped = false;
 };
-
-bool canGroup(const Domain &domain, ArrayRef<Axis> batch) {
-  int64_t count = 1;
-  for (Axis axis : batch) {
-    int64_t extent = domain.getShape()[axis.dim];
-    if (extent < 1 || extent > GroupingAttr::kMaxGroups / count)
-      return false;
-    count *= extent;
-  }
-  return !batch.empty();
-}
 
 Loops classifyLoops(const Domain &domain, AffineMap result,
                     ArrayRef<int64_t> lhs, ArrayRef<int64_t> rhs) {
@@ -87,7 +76,10 @@ Loops classifyLoops(const Domain &domain, AffineMap result,
     found[2] |= lhs[loop] != kWholeDimension && rhs[loop] != kWholeDimension;
   }
   loops.isMatrixProduct = !llvm::is_contained(found, false);
-  loops.isGrouped = canGroup(domain, loops.batch);
+  loops.isGrouped =
+      !loops.batch.empty() && llvm::none_of(loops.batch, [&](Axis axis) {
+        return domain.getShape()[axis.dim] == 0;
+      });
   return loops;
 }
 
@@ -131,6 +123,18 @@ public:
         side.insert(side.begin(), loops.batch.begin(), loops.batch.end());
     Value lhs = buildOperand(factors[0], 0);
     Value rhs = buildOperand(factors[1], 1);
+    // Both have the batch's static extent, if either has.
+    if (loops.isGrouped) {
+      auto getType = [](Value value) {
+        return cast<ShapedType>(value.getType());
+      };
+      int64_t count =
+          std::max(getType(lhs).getDimSize(0), getType(rhs).getDimSize(0));
+      for (Value *operand : {&lhs, &rhs})
+        *operand = castShape(builder, *operand,
+                             {count, getType(*operand).getDimSize(1),
+                              getType(*operand).getDimSize(2)});
+    }
     MatmulOp matmul = buildMatmul(lhs, rhs);
     // The general path computes only the elements that are read.
     if (Attribute schedule =
@@ -160,7 +164,8 @@ private:
     Value rows = builder.createOrFold<arith::IndexCastOp>(
         builder.getI32Type(), builder.createOrFold<tensor::DimOp>(lhs, 1));
     Value counts = builder.createOrFold<tensor::SplatOp>(
-        rows, ArrayRef<int64_t>{shape.front()});
+        rows,
+        ArrayRef(tensor::getMixedSize(builder, builder.getLoc(), rhs, 0)));
     return MatmulOp::create(
         builder, type, lhs, rhs, counts,
         builder.getAttr<GroupingAttr>(GroupKind::Masked, /*align=*/1));
@@ -332,12 +337,6 @@ Value recognition::raiseContraction(ImplicitLocOpBuilder &builder,
   if (factors[0].getType() != sum)
     return miss(op, "expected products in ", sum, ", but got products in ",
                 factors[0].getType());
-  if (!loops.batch.empty() && !loops.isGrouped && handler)
-    handler(op.getLoc(),
-            "this matmul takes the slow general path: expected a static batch "
-            "of 1 to " +
-                std::to_string(GroupingAttr::kMaxGroups) +
-                ", or one that shares an operand");
   return ProductBuilder(builder, result, domain, std::move(loops))
       .build(factors);
 }

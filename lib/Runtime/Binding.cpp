@@ -113,6 +113,10 @@ Instance::Instance(const QGemmFunction &function, const QGemmTensor *arguments,
     sizes.push_back(arguments[size.buffer].shape[size.dim]);
   for (size_t index = 0; index < numArguments; ++index)
     checkShape(index, arguments[index]);
+  for (const Expression &bound : function.bounds)
+    if (int64_t room = evaluate(bound); room < 0)
+      fail("expected shapes that keep each slice of '", function.name,
+           "' within its tensor, but one reaches ", -room, " elements outside");
 }
 
 std::string Instance::getName(size_t index) const {
@@ -282,7 +286,9 @@ int64_t Instance::placeWorkspace(void *base,
 void Instance::checkOverlap(const std::vector<Extent> &buffers) const {
   for (size_t index = function.numArguments; index < buffers.size(); ++index)
     for (size_t other = 0; other < index; ++other)
-      if (overlap(buffers[index], buffers[other]))
+      if (overlap(buffers[index], buffers[other]) &&
+          (function.buffers[index].inPlace != other ||
+           buffers[index].base != buffers[other].base))
         expected(index, "to have memory of its own, but it overlaps ",
                  buffers[other].name);
 }
@@ -325,8 +331,8 @@ TensorMap Instance::bindTensorMap(const TensorMapPlan &plan,
   for (size_t dim = 0; dim < map.extents.size(); ++dim) {
     int64_t extent = map.extents[dim];
     int64_t stride = dim ? map.strides[dim - 1] : plan.elementBytes;
-    if (extent < 0 || extent > UINT32_MAX)
-      expected(plan.buffer, "to have tensor map extents from 0 to ", UINT32_MAX,
+    if (extent < 0 || extent > INT32_MAX)
+      expected(plan.buffer, "to have tensor map extents from 0 to ", INT32_MAX,
                ", but got ", extent);
     if (map.box[dim] < 1 || map.box[dim] > kMaxBoxExtent)
       expected(plan.buffer, "to have box extents from 1 to ", kMaxBoxExtent,
@@ -411,6 +417,20 @@ QGemmError *qgemm::runtime::bindCall(const QGemmFunction &function, Path path,
            "', but got ", provided);
     instance.checkAlignment(call.buffers);
     instance.checkOverlap(call.buffers);
+    for (size_t index = 0; index < call.buffers.size(); ++index) {
+      const BufferPlan &plan = function.buffers[index];
+      if (!plan.inPlace)
+        continue;
+      Extent &argument = call.buffers[*plan.inPlace];
+      const Extent &result = call.buffers[index];
+      if (argument.bytes != result.bytes)
+        fail("expected ", result.name, " of '", function.name, "' to have the ",
+             argument.bytes, " bytes of ", argument.name, ", but got ",
+             result.bytes);
+      argument.writable = argument.base == result.base;
+      if (plan.keeps && !argument.writable && result.bytes)
+        call.copies.push_back({result.base, argument.base, result.bytes});
+    }
     for (const LaunchPlan &launch : function.launches)
       if (launch.path.value_or(path) == path)
         instance.appendLaunch(launch, status, call);

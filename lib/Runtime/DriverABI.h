@@ -103,6 +103,7 @@ struct LaunchConfig {
   X(cuMemcpyHtoD, _v2, Address, const void *, size_t)                          \
   X(cuMemcpyDtoH, _v2, void *, Address, size_t)                                \
   X(cuMemcpyDtoD, _v2, Address, Address, size_t)                               \
+  X(cuMemcpyDtoDAsync, _v2, Address, Address, size_t, Handle)                  \
   X(cuMemcpyHtoDAsync, _v2, Address, const void *, size_t, Handle)             \
   X(cuMemcpyDtoHAsync, _v2, void *, Address, size_t, Handle)                   \
   X(cuMemsetD8, _v2, Address, unsigned char, size_t)                           \

@@ -18,6 +18,9 @@ QGemmError *qgemm::runtime::describeFault(int32_t status) {
   case int32_t(Fault::RowIndex):
     return expected("indices within the tensor that they select from or "
                     "scatter to, but a kernel got one that is out of range");
+  case int32_t(Fault::SliceOffset):
+    return expected("offsets that keep each slice within its tensor, but a "
+                    "kernel got one that is out of range");
   default:
     return new QGemmError{
         concat("expected a known status from the kernels, but got ", status)};

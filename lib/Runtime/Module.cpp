@@ -337,6 +337,10 @@ QGemmError *qgemmModuleLaunch(QGemmModule *module,
     Call call;
     rethrow(bindCall(*function, kernels.path, *operands, workspace,
                      workspaceBytes, kernels.status, kernels.smCount, call));
+    for (const Copy &copy : call.copies)
+      scope.driver.check(scope.driver.cuMemcpyDtoDAsync(copy.to, copy.from,
+                                                        copy.bytes, stream),
+                         "copy an argument to its result");
     for (Launch &launch : call.launches)
       enqueue(scope.driver, kernels, launch, stream);
   });

@@ -11,7 +11,7 @@ using namespace qgemm::runtime;
 
 namespace {
 
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
 constexpr int64_t kMaxInteger = std::numeric_limits<int64_t>::max();
 constexpr int kMaxExpressionDepth = 200;
 constexpr int64_t kMaxBlockThreads = 1024;
@@ -176,6 +176,11 @@ static void parseBuffer(const Node &node, size_t numSizes,
        parseExpressions(node["shape"].getArray(0, QGEMM_MAX_RANK),
                         {numSizes, role == "workspace"}),
        node["alignment"].getPowerOfTwo(kWorkspaceAlignment)});
+  if (role == "result" && node.has("in_place")) {
+    function.buffers.back().inPlace =
+        node["in_place"].getIndex(function.numArguments, "arguments");
+    function.buffers.back().keeps = node["keeps"].getBoolean();
+  }
 }
 
 static ParameterPlan parseParameter(const Node &node,
@@ -273,6 +278,9 @@ static QGemmFunction parseFunction(const Node &node) {
     function.sizes.push_back(
         {buffer, size["dim"].getIndex(rank, "dimensions")});
   }
+  if (node.has("bounds"))
+    function.bounds =
+        parseExpressions(node["bounds"].getArray(), {sizes.size(), false});
   for (const Node &launch : node["launches"].getArray())
     function.launches.push_back(parseLaunch(launch, function));
   return function;

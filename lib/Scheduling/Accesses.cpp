@@ -2,6 +2,7 @@
 
 #include "qgemm/Analysis/Boxes.h"
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Dialect/Types.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -31,13 +32,20 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
   atom = findTensorAtom(product.getAtom());
   if (!atom || !atom->usesRing())
     return;
-  k = cast<ShapedType>(product.getLhs().getType()).getDimSize(1);
+  std::optional<int64_t> known =
+      getConstant(shapes.getShape(product.getLhs())[1]);
+  k = known.value_or(kNominalExtent);
+  hasDynamicK = !known;
   operandBytes = getStorageBytes(getElementTypeOrSelf(product.getLhs()));
   hasIntegers = getElementTypeOrSelf(product.getLhs()).isInteger();
   for (unsigned side : {0, 1}) {
-    DenseSet<Read> staged;
-    for (Read read : launch.products)
-      staged.insert(getStaged(read, side));
+    DenseSet<std::pair<Value, AffineExpr>> staged;
+    for (Read read : launch.products) {
+      Window window = getStaged(read, side);
+      staged.insert({window.buffer, window.offset});
+      gathersWeights |= side == 1 && atom->decodes() && window.isTransposed &&
+                        isInputOf(fusion, window.buffer);
+    }
     stagedTiles[side] = staged.size();
   }
   decodesNothing = llvm::all_of(
@@ -65,9 +73,9 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
   });
 }
 
-Read Accesses::getStaged(Read read, unsigned side) const {
-  return rules.getStagedRead(
-      read, side, [&](Value value) { return isInputOf(fusion, value); });
+Window Accesses::getStaged(Read read, unsigned side) const {
+  return rules.getWindow(read, side, launch.domain[side],
+                         [&](Value value) { return isInputOf(fusion, value); });
 }
 
 bool Accesses::isStoredAsUsed(Read read) const {
@@ -109,7 +117,7 @@ StepRead Accesses::describe(Read read, unsigned side, int64_t depth,
                             bool isFactor) const {
   AffineExpr offset = rules.getOffset(read);
   int64_t bytes = getElementBytes(read);
-  if (shapes.getAlignment(read.first) == kVectorBytes)
+  if (shapes.getAlignment(read.first) == kVectorBytes && !hasDynamicK)
     if (std::optional<StepWindow> window =
             describeSteps(offset, launch.domain[side], k, depth, bytes))
       return {side, window->columns * bytes, true, isFactor};
@@ -122,11 +130,15 @@ StepRead Accesses::describe(Read read, unsigned side, int64_t depth,
 
 bool Accesses::canStage(unsigned side, int64_t height, int64_t run) const {
   return remember(stageableTiles, {side, height, run}, [&] {
-    return llvm::all_of(launch.products, [&](Read read) {
-      Read staged = getStaged(read, side);
+    return llvm::all_of(launch.getAllProducts(), [&](Read read) {
+      Window window = getStaged(read, side);
+      int64_t bytes = getStorageBytes(getElementTypeOrSelf(window.buffer));
+      if (window.isTransposed)
+        return run == SharedType::kPlainRun &&
+               (height == 1 ||
+                height * bytes % SharedType::kMaxPanelBytes == 0);
       std::optional<StridedRows> rows =
-          describeRows(rules.getOffset(staged), launch.domain[side],
-                       getElementBytes(staged), run);
+          describeRows(window.offset, window.rows, bytes, run);
       return rows && fillsBoxes(*rows, height);
     });
   });

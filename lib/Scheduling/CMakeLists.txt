@@ -9,9 +9,11 @@ qgemm_add_library(QGemmScheduling
   Dispatch.cpp
   Exactness.cpp
   FactorZeroPoints.cpp
+  Followers.cpp
   Forecast.cpp
   MergeRanges.cpp
   Misfits.cpp
+  Multiples.cpp
   OffsetCodes.cpp
   PlaceScales.cpp
   Placement.cpp

@@ -216,7 +216,7 @@ private:
   Options listSplits(const Choice &choice) const {
     Options splits = {loadsWeights};
     if ((loadsWeights || (overlapsInRegisters && fitsRows && !isWhole)) &&
-        !isInvariant && given.cluster <= 1 && given.stream <= 1 &&
+        keepsStepsTogether.empty() && given.cluster <= 1 && given.stream <= 1 &&
         chip.has(Feature::Clusters))
       for (int64_t split :
            fitsRows &&isAsync ? Options{2, 3, 4, 6, 8} : Options{2, 4, 8})
@@ -264,7 +264,8 @@ private:
   Options listTeams(const Choice &) const {
     if (!loadsWeights)
       return {0};
-    return isInvariant || isAsync ? Options{1} : Options{1, 2, 4, 8};
+    return !keepsStepsTogether.empty() || isAsync ? Options{1}
+                                                  : Options{1, 2, 4, 8};
   }
 
   Options listWarps(const Choice &choice) const {
@@ -360,8 +361,8 @@ private:
   /// Those that cut the last waves, each more finely than the one before.
   Options listStreams(const Choice &whole) const {
     Options all = {0};
-    if (!overlapsInRegisters || !fitsRows || isWhole || isInvariant ||
-        whole.split > 1)
+    if (!overlapsInRegisters || !fitsRows || isWhole ||
+        !keepsStepsTogether.empty() || whole.split > 1)
       return all;
     // Decoding between waits for partial sums loses more than a stream gains.
     if (loadsWeights && promotes && !listsAll)

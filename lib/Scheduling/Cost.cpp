@@ -291,8 +291,11 @@ private:
 } // namespace
 
 double qgemm::estimate(const Problem &problem, const Choice &choice) {
+  // Not fitted: it only has to lose against an atom that reads whole rows.
+  constexpr double kGathering = 4;
   if (problem.usesRing)
-    return Estimator(problem, choice).estimateLaunch();
+    return Estimator(problem, choice).estimateLaunch() *
+           (problem.accesses.gathersWeights ? kGathering : 1);
   return problem.hasOpaqueSums ? Estimator(problem, choice).estimateOpaque()
                                : 0;
 }

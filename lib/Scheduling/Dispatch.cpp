@@ -1,3 +1,4 @@
+#include "Multiples.h"
 #include "Placement.h"
 #include "qgemm/Utils/PassUtils.h"
 
@@ -48,23 +49,38 @@ struct Rows {
   }
 };
 
+/// Shapes only know the ops that quantization expands to.
+struct Expanded {
+  static FailureOr<Expanded> of(func::FuncOp function) {
+    OwningOpRef<ModuleOp> scratch = ModuleOp::create(function.getLoc());
+    func::FuncOp copy = function.clone();
+    scratch->push_back(copy);
+    PassManager manager(function.getContext());
+    manager.addPass(createExpandQuantizationPass());
+    if (failed(manager.run(*scratch)))
+      return failure();
+    FailureOr<Shapes> shapes = Shapes::infer(copy, /*assumesMultiples=*/false);
+    if (failed(shapes))
+      return failure();
+    return Expanded{std::move(scratch), copy, std::move(*shapes)};
+  }
+
+  OwningOpRef<ModuleOp> module;
+  func::FuncOp copy;
+  Shapes shapes;
+};
+
 /// One entry for each matmul. Its size is null unless exactly one matters.
 FailureOr<SmallVector<Rows>> findRows(func::FuncOp function) {
-  // Shapes only know the ops that quantization expands to.
-  OwningOpRef<ModuleOp> scratch = ModuleOp::create(function.getLoc());
-  func::FuncOp copy = function.clone();
-  scratch->push_back(copy);
-  PassManager manager(function.getContext());
-  manager.addPass(createExpandQuantizationPass());
-  if (failed(manager.run(*scratch)))
-    return failure();
-  FailureOr<Shapes> shapes = Shapes::infer(copy);
-  if (failed(shapes))
+  FailureOr<Expanded> known = Expanded::of(function);
+  if (failed(known))
     return failure();
   SmallVector<Rows> all;
   for (auto [op, expanded] :
-       llvm::zip(function.getOps<MatmulOp>(), copy.getOps<MatmulOp>())) {
-    AffineExpr count = shapes->getMatrixShape(expanded)[0];
+       llvm::zip(function.getOps<MatmulOp>(), known->copy.getOps<MatmulOp>())) {
+    AffineExpr count = hasDynamicBatch(op)
+                           ? known->shapes.getShape(expanded)[1]
+                           : known->shapes.getMatrixShape(expanded)[0];
     SetVector<AffineExpr> sizes;
     count.walk([&](AffineExpr part) {
       if (isa<AffineSymbolExpr>(part))
@@ -88,6 +104,37 @@ LogicalResult checkEnds(func::FuncOp function, Attribute given) {
          << "expected '" << kDispatchAttr
          << "' to be a positive number of ranges, or an array<i64> of up to "
          << kMaxEnds << " rising numbers of rows, but got " << given;
+}
+
+/// Tensor cores read rows that are whole vectors where they are. A copy of the
+/// function serves the other sizes.
+LogicalResult separateRagged(func::FuncOp function, const Chip &chip,
+                             SymbolTable &symbols) {
+  auto gains = [&](MatmulOp op) {
+    return placeBest(op, chip, guessRows(op)).atom != nullptr;
+  };
+  auto isScheduled = [](MatmulOp op) { return bool(findSchedule(op)); };
+  if (function->hasAttr(kMultiplesAttr) || function->hasAttr(kRangeAttr) ||
+      !hasDynamicRows(function) ||
+      llvm::any_of(function.getOps<MatmulOp>(), isScheduled) ||
+      llvm::none_of(function.getOps<MatmulOp>(), gains))
+    return success();
+  FailureOr<Expanded> known = Expanded::of(function);
+  if (failed(known))
+    return failure();
+  SmallVector<int64_t> multiples =
+      findMultiples(function, known->copy, known->shapes);
+  if (llvm::count(multiples, 1) == std::ptrdiff_t(multiples.size()))
+    return success();
+  Builder builder(function);
+  func::FuncOp ragged = function.clone();
+  ragged.setSymName((function.getSymName() + "_ragged").str());
+  ragged->setAttr(kCopyOfAttr, function.getSymNameAttr());
+  ragged->setAttr(kPortableAttr, builder.getUnitAttr());
+  ragged->setAttr(kRaggedAttr, builder.getDenseI64ArrayAttr(multiples));
+  symbols.insert(ragged, std::next(function->getIterator()));
+  function->setAttr(kMultiplesAttr, builder.getDenseI64ArrayAttr(multiples));
+  return success();
 }
 
 LogicalResult dispatch(func::FuncOp function, const Chip &chip,
@@ -148,7 +195,9 @@ struct Dispatch : qgemm::impl::DispatchPassBase<Dispatch> {
     SymbolTable symbols(getOperation());
     if (!target ||
         failed(forEachTensorFunction(getOperation(), [&](auto function) {
-          return dispatch(function, *target, symbols);
+          return failure(!function->hasAttr(kRaggedAttr) &&
+                         (failed(separateRagged(function, *target, symbols)) ||
+                          failed(dispatch(function, *target, symbols))));
         })))
       signalPassFailure();
   }

@@ -198,7 +198,8 @@ private:
                      leastColumns, choice.run, choice.strips, columns);
     if (!accesses.canStage(1, columns, choice.run))
       return formatv("expected parts that hold whole runs of the weights' "
-                     "interleaved rows, but got {0} columns",
+                     "interleaved rows, or of 64 where they have K first, but "
+                     "got {0} columns",
                      columns);
     return "";
   }
@@ -241,10 +242,10 @@ private:
   std::string checkSplit() const {
     if (!usesRing)
       return "";
-    int64_t most =
-        isInvariant || hasTensorMemory || !chip.has(Feature::Clusters)
-            ? 1
-            : countSteps(getDepth(choice));
+    int64_t most = !keepsStepsTogether.empty() || hasTensorMemory ||
+                           !chip.has(Feature::Clusters)
+                       ? 1
+                       : countSteps(getDepth(choice));
     if (choice.split > most)
       return formatv("expected a split of at most {0}, but got {1}", most,
                      choice.split);
@@ -257,10 +258,9 @@ private:
     if (!overlapsInRegisters)
       return formatv("expected a stream of 1 for {0}, but got {1}",
                      getAtomName(), choice.stream);
-    if (isInvariant)
-      return formatv("expected a stream of 1 for a batch-invariant matmul, but "
-                     "got {0}",
-                     choice.stream);
+    if (!keepsStepsTogether.empty())
+      return formatv("expected a stream of 1 for {0}, but got {1}",
+                     keepsStepsTogether, choice.stream);
     return "";
   }
 
@@ -279,9 +279,10 @@ private:
   std::string checkTeams() const {
     if (!loadsWeights)
       return "";
-    int64_t most =
-        std::min(isInvariant ? 1 : countSteps(choice.depth) / choice.split,
-                 choice.stages);
+    int64_t most = std::min(!keepsStepsTogether.empty()
+                                ? 1
+                                : countSteps(choice.depth) / choice.split,
+                            choice.stages);
     if (choice.teams > most)
       return formatv("expected at most {0} teams, but got {1}", most,
                      choice.teams);

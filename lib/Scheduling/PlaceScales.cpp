@@ -1,3 +1,4 @@
+#include "Followers.h"
 #include "Placement.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
@@ -7,7 +8,7 @@
 #include "qgemm/Dialect/FusionOps.h"
 #include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Dialect/QuantOps.h"
-#include "qgemm/Dialect/Types.h"
+#include "qgemm/Dialect/TileOps.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 
@@ -225,12 +226,22 @@ private:
   Value alignRows(Value codes) {
     auto type = cast<RankedTensorType>(codes.getType());
     int64_t multiple = kVectorBytes / getStorageBytes(type.getElementType());
-    if (type.getShape().back() % multiple == 0)
+    int64_t k = type.getShape().back();
+    if (ShapedType::isStatic(k) && k % multiple == 0)
       return codes;
     auto order = OrderAttr::getPadded(op.getContext(), multiple);
-    return PackOp::create(builder, loc,
-                          type.clone(order.getStoredShape(type.getShape())),
-                          codes, order);
+    auto matrix = cast<RankedTensorType>(asMatrix(codes).getType());
+    Value padded = PackOp::create(
+        builder, loc, matrix.clone(order.getStoredShape(matrix.getShape())),
+        asMatrix(codes), order);
+    if (type.getRank() == 2)
+      return padded;
+    SmallVector<OpFoldResult> sizes =
+        tensor::getMixedSizes(builder, loc, codes);
+    sizes.back() = tensor::getMixedSize(builder, loc, padded, 1);
+    return tensor::ExpandShapeOp::create(
+        builder, loc, type.clone(decomposeMixedValues(sizes).first), padded,
+        ArrayRef<ReassociationIndices>{{0, 1}, {2}}, sizes);
   }
 
   /// Only scales that are f32 in memory pass through a ring. Others would be
@@ -272,13 +283,19 @@ private:
   Value buildFactors(Value codes, SmallVector<int64_t, 3> block, Value blocks,
                      int64_t depth) {
     SmallVector<int64_t, 3> shape(cast<ShapedType>(codes.getType()).getShape());
-    shape.back() = llvm::divideCeilSigned(shape.back(), depth);
+    SmallVector<Value> sizes = buildDynamicSizes(builder, loc, codes);
+    if (ShapedType::isStatic(shape.back()))
+      shape.back() = llvm::divideCeilSigned(shape.back(), depth);
+    else
+      sizes.back() = arith::CeilDivUIOp::create(
+          builder, loc, sizes.back(),
+          arith::ConstantIndexOp::create(builder, loc, depth));
     static_assert(kWholeDimension == 0, "dividing must keep it");
     block.back() /= depth;
     return BlockBroadcastOp::create(
         builder, loc,
         RankedTensorType::get(shape, getElementTypeOrSelf(blocks)), blocks,
-        block, buildDynamicSizes(builder, loc, codes));
+        block, sizes);
   }
 
   /// The factors are the scales of both sides, then the offsets.
@@ -299,7 +316,8 @@ private:
                           op.getGroups(), op.getGroupingAttr(), repeat);
     product.setStrict(op.getStrict());
     product.setBlock(block);
-    for (StringRef name : {ScheduleAttr::kAttrName, kBatchInvariantAttr})
+    for (StringRef name :
+         {ScheduleAttr::kAttrName, kBatchInvariantAttr, kFollowsAttr})
       if (Attribute attr = op->getAttr(name))
         product->setAttr(name, attr);
     if (rows.size() == 1)
@@ -439,6 +457,20 @@ void sinkRowSlices(MatmulOp op) {
   }
 }
 
+/// If only one operand's type has a dynamic K, neither is to be padded alone.
+void agreeOnK(MatmulOp op) {
+  int64_t k = std::max(op.getLhs().getType().getShape().back(),
+                       op.getRhs().getType().getShape().back());
+  for (OpOperand *use : {&op.getLhsMutable(), &op.getRhsMutable()}) {
+    auto type = cast<RankedTensorType>(use->get().getType());
+    SmallVector<int64_t> shape(type.getShape());
+    OpBuilder builder(op);
+    if (std::exchange(shape.back(), k) != k)
+      use->set(tensor::CastOp::create(builder, op.getLoc(), type.clone(shape),
+                                      use->get()));
+  }
+}
+
 /// A schedule that names no atom still says by its fields which ones it means.
 Placement placeScheduled(MatmulOp op, const Chip &chip, ScheduleAttr given) {
   Placement usual = placeBest(op, chip, guessRows(op));
@@ -455,8 +487,17 @@ Placement placeScheduled(MatmulOp op, const Chip &chip, ScheduleAttr given) {
   return usual;
 }
 
-LogicalResult rewriteMatmul(MatmulOp op, const Chip &chip) {
+/// Gives the atom that `op` takes, which is that of its leader if that can be.
+FailureOr<Atom> rewriteMatmul(MatmulOp op, const Chip &chip,
+                              std::optional<Atom> leader) {
   sinkRowSlices(op);
+  op->removeAttr(kFollowsAttr);
+  if (std::optional<Placement> placement =
+          leader ? placeFollower(op, *leader, chip) : std::nullopt) {
+    op->setAttr(kFollowsAttr, UnitAttr::get(op.getContext()));
+    MatmulRewriter(op).useAtom(*placement);
+    return *leader;
+  }
   ScheduleAttr given = findSchedule(op);
   std::optional<Atom> requested = given ? given.getAtom() : std::nullopt;
   Placement placement;
@@ -472,16 +513,37 @@ LogicalResult rewriteMatmul(MatmulOp op, const Chip &chip) {
     placement = place(op, *atom, &chip);
     if (!placement.obstacle.empty()) {
       Placement anywhere = place(op, *atom, nullptr);
-      if (anywhere.obstacle.empty())
-        return requireAtom(chip, *atom, anywhere.types[0], op.getLoc());
+      if (anywhere.obstacle.empty() &&
+          failed(requireAtom(chip, *atom, anywhere.types[0], op.getLoc())))
+        return failure();
       return op.emitOpError()
-             << "cannot use its schedule: " << anywhere.obstacle;
+             << "cannot use its schedule: "
+             << (anywhere.obstacle.empty() ? placement : anywhere).obstacle;
     }
   }
   if (placement.atom)
     MatmulRewriter(op).useAtom(placement);
   else
     MatmulRewriter(op).useGeneralPath();
+  return placement.atom ? placement.atom->atom : Atom::Fma;
+}
+
+LogicalResult rewriteMatmuls(func::FuncOp function, const Chip &chip) {
+  SmallVector<MatmulOp> ops = llvm::to_vector(function.getOps<MatmulOp>());
+  for (MatmulOp op : ops)
+    agreeOnK(op);
+  SmallVector<std::optional<size_t>> leaders = findLeaders(ops);
+  SmallVector<std::optional<Atom>> atoms(ops.size());
+  for (bool follows : {false, true}) {
+    for (auto [op, leader, atom] : llvm::zip(ops, leaders, atoms)) {
+      if (leader.has_value() != follows)
+        continue;
+      atom = rewriteMatmul(op, chip, leader ? atoms[*leader] : std::nullopt);
+      if (!atom)
+        return failure();
+    }
+  }
+  removeRedundantOps(function);
   return success();
 }
 
@@ -491,11 +553,7 @@ struct PlaceScales : qgemm::impl::PlaceScalesPassBase<PlaceScales> {
   void runOnOperation() override {
     const Chip *target = findChip(chip, getOperation().getLoc());
     auto rewrite = [&](func::FuncOp function) {
-      for (MatmulOp op : llvm::to_vector(function.getOps<MatmulOp>()))
-        if (failed(rewriteMatmul(op, *target)))
-          return failure();
-      removeRedundantOps(function);
-      return success();
+      return rewriteMatmuls(function, *target);
     };
     if (!target || failed(forEachTensorFunction(getOperation(), rewrite)))
       signalPassFailure();

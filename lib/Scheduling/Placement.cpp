@@ -84,6 +84,17 @@ int64_t getK(const Factored &side) {
   return cast<ShapedType>(side.codes.getType()).getShape().back();
 }
 
+bool hasDynamicK(MatmulOp op) {
+  return ShapedType::isDynamic(op.getLhs().getType().getShape().back()) ||
+         ShapedType::isDynamic(op.getRhs().getType().getShape().back());
+}
+
+/// An atom that has only lhs in shared memory could not have its rows padded.
+bool takesDynamicK(const TensorAtom &atom) {
+  return atom.isProven && !atom.takesScales() &&
+         atom.inRegisters[0] == atom.inRegisters[1];
+}
+
 std::string findStepObstacle(const Placement &placement) {
   int64_t least = placement.atom->getDepth(placement.types[0]);
   for (auto [side, place] : llvm::zip(placement.sides, placement.scales))
@@ -328,10 +339,16 @@ ScheduleAttr qgemm::findSchedule(MatmulOp op) {
   return own ? own : ScheduleAttr::of(op->getParentOp());
 }
 
+bool qgemm::hasDynamicBatch(MatmulOp op) {
+  return op.getGroups() && op.getRhs().getType().isDynamicDim(0);
+}
+
 int64_t qgemm::guessRows(MatmulOp op) {
   if (isBatchInvariant(op))
     return kNominalExtent;
   ArrayRef<int64_t> rows = op.getType().getShape().drop_back();
+  if (hasDynamicBatch(op))
+    rows = rows.drop_front();
   std::optional<int64_t> total;
   if (auto most = op->getAttrOfType<IntegerAttr>(kMostRowsAttr))
     total = most.getValue().getSExtValue();
@@ -357,16 +374,17 @@ Placement qgemm::place(MatmulOp op, const TensorAtom &atom, const Chip *chip) {
   placement.sides = {factor(op.getLhs()), factor(op.getRhs())};
   if (op.getStrict())
     placement.obstacle = "cannot compensate a strict sum";
-  else if (llvm::any_of(placement.sides, [](const Factored &side) {
-             return ShapedType::isDynamic(getK(side)) || getK(side) == 0;
+  else if (getK(placement.sides[0]) == 0 || getK(placement.sides[1]) == 0)
+    placement.obstacle = "needs a K of 1 or more";
+  else if (hasDynamicK(op) && !takesDynamicK(atom))
+    placement.obstacle = "needs a static K";
+  else if (op.getGroups() && !atom.decodes() && !hasDynamicK(op) &&
+           llvm::any_of(placement.sides, [](const Factored &side) {
+             return getK(side) * getStorageBytes(side.getCodeType()) %
+                        kVectorBytes !=
+                    0;
            }))
-    placement.obstacle = "needs a static K of 1 or more";
-  else if (op.getGroups() && atom.isAsync() &&
-           !op.getRhs().getType().hasStaticShape())
-    placement.obstacle = "needs a static N for groups";
-  else if (op.getGroups() && !atom.decodes() &&
-           getK(placement.sides[0]) % kVectorBytes != 0)
-    placement.obstacle = "needs a K of a multiple of 16 for groups";
+    placement.obstacle = "needs rows of a multiple of 16 bytes for groups";
   else if (atom.takesScales())
     placeScaled(placement);
   else if (atom.decodes())

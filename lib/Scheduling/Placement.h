@@ -55,6 +55,8 @@ Shifts chooseShifts(const Factored &side, Type type);
 /// The schedule that the user gave the matmul or its function, if any.
 ScheduleAttr findSchedule(MatmulOp op);
 
+bool hasDynamicBatch(MatmulOp op);
+
 int64_t guessRows(MatmulOp op);
 
 /// Whether a further launch would cost more than a faster atom can save.

@@ -34,6 +34,12 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
   hasTensorMemory = atom->has(AtomTraits::TensorMemory);
   overlapsInRegisters = isAsync && !hasTensorMemory;
   hasOpaqueSums = atom->has(AtomTraits::Opaque);
+  if (accesses.hasDynamicK)
+    keepsStepsTogether = "a dynamic K";
+  else if (isAsync && !launch.followers.empty())
+    keepsStepsTogether = "two K loops";
+  else if (isInvariant)
+    keepsStepsTogether = "a batch-invariant matmul";
   isFitted = atom->isTimed() && chip.has(Feature::Wgmma) &&
              double(extents[1]) * double(countProducts() * accesses.k) >=
                  kLeastFittedWeights;
@@ -92,13 +98,20 @@ Workload FunctionLaunches::getWorkload(size_t number,
   };
   const Groups &groups = launch.groups;
   std::optional<int64_t> total = evaluate(launch.domain[0]);
+  int64_t count = groups.count;
+  if (ShapedType::isDynamic(count)) {
+    // Enough to fill the GPU with tiles of any size.
+    constexpr int64_t kNominalBatch = 64;
+    count = kNominalBatch;
+    total = evaluate(groups.batchRows).value_or(kNominalExtent) * count;
+  }
   if (hasInvariantSums(launches[number]->fusion))
     total.reset();
-  int64_t rows = guessGroupRows(groups.grouping, groups.count, total);
+  int64_t rows = guessGroupRows(groups.grouping, count, total);
   int64_t columns = evaluate(launch.domain[1]).value_or(kNominalExtent);
-  int64_t used = groups ? total.value_or(groups.count) : 1;
+  int64_t used = groups ? total.value_or(count) : 1;
   if (groups && groups.grouping.getKind() != GroupKind::Indices)
-    used = std::min(used, groups.count);
+    used = std::min(used, count);
   return {{std::max<int64_t>(rows, 1), std::max<int64_t>(columns, 1)},
           std::max<int64_t>(used, 1),
           total && !groups && evaluate(launch.domain[1])};

@@ -54,6 +54,10 @@ public:
   const TensorAtom *atom = nullptr;
   /// The extent of K, and the bytes of an element as the atom takes it.
   int64_t k = 0, operandBytes = 0;
+  /// Whether `k` is only a guess.
+  bool hasDynamicK = false;
+  /// Whether threads load weights that have K first, one by one.
+  bool gathersWeights = false;
   /// How many different tiles the products stage for each side.
   Extents stagedTiles = {0, 0};
   bool hasIntegers = false;
@@ -73,7 +77,7 @@ public:
   bool isPiecewise = false;
 
 private:
-  Read getStaged(Read read, unsigned side) const;
+  Window getStaged(Read read, unsigned side) const;
   StepRead describe(Read read, unsigned side, int64_t depth,
                     bool isFactor) const;
   bool isStoredAsUsed(Read read) const;
@@ -161,6 +165,8 @@ struct Problem {
   /// Whether each step's sum is formed on its own and then added in f32.
   bool promotes = false;
   bool isInvariant = false;
+  /// Why blocks and teams cannot share a tile's steps; empty if they can.
+  StringRef keepsStepsTogether;
   /// Whether a tile may take more registers than a thread has.
   bool maySpill = false;
   /// Whether the given schedule is whole, so that what it leaves out is off.

@@ -52,7 +52,8 @@ int64_t Resources::getStageBytes(const Choice &choice) const {
 }
 
 int64_t Resources::getSharedRoom() const {
-  return chip.sharedBytes - launch.groups.count * kGroupTableBytes;
+  return chip.sharedBytes -
+         (launch.groups.batchRows ? 0 : launch.groups.count * kGroupTableBytes);
 }
 
 /// Whether the rows' scales pass through a ring of their own.
@@ -90,6 +91,24 @@ int64_t Resources::countStoreBytes(const Choice &choice) const {
 
 int64_t Resources::countBytesBesideRing(const Choice &choice) const {
   int64_t bytes = chip.sharedBytes - getSharedRoom() + countStoreBytes(choice);
+  // Followers have a ring of their own.
+  for (const Follower &follower : launch.followers) {
+    auto op = follower.product.first.getDefiningOp<ProductOp>();
+    auto depth = int64_t(op.getDepth());
+    int64_t rowBytes =
+        depth * getStorageBytes(getElementTypeOrSelf(op.getLhs()));
+    int64_t steps = divideCeilSigned(
+        getConstant(accesses.shapes.getShape(op.getLhs())[1]).value_or(1),
+        depth);
+    auto measure = [&](int64_t rows) {
+      return int64_t(llvm::alignTo(rows * rowBytes, kTileAlignment));
+    };
+    if (isAsync)
+      bytes += std::min(steps, kFollowerStages) *
+               (measure(choice.rows) +
+                (sharesWeights ? choice.parts * measure(choice.getPartColumns())
+                               : 0));
+  }
   // Scales of two steps wait for their copy to tensor memory, in blocks of 128
   // rows.
   if (hasTensorMemory && takesScales)
@@ -126,7 +145,8 @@ bool Resources::isCrowded(const Choice &choice) const {
 }
 
 int64_t Resources::countAccumulators(const Choice &choice) const {
-  return choice.rows * choice.columns * std::max<int64_t>(countProducts(), 1) *
+  return choice.rows * choice.columns *
+         std::max<int64_t>(launch.countAccumulators(), 1) *
          choice.countTeams() / (kWarpSize * choice.warps);
 }
 

@@ -147,7 +147,7 @@ private:
       // Groups stream their weights from memory, which prefers long pieces of
       // rows.
       set(Decision::Fetch, 256);
-    } else if (atom->decodes()) {
+    } else if (atom->decodes() && launch.dataOffsets.empty()) {
       // Few rows make each weight's one trip from memory the limit.
       bool streams = schedule.getBand() == 1 && !isPersistent() && hasFewRows();
       set(Decision::EvictFirst, streams);

@@ -43,7 +43,7 @@ std::string qgemm::getTuningKey(func::FuncOp variant, StringRef chip) {
   Operation *op = *copy;
   for (NamedAttribute attr : llvm::to_vector(op->getDiscardableAttrs()))
     if (isa<StringAttr, SymbolRefAttr>(attr.getValue()) ||
-        attr.getName() == kDispatchAttr ||
+        attr.getName() == kDispatchAttr || attr.getName() == kMultiplesAttr ||
         attr.getName() == kSkipUnusedRowsAttrName)
       op->removeDiscardableAttr(attr.getName());
 
@@ -68,7 +68,8 @@ std::string qgemm::getTuningKey(func::FuncOp variant, StringRef chip) {
 SmallVector<func::FuncOp> qgemm::getVariants(ModuleOp module) {
   llvm::MapVector<StringRef, SmallVector<func::FuncOp>> byFunction;
   for (auto variant : module.getOps<func::FuncOp>())
-    if (isTensorFunction(variant) && !getMatmuls(variant).empty())
+    if (isTensorFunction(variant) && !getMatmuls(variant).empty() &&
+        !variant->hasAttr(kRaggedAttr))
       byFunction[getOriginalName(variant)].push_back(variant);
   auto getLeast = [](func::FuncOp variant) {
     return VariantRange::of(variant).value_or(VariantRange()).least;

@@ -35,4 +35,25 @@ void SharedMatrix::readRows(Thread &thread, size_t first, size_t count,
     }
 }
 
+void SharedMatrix::readTransposed(Thread &thread, size_t first, size_t count,
+                                  Event end, const Clock &clock,
+                                  char *rows) const {
+  constexpr size_t kBytes = 2, kChunkRows = 8;
+  if (!swizzle)
+    thread.fail("the simulator models only swizzled operands with K first");
+  Access access = {Access::MmaRead, end, thread.id, swizzle};
+  for (size_t row = first; row < first + count; row += kChunkRows)
+    for (size_t k = 0; k < kMmaRowBytes / kBytes; ++k) {
+      uint32_t offset = start + row * kBytes / swizzle * leading +
+                        row * kBytes % swizzle + k / 8 * stride +
+                        k % 8 * swizzle;
+      const char *chunk =
+          thread.block->shared.read(thread, applySwizzle(offset, swizzle),
+                                    kChunkRows * kBytes, access, clock);
+      for (size_t i = 0; i < kChunkRows; ++i)
+        std::memcpy(rows + (row + i) * kMmaRowBytes + k * kBytes,
+                    chunk + i * kBytes, kBytes);
+    }
+}
+
 } // namespace mlir::qgemm::sim

@@ -1,4 +1,4 @@
-// An MMA operand that lies K-major in shared memory.
+// An MMA operand that lies in shared memory.
 #ifndef QGEMM_LIB_SIMULATOR_SHAREDMATRIX_H
 #define QGEMM_LIB_SIMULATOR_SHAREDMATRIX_H
 
@@ -15,6 +15,10 @@ struct SharedMatrix {
   /// for an MMA that is over at `end`.
   void readRows(Thread &thread, size_t first, size_t count, Event end,
                 const Clock &clock, char *rows) const;
+
+  /// The same for 16-bit elements that have K first, with a swizzle.
+  void readTransposed(Thread &thread, size_t first, size_t count, Event end,
+                      const Clock &clock, char *rows) const;
 
   /// All in bytes.
   uint32_t start, leading, stride;

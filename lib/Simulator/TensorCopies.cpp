@@ -32,6 +32,9 @@ Error verifyTensorMap(const TensorMap &map) {
     return refuse("elements of 1, 2, 4 or 8 bytes", map.elementBytes);
   if (!is_contained({0, 32, 64, 128}, map.swizzleBytes))
     return refuse("a swizzle of 0, 32, 64 or 128 bytes", map.swizzleBytes);
+  // The runtime passes such a map as zeros, and copying from it is the fault.
+  if (is_contained(map.extents, 0))
+    return Error::success();
   if (int64_t excess = reinterpret_cast<intptr_t>(map.base) % kChunkBytes)
     return refuse("an address that is 0 modulo 16", excess);
   for (int64_t extent : map.extents)
@@ -158,6 +161,8 @@ static const TensorMap &findTensorMap(Thread &thread, uint64_t address,
     thread.fail("expected the address of a tensor map that is a grid constant, "
                 "but got " +
                 toHex(address));
+  if (is_contained(found->second->extents, 0))
+    thread.fail("expected a tensor map with elements, but got an extent of 0");
   if (found->second->box.size() != rank)
     thread.fail("expected a tensor map of rank " + Twine(rank) +
                 ", but got rank " + Twine(found->second->box.size()));

@@ -36,13 +36,16 @@ struct Mma {
 };
 } // namespace
 
-/// Gathers rows of a K-major matrix in shared memory.
-static void readRows(Thread &thread, uint64_t descriptor, size_t first,
-                     size_t count, Event end, const Clock &clock, char *rows) {
+/// Gathers rows of a matrix in shared memory.
+static void readRows(Thread &thread, uint64_t descriptor, bool isTransposed,
+                     size_t first, size_t count, Event end, const Clock &clock,
+                     char *rows) {
   SharedMatrix matrix(descriptor);
   if (matrix.swizzle && descriptor >> 49 & 7)
     thread.fail("the simulator does not model the base offset in descriptor " +
                 toHex(descriptor));
+  if (isTransposed)
+    return matrix.readTransposed(thread, first, count, end, clock, rows);
   matrix.readRows(thread, first, count, end, clock, rows);
 }
 
@@ -70,8 +73,8 @@ void Mma::run(Thread &thread, MutableArrayRef<Warp> warps, Agent agent) const {
                       toHex(other.registers[uniform]) + " in " +
                       other.describe());
     }
-  if (any_of(transposes, [&](Register flag) { return Lo_32(r[flag]); }))
-    thread.fail("the simulator models only K-major operands");
+  bool transposesA = transposes.size() == 2 && Lo_32(r[transposes.front()]);
+  bool transposesB = !transposes.empty() && Lo_32(r[transposes.back()]);
 
   static thread_local Buffers buffers;
   Event end = {agent, thread.mmaGroups.open()};
@@ -79,14 +82,15 @@ void Mma::run(Thread &thread, MutableArrayRef<Warp> warps, Agent agent) const {
   for (auto [index, warp] : enumerate(warps)) {
     size_t first = index * kRowsPerWarp;
     if (hasDescriptorA())
-      readRows(thread, r[descriptorA], first, kRowsPerWarp, end, warp.clock,
-               buffers.a);
+      readRows(thread, r[descriptorA], transposesA, first, kRowsPerWarp, end,
+               warp.clock, buffers.a);
     else
       gatherOperand(warp, operandA, kRowsPerWarp,
                     buffers.a + first * kMmaRowBytes);
     common.intersect(warp.clock);
   }
-  readRows(thread, r[descriptorB], 0, width, end, common, buffers.b);
+  readRows(thread, r[descriptorB], transposesB, 0, width, end, common,
+           buffers.b);
 
   if (r[keepsSums] & 1)
     visitFragments(*this, warps, buffers.sums,

@@ -19,7 +19,6 @@ namespace json = llvm::json;
 
 namespace {
 
-constexpr int kPlanVersion = 1;
 constexpr int kMostMulticast = 4;
 
 json::Value exportExpr(AffineExpr expr) {
@@ -42,12 +41,50 @@ json::Array exportExprs(AffineMap map) {
   return json::Array(llvm::map_range(map.getResults(), exportExpr));
 }
 
-json::Value exportCondition(ArrayRef<int64_t> when) {
-  json::Object condition{{"value", json::Array{"size", when[0]}},
-                         {"least", when[1]}};
-  if (when.size() > 2)
-    condition["most"] = when[2];
+/// The remainders of the sizes count for more than any size does.
+json::Value exportCondition(PlanLaunchOp launch) {
+  constexpr int64_t kAboveSizes = int64_t{1} << 31;
+  MLIRContext *context = launch.getContext();
+  ArrayRef<int64_t> when = launch.getWhen().value_or(ArrayRef<int64_t>());
+  AffineExpr rest = getAffineConstantExpr(0, context);
+  for (auto [size, multiple] :
+       llvm::enumerate(launch.getMultiples().value_or(ArrayRef<int64_t>())))
+    rest = rest + getAffineSymbolExpr(size, context) % multiple;
+  if (launch.getRagged())
+    return json::Object{{"value", exportExpr(rest)}, {"least", 1}};
+  if (when.empty())
+    return json::Object{{"value", exportExpr(rest)}, {"least", 0}, {"most", 0}};
+  json::Object condition{
+      {"value",
+       exportExpr(getAffineSymbolExpr(when[0], context) + rest * kAboveSizes)},
+      {"least", when[1]}};
+  if (when.size() > 2 || rest != 0)
+    condition["most"] = when.size() > 2 ? when[2] : kAboveSizes - 1;
   return condition;
+}
+
+json::Array exportStrides(PlanTensorMapOp map) {
+  json::Array strides(map.getStrides());
+  if (std::optional<AffineMap> factors = map.getFactors())
+    for (auto [stride, bytes, factor] :
+         llvm::zip(strides, map.getStrides(), factors->getResults()))
+      stride = exportExpr(factor * bytes);
+  return strides;
+}
+
+/// The first version that has all that the plans need, so that older runtimes
+/// run what they can and refuse the rest.
+int findVersion(ModuleOp module) {
+  auto isNewer = [](Operation &op) {
+    auto buffer = dyn_cast<PlanBufferOp>(op);
+    return isa<PlanBoundOp>(op) || (buffer && buffer.getInPlace());
+  };
+  return llvm::any_of(module.getOps<PlanOp>(),
+                      [&](PlanOp plan) {
+                        return llvm::any_of(*plan.getBody(), isNewer);
+                      })
+             ? 2
+             : 1;
 }
 
 json::Array exportBox(PlanTensorMapOp map) {
@@ -77,10 +114,16 @@ public:
         return launch.emitOpError("has no grid yet; run --qgemm-lower-to-nvvm");
       launches.push_back(exportLaunch(launch));
     }
-    return json::Object{{"name", getNameInPlan(plan.getSymName())},
-                        {"sizes", std::move(sizes)},
-                        {"buffers", std::move(buffers)},
-                        {"launches", std::move(launches)}};
+    json::Object function{{"name", getNameInPlan(plan.getSymName())},
+                          {"sizes", std::move(sizes)},
+                          {"buffers", std::move(buffers)},
+                          {"launches", std::move(launches)}};
+    json::Array bounds;
+    for (auto bound : plan.getOps<PlanBoundOp>())
+      llvm::append_range(bounds, exportExprs(bound.getRoom()));
+    if (!bounds.empty())
+      function["bounds"] = std::move(bounds);
+    return function;
   }
 
 private:
@@ -93,10 +136,15 @@ private:
     if (buffer.getPerBlock())
       shape.insert(shape.begin(),
                    json::Array{"max", json::Array{"sm_count"}, kMostMulticast});
-    return json::Object{{"role", stringifyRole(buffer.getRole())},
+    json::Object result{{"role", stringifyRole(buffer.getRole())},
                         {"type", type},
                         {"shape", std::move(shape)},
                         {"alignment", buffer.getType().getAlignment()}};
+    if (std::optional<uint64_t> argument = buffer.getInPlace()) {
+      result["in_place"] = *argument;
+      result["keeps"] = buffer.getKeeps();
+    }
+    return result;
   }
 
   json::Value exportParameter(Value parameter) const {
@@ -116,7 +164,7 @@ private:
         {"element_bytes",
          getStorageBytes(map.getBuffer().getType().getElementType())},
         {"extents", exportExprs(map.getExtents())},
-        {"strides", json::Array(map.getStrides())},
+        {"strides", exportStrides(map)},
         {"box", exportBox(map)},
         {"swizzle", map.getSwizzle()},
         {"fetch", map.getFetch()}};
@@ -159,8 +207,8 @@ private:
         {"shared_bytes", launch.getSharedBytes()},
         {"dependent", launch.getDependent()},
         {"parameters", std::move(parameters)}};
-    if (std::optional<ArrayRef<int64_t>> when = launch.getWhen())
-      result["when"] = exportCondition(*when);
+    if (launch.getWhen() || launch.getMultiples())
+      result["when"] = exportCondition(launch);
     if (launch.getUnproven() || launch.getPortable())
       result["path"] = launch.getPortable() ? "portable" : "unproven";
     return result;
@@ -236,7 +284,7 @@ FailureOr<std::string> qgemm::exportPlan(ModuleOp module) {
       functions.push_back(std::move(*function));
   }
   json::Object root{{"format", "qgemm.plan"},
-                    {"version", kPlanVersion},
+                    {"version", findVersion(module)},
                     {"chip", findChipName(module)},
                     {"functions", std::move(functions)}};
   if (!probes.empty())
@@ -258,7 +306,8 @@ FailureOr<std::string> qgemm::exportSignatures(ModuleOp module) {
     FailureOr<Shapes> shapes = Shapes::infer(function);
     if (failed(shapes))
       return failure();
-    buildSignature(function, *shapes);
+    if (failed(buildSignature(function, *shapes)))
+      return failure();
     function.erase();
   }
   return exportPlan(*copy);

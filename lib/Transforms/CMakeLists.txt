@@ -20,6 +20,7 @@ qgemm_add_library(QGemmTransforms
   Graph/FillRows.cpp
   Graph/FormulaEmitter.cpp
   Graph/Fuse.cpp
+  Graph/Lookups.cpp
   Graph/Normalize.cpp
   Graph/NormalizeLinalg.cpp
   Graph/PartialSums.cpp
@@ -28,8 +29,10 @@ qgemm_add_library(QGemmTransforms
   Graph/Signature.cpp
   Graph/SplitReductions.cpp
   Graph/StagedBuilder.cpp
+  Graph/Updates.cpp
   Tile/AssignLayouts.cpp
   Tile/CompensateSums.cpp
+  Tile/InPlace.cpp
   Tile/Indexed.cpp
   Tile/InterleaveProducts.cpp
   Tile/KLoop.cpp

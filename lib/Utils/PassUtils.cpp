@@ -106,6 +106,11 @@ bool qgemm::runsShare(scf::ForOp loop) {
          isOneInteger(loop.getStep());
 }
 
+bool qgemm::hasSteps(scf::ForOp loop) {
+  std::optional<APInt> trips = loop.getStaticTripCount();
+  return trips ? !trips->isZero() : runsShare(loop);
+}
+
 scf::ForOp qgemm::findKLoop(ForTilesOp tiles) {
   for (scf::ForOp loop : tiles.getOps<scf::ForOp>())
     if (llvm::any_of(*loop.getBody(), [](Operation &op) {

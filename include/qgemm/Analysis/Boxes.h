@@ -15,7 +15,7 @@ struct RowDigit {
   /// The digit is `(row / weight) % extent`.
   int64_t weight;
   AffineExpr extent;
-  int64_t strideBytes;
+  AffineExpr strideBytes;
   bool isMostSignificant;
 };
 
@@ -25,12 +25,18 @@ struct StridedRows {
   SmallVector<RowDigit> digits;
   /// What the symbols add to the most significant digit, as a group does.
   AffineExpr shift;
+  /// Or they are a dimension of their own, as a batch between rows and columns
+  /// is. Null if not.
+  AffineExpr outer = {};
+  int64_t outerBytes = 0;
 };
 
 /// Describes the `rows` rows whose elements lie at `offset(row, column)`, to be
-/// kept with `run` (see `!qgemm.shared`). Fails if no tensor map can.
+/// kept with `run` (see `!qgemm.shared`). Fails if no tensor map can. With
+/// `endsInZeros`, the rows past the last must not be others of the buffer.
 std::optional<StridedRows> describeRows(AffineExpr offset, AffineExpr rows,
-                                        int64_t elementBytes, int64_t run);
+                                        int64_t elementBytes, int64_t run,
+                                        bool endsInZeros = false);
 
 /// Whether each tile of `height` such rows is one box.
 bool fillsBoxes(const StridedRows &rows, int64_t height);

@@ -12,8 +12,20 @@ namespace mlir::qgemm {
 
 std::optional<int64_t> getConstant(AffineExpr expr);
 
+/// Loop counters and sizes are never negative, so only a constant can be.
+bool mayBeNegative(AffineExpr expr);
+
 /// Flattens `expr`, if it is affine in its symbols too.
 AffineExpr simplify(AffineExpr expr);
+
+/// Multiplies out the products of `expr`, and adds like terms.
+AffineExpr multiplyOut(AffineExpr expr);
+
+/// `expr / divisor`, or null unless each of its terms has that one as a factor.
+AffineExpr divideExactly(AffineExpr expr, AffineExpr divisor);
+
+/// The greatest constant that divides each term of `expr`; 0 if it has none.
+int64_t getCommonFactor(AffineExpr expr);
 
 /// Whether the two provably have the same value.
 bool areEqual(AffineExpr a, AffineExpr b);

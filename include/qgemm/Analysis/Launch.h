@@ -46,6 +46,14 @@ struct Exchange {
   int64_t clear, flip;
 };
 
+/// A product with a short loop of its own, after that of the launch.
+struct Follower {
+  Read product;
+  /// Set if its sums start from `start`, and so give `total`, which adds the
+  /// two.
+  Read start = {}, total = {};
+};
+
 /// Why some values cannot be stored by one launch.
 struct Conflict {
   /// Storing one of these first would help; the best comes first.
@@ -65,11 +73,15 @@ struct Launch {
   static FailureOr<Launch> trace(FusionOp fusion, const Shapes &shapes);
 
   ReadRules getRules(const Shapes &shapes) const {
-    return {shapes, domain, bool(groups)};
+    return {shapes, domain, groups};
   }
 
   std::optional<LocalMerge> getLocalMerge(const ReadRules &rules,
                                           Read read) const;
+
+  /// Those of both loops.
+  SmallVector<Read> getAllProducts() const;
+  int64_t countAccumulators() const;
 
   Shape domain;
   Groups groups;
@@ -79,6 +91,8 @@ struct Launch {
   DenseMap<Read, LocalMerge> merges;
   /// They share one loop over K.
   SmallVector<Read> products;
+  /// They share a second one.
+  SmallVector<Follower, 1> followers;
   /// The smallest tile inside which all merges and exchanges stay.
   Extents minTile = {1, 1};
   /// The reads from memory into registers, in the epilogue and inside loops.
@@ -90,8 +104,12 @@ struct Launch {
   bool hasSerialReduction = false;
   /// Whether it takes or scatters.
   bool hasIndices = false;
+  /// The numbers of the function's data offsets that it needs.
+  SetVector<unsigned> dataOffsets;
   SetVector<Value> computed;
   SetVector<Value> inputs;
+  /// Those that more than `loads` read.
+  DenseSet<Value> sharedInputs;
 };
 
 /// Whether `op` rounds numbers to codes.

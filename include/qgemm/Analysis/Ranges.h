@@ -3,6 +3,7 @@
 #define QGEMM_ANALYSIS_RANGES_H
 
 #include "mlir/IR/Operation.h"
+#include "qgemm/Analysis/Functions.h"
 #include "qgemm/Dialect/GraphAttrs.h"
 
 namespace mlir::qgemm {
@@ -23,13 +24,13 @@ constexpr StringLiteral kPortableAttr = "qgemm.portable";
 constexpr int64_t kNominalExtent = 4096;
 
 /// The rows for which to tile a group, if `groups` share `total` rows. Few rows
-/// are rarely spread evenly.
+/// are rarely spread evenly. For a dynamic batch, `total` counts one matrix.
 inline int64_t guessGroupRows(GroupingAttr grouping, int64_t groups,
                               std::optional<int64_t> total) {
   constexpr int64_t kFew = 16;
   if (grouping && grouping.getKind() == GroupKind::Indices)
     return 1;
-  if (!total || !grouping)
+  if (!total || !grouping || ShapedType::isDynamic(groups))
     return total.value_or(kNominalExtent);
   int64_t mean = llvm::divideCeilSigned(*total, groups);
   return grouping.getKind() == GroupKind::Masked
@@ -45,7 +46,9 @@ inline std::optional<int64_t> getRangeEnd(Operation *function) {
 }
 
 /// The copy without an upper end speaks for all, so that no remark is repeated.
-inline bool givesRemarks(Operation *function) { return !getRangeEnd(function); }
+inline bool givesRemarks(Operation *function) {
+  return !getRangeEnd(function) && !function->hasAttr(kRaggedAttr);
+}
 
 /// Whether `op` or something around it asks that no bit of a row's result
 /// depends on the number of rows.

@@ -15,8 +15,8 @@ class LinalgOp;
 namespace mlir::qgemm {
 
 /// A value, and the element of it that each point of the domain needs. The
-/// map's symbols are the function's sizes, then those of a group if the launch
-/// has groups, then the counters of enclosing loops.
+/// map's symbols are the function's sizes and data offsets, then those of a
+/// group if the launch has groups, then the counters of enclosing loops.
 using Read = std::pair<Value, AffineMap>;
 
 /// How the tile of a value comes about.
@@ -37,6 +37,8 @@ enum class Rule : uint8_t {
   PerGroup,
   /// Its indices are a tile, and its source is in memory.
   Take,
+  /// A take whose source is a small table, which a warp holds.
+  Lookup,
   /// Like `Reorder`, only a store can do it.
   Scatter,
 };
@@ -45,10 +47,11 @@ enum class Rule : uint8_t {
 struct Groups {
   Value entries;
   GroupingAttr grouping;
+  /// Only a batch's may be dynamic.
   int64_t count = 0;
-  /// Whether every group is known to be full, so that no launch reads
-  /// `entries`.
-  bool isBatch = false;
+  /// The rows of each group if all are known to be full, so that no launch
+  /// reads `entries`. Null if not.
+  AffineExpr batchRows = {};
 
   /// Those of the op that defines `value`; null if it has none.
   static Groups of(Value value);
@@ -56,6 +59,8 @@ struct Groups {
   /// written, the values that make up their counts. Otherwise none.
   SmallVector<Value> findFullCounts(const Shapes &shapes,
                                     AffineExpr rows) const;
+  /// The rows of each group, given such counts.
+  static AffineExpr getRowsOf(ArrayRef<Value> counts, const Shapes &shapes);
   explicit operator bool() const { return bool(entries); }
   bool operator==(const Groups &other) const {
     return entries == other.entries && grouping == other.grouping &&
@@ -77,11 +82,23 @@ struct Indexing {
   AffineExpr offset, stride, count;
 };
 
+/// One side of a product, as the copy engine is to read it.
+struct Window {
+  Value buffer;
+  /// Where a row and a column lie, and how many there are of each.
+  AffineExpr offset, rows, columns;
+  /// Whether K is the rows, and not the columns.
+  bool isTransposed;
+  /// The values on the way from the buffer to the product.
+  SmallVector<Value> views;
+};
+
 class ReadRules {
 public:
   ReadRules(const Shapes &shapes, ArrayRef<AffineExpr> domain,
-            bool isGrouped = false)
-      : shapes(shapes), domain(domain), isGrouped(isGrouped) {}
+            const Groups &groups = {})
+      : shapes(shapes), domain(domain), isGrouped(groups),
+        batchRows(groups.batchRows) {}
 
   /// The symbols outside any loop.
   unsigned countSymbols() const;
@@ -130,10 +147,13 @@ public:
   Read getOperandRead(Read product, Value operand, unsigned side,
                       int64_t step = 1) const;
 
-  /// Reads one side of a product over a domain of its rows and K, and follows
-  /// views and bitcasts until `isMemory` holds or there are none.
-  Read getStagedRead(Read product, unsigned side,
-                     function_ref<bool(Value)> isMemory) const;
+  /// Follows one side of a product, which has `rows`, through the ops that keep
+  /// its bits, until `isMemory` holds or there are none.
+  Window getWindow(Read product, unsigned side, AffineExpr rows,
+                   function_ref<bool(Value)> isMemory) const;
+
+  /// `expr` in the first group.
+  AffineExpr withoutStart(AffineExpr expr) const;
 
 private:
   enum class GroupSymbol : uint8_t { Start, Count, Number };
@@ -147,6 +167,7 @@ private:
   const Shapes &shapes;
   Shape domain;
   bool isGrouped;
+  AffineExpr batchRows;
 };
 
 } // namespace mlir::qgemm

@@ -2,19 +2,15 @@
 #ifndef QGEMM_ANALYSIS_SHAPES_H
 #define QGEMM_ANALYSIS_SHAPES_H
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "qgemm/Analysis/Functions.h"
+
 #include "mlir/IR/AffineExpr.h"
+
+#include <map>
 
 namespace mlir::qgemm {
 
 using Shape = SmallVector<AffineExpr, 2>;
-
-/// Whether `function` is host code for kernels of the user's own.
-bool launchesKernels(func::FuncOp function);
-
-/// Whether qgemm compiles `function`: it has a body and results, takes and
-/// returns only tensors and scalars, and launches no kernel itself.
-bool isTensorFunction(func::FuncOp function);
 
 /// The result of an index op, given its operands by `lookup`. Null if one of
 /// them is, or if the op is not affine.
@@ -30,11 +26,30 @@ public:
     unsigned dim;
   };
 
+  /// Where a slice starts, if that is data: at `value`, which is a multiple of
+  /// `unit` and must not exceed `most`. These symbols follow those of the
+  /// sizes, and count units.
+  struct DataOffset {
+    Value value;
+    int64_t unit;
+    AffineExpr most;
+  };
+
   /// Reports an error where extents contradict each other, or where an access
-  /// might leave its tensor.
-  static FailureOr<Shapes> infer(func::FuncOp function);
+  /// might leave its tensor. Extents show the function's `kMultiplesAttr`.
+  static FailureOr<Shapes> infer(func::FuncOp function,
+                                 bool assumesMultiples = true);
 
   ArrayRef<Size> getSizes() const { return sizes; }
+  ArrayRef<DataOffset> getDataOffsets() const { return offsets; }
+  /// The numbers of those that a slice or an extract has.
+  SmallVector<unsigned, 1> getDataOffsets(Operation *view) const;
+  /// The `offset` of such an op in its dimension `dim`.
+  AffineExpr getOffset(Operation *view, unsigned dim,
+                       OpFoldResult offset) const;
+  /// What slices leave of their tensors, where only a call can tell that it is
+  /// not negative.
+  ArrayRef<AffineExpr> getBounds() const { return bounds; }
   /// Empty for a scalar.
   Shape getShape(Value value) const { return shapes.lookup(value); }
   /// The shape as a matrix: all leading extents multiplied, and the last.
@@ -47,8 +62,13 @@ public:
 
 private:
   class Solver;
+  static FailureOr<Shapes> solve(func::FuncOp function,
+                                 ArrayRef<int64_t> multiples);
 
   SmallVector<Size> sizes;
+  SmallVector<DataOffset, 0> offsets;
+  std::map<std::pair<Operation *, unsigned>, unsigned> offsetNumbers;
+  SmallVector<AffineExpr, 0> bounds;
   DenseMap<Value, Shape> shapes;
   DenseMap<Value, AffineExpr> indices;
 };

@@ -22,7 +22,9 @@ enum class AtomTraits : uint8_t {
   /// It applies block scales itself, and an i8 element is two codes of E2M1.
   Scales = 1 << 2,
   TensorMemory = 1 << 3,
-  LLVM_MARK_AS_BITMASK_ENUM(TensorMemory)
+  /// It reads 16-bit operands that have K first.
+  Transposes = 1 << 4,
+  LLVM_MARK_AS_BITMASK_ENUM(Transposes)
 };
 
 struct TensorAtom {

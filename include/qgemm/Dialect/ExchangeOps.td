@@ -24,4 +24,36 @@ def QGemm_ExchangeOp : QGemm_Op<"exchange",
   let hasVerifier = 1;
 }
 
+def QGemm_LookupOp : QGemm_Op<"lookup", [AllShapesMatch<["indices", "result"]>]> {
+  let summary = "Internal: reads a small table at each element of a tile";
+  let description = [{
+    `result[i, j]` is `table[indices[i, j]]`. Each lane of a warp holds one of the
+    table's `count` elements. A larger index gives any of them.
+
+    ```mlir
+    %values = qgemm.lookup %table[%codes] count 16
+        : !qgemm.buffer<f32, 16>, tensor<64x128xi32> -> tensor<64x128xf32>
+    ```
+  }];
+  let arguments = (ins Arg<QGemm_BufferType, "", [MemRead]>:$table,
+      QGemm_TileOf<[I32]>:$indices,
+      ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<32>]>:$count);
+  let results = (outs QGemm_Tile:$result);
+  let assemblyFormat = [{
+    $table `[` $indices `]` `count` $count attr-dict
+    `:` qualified(type($table)) `,` type($indices) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def QGemm_LoadScalarOp : QGemm_Op<"load_scalar",
+    [TypesMatchWith<"result is an element of the buffer", "buffer", "result",
+                    "::llvm::cast<BufferType>($_self).getElementType()">]> {
+  let summary = "Internal: gives every thread one element of a buffer";
+  let arguments = (ins Arg<QGemm_BufferType, "", [MemRead]>:$buffer,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$offset);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$buffer `[` $offset `]` attr-dict `:` qualified(type($buffer))";
+}
+
 #endif // QGEMM_DIALECT_EXCHANGEOPS_TD

@@ -14,6 +14,8 @@ def QGemm_MmaAtom : AttrInterface<"MmaAtom"> {
     InterfaceMethod<"Its name in a schedule.", "Atom", "getKind">,
     InterfaceMethod<"Where it reads an operand.", "Storage", "getOperandStorage",
         (ins "unsigned":$side)>,
+    InterfaceMethod<"Whether it also reads shared tiles of `element` that are transposed.",
+        "bool", "readsTransposed", (ins "Type":$element)>,
     InterfaceMethod<"Where its sums are while it runs.", "Storage", "getSumStorage">,
     InterfaceMethod<"Whether it is ordinary arithmetic, on tiles in the layout of the sums.",
         "bool", "isElementwise">,

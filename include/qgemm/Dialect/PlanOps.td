@@ -40,9 +40,18 @@ def QGemm_PlanBufferOp : QGemm_PlanPartOp<"buffer"> {
   let summary = "Internal: an argument, a result or a piece of workspace";
   let description = [{
     Workspace `per_block` has its shape once for each block of a persistent launch.
+    A result may have the memory of the argument that `in_place` numbers. If it
+    `keeps` that argument's elements, the launches only write some of its own.
   }];
   let arguments = (ins QGemm_RoleAttr:$role, AffineMapAttr:$shape,
-                       OptionalAttr<TypeAttr>:$value_type, UnitAttr:$per_block);
+                       OptionalAttr<TypeAttr>:$value_type, UnitAttr:$per_block,
+                       OptionalAttr<I64Attr>:$in_place, UnitAttr:$keeps);
+  let builders = [
+    OpBuilder<(ins "Type":$result, "Role":$role, "AffineMap":$shape, "TypeAttr":$valueType,
+                   CArg<"bool", "false">:$perBlock), [{
+      build($_builder, $_state, result, role, shape, valueType, perBlock, IntegerAttr());
+    }]>
+  ];
   let results = (outs QGemm_BufferType:$result);
   let assemblyFormat = [{
     $role $shape (`per_block` $per_block^)? (`of` `(` $value_type^ `)`)? attr-dict `:` qualified(type($result))
@@ -55,6 +64,15 @@ def QGemm_PlanSizeOp : QGemm_PlanPartOp<"size"> {
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$dim);
   let results = (outs I32:$result);
   let assemblyFormat = "$buffer `[` $dim `]` attr-dict `:` qualified(type($buffer))";
+}
+
+def QGemm_PlanBoundOp : QGemm_PlanPartOp<"bound"> {
+  let summary = "Internal: the elements that a slice leaves of its tensor";
+  let description = [{
+    A call is refused if a result of `room` is negative.
+  }];
+  let arguments = (ins AffineMapAttr:$room);
+  let assemblyFormat = "$room attr-dict";
 }
 
 def QGemm_PlanStatusOp : QGemm_PlanPartOp<"status"> {
@@ -70,17 +88,19 @@ def QGemm_PlanTensorMapOp : QGemm_PlanPartOp<"tensor_map"> {
   let summary = "Internal: the recipe for a tensor map";
   let description = [{
     Dimensions are innermost first. `offset` and `strides` are in bytes, and the
-    strides leave out the first dimension. A `trimmed` box has only the rows that
+    strides leave out the first dimension. Each is multiplied by its result of
+    `factors`, if there are any. A `trimmed` box has only the rows that
     are left for the last box along the outermost dimension. The L2 cache takes
     `fetch` bytes from memory at a time.
   }];
   let arguments = (ins QGemm_BufferType:$buffer, I64Attr:$offset,
       AffineMapAttr:$extents, DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box,
       I64Attr:$swizzle, UnitAttr:$trimmed,
-      DefaultValuedAttr<I64Attr, "128">:$fetch);
+      DefaultValuedAttr<I64Attr, "128">:$fetch, OptionalAttr<AffineMapAttr>:$factors);
   let results = (outs QGemm_TensorMapType:$result);
   let assemblyFormat = [{
-    $buffer `offset` $offset `extents` $extents `strides` $strides `box` $box
+    $buffer `offset` $offset `extents` $extents `strides` $strides (`times` $factors^)?
+    `box` $box
     (`trimmed` $trimmed^)? `swizzle` $swizzle (`fetch` $fetch^)? attr-dict
     `:` qualified(type($buffer))
   }];
@@ -98,7 +118,8 @@ def QGemm_PlanLaunchOp : QGemm_PlanPartOp<"launch",
     `min_blocks`; 0 leaves either open.
     A `dependent` kernel may start before the previous ends.
     With `when = array<i64: n, least, most>` it runs only if size `n` is in that
-    range; `most` is optional.
+    range; `most` is optional. It then also needs each size to be a multiple of its
+    entry in `multiples`, or if it is `ragged`, one of them not to be.
     An `unproven` launch runs only if all probes of the module pass, and a
     `portable` one only if not.
   }];
@@ -112,7 +133,18 @@ def QGemm_PlanLaunchOp : QGemm_PlanPartOp<"launch",
       DefaultValuedAttr<I64Attr, "0">:$shared_bytes, UnitAttr:$persistent,
       UnitAttr:$dependent, UnitAttr:$unproven, UnitAttr:$portable,
       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<16>]>, "0">:$blocks,
-      DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<16>]>, "0">:$min_blocks);
+      DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<16>]>, "0">:$min_blocks,
+      OptionalAttr<ConfinedAttr<DenseI64ArrayAttr,
+          [DenseArrayStrictlyPositive<DenseI64ArrayAttr>]>>:$multiples,
+      UnitAttr:$ragged);
+  let builders = [
+    OpBuilder<(ins "SymbolRefAttr":$kernel, "ValueRange":$parameters, "AffineMapAttr":$domain,
+                   "AffineMapAttr":$tiles, "AffineMapAttr":$grid, "DenseI64ArrayAttr":$block,
+                   "DenseI64ArrayAttr":$when), [{
+      build($_builder, $_state, kernel, parameters, domain, tiles, grid, block, when, 0, 1, 0,
+            false, false, false, false, 0, 0, DenseI64ArrayAttr());
+    }]>
+  ];
   let assemblyFormat = "$kernel `(` $parameters `)` attr-dict `:` type($parameters)";
   let hasVerifier = 1;
 }

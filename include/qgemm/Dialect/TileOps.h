@@ -20,6 +20,11 @@ constexpr StringLiteral kWarpsAttr = "qgemm.warps", kTeamsAttr = "qgemm.teams";
 /// On a K loop whose registers are short: its operands are read and decoded
 /// where they are used.
 constexpr StringLiteral kLateOperandsAttr = "qgemm.late_operands";
+/// On a product, and then on its loop over K: it is short, and runs after the
+/// loop of the launch's other products.
+constexpr StringLiteral kFollowsAttr = "qgemm.follows";
+/// The most slots that the ring of such a loop has.
+constexpr int64_t kFollowerStages = 2;
 
 /// A tile of a group also knows the group's first row, its count of rows and
 /// its number. The tile's own row counts from that first row.

@@ -30,11 +30,20 @@ def QGemm_SharedType : QGemm_Type<"Shared", "shared"> {
     `8 * j + 2 * q + e`. Used as the second operand of an MMA, such a tile gives
     each thread `run` neighbouring result columns. A run of 2 is the plain order.
 
+    `!qgemm.shared<64x256xbf16, transposed>` has a row for each element of K. An
+    MMA takes it as the operand of 256x64.
+
     `!qgemm.shared<128x8xf32, dense>` is read by threads, a column at a time. It
-    is kept as panels 16 bytes wide, so that eight rows fall on different banks.
+    is kept as panels 16 bytes wide, so that eight rows fall on different banks,
+    or with `run = 1` column after column.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType,
-                        "int64_t":$run, "bool":$dense);
+                        "int64_t":$run, "bool":$dense, "bool":$transposed);
+  let skipDefaultBuilders = 1;
+  let builders = [TypeBuilder<(ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType,
+      "int64_t":$run, "bool":$dense, CArg<"bool", "false">:$transposed), [{
+    return $_get($_ctxt, rows, columns, elementType, run, dense, transposed);
+  }]>];
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

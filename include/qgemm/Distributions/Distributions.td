@@ -73,8 +73,11 @@ def QGemm_GroupedAttr : QGemm_Divider<"Grouped", "grouped"> {
 }
 
 def QGemm_BatchedAttr : QGemm_Divider<"Batched", "batched"> {
-  let summary = "Internal: tiles that each lie in one of `batches` equal ranges of rows";
-  let parameters = (ins "WorkDistribution":$inner, "int64_t":$batches);
+  let summary = "Internal: tiles that each lie in one of several equal ranges of rows";
+  let description = [{
+    `shape` takes the loop's symbols, and gives the ranges and the rows of each.
+  }];
+  let parameters = (ins "WorkDistribution":$inner, "AffineMapAttr":$shape);
 }
 
 #endif // QGEMM_DISTRIBUTIONS_DISTRIBUTIONS_TD

@@ -16,6 +16,8 @@ enum class Fault : uint8_t {
   GroupIndex = 2,
   /// An index of a `take` or a `scatter` is out of range.
   RowIndex = 3,
+  /// An offset that is data puts a slice outside its tensor.
+  SliceOffset = 4,
 };
 
 /// The error that a status word stands for, or null.

@@ -48,10 +48,18 @@ struct Extent {
   bool writable;
 };
 
+struct Copy {
+  void *to;
+  void *from;
+  int64_t bytes;
+};
+
 struct Call {
   std::vector<Extent> buffers;
   /// In order. Launches with an empty grid are left out.
   std::vector<Launch> launches;
+  /// They come first: arguments that a result keeps, in memory of its own.
+  std::vector<Copy> copies = {};
 };
 
 } // namespace qgemm::runtime

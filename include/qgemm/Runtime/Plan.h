@@ -47,6 +47,10 @@ struct BufferPlan {
   int64_t elementBytes;
   std::vector<Expression> shape;
   int64_t alignment;
+  /// The argument whose memory a result may have, and whether the launches
+  /// leave some of that argument's elements as they are.
+  std::optional<size_t> inPlace = std::nullopt;
+  bool keeps = false;
 };
 
 struct PointerPlan {
@@ -113,6 +117,8 @@ struct QGemmFunction {
   size_t numArguments = 0;
   size_t numResults = 0;
   std::vector<qgemm::runtime::LaunchPlan> launches;
+  /// What each slice leaves of its tensor.
+  std::vector<qgemm::runtime::Expression> bounds;
 };
 
 namespace qgemm::runtime {

@@ -13,7 +13,9 @@ struct Signature {
 };
 
 /// Builds, before `function`, a plan of the same name that has no launches.
-Signature buildSignature(func::FuncOp function, const Shapes &shapes);
+/// Reports results that cannot be in place.
+FailureOr<Signature> buildSignature(func::FuncOp function,
+                                    const Shapes &shapes);
 
 /// Builds a buffer that holds `value`.
 Value buildPlanBuffer(OpBuilder &builder, Role role, Value value,

@@ -57,6 +57,9 @@ scf::ForOp findKLoop(ForTilesOp tiles);
 /// there is at least one.
 bool runsShare(scf::ForOp loop);
 
+/// Whether `loop` is known to run at least once.
+bool hasSteps(scf::ForOp loop);
+
 /// Whether any op below `root` is an `OpTy`.
 template <typename OpTy>
 bool containsOp(Operation *root) {

@@ -94,14 +94,26 @@ public:
       op->erase();
       return success();
     }
+    if (auto load = dyn_cast<LoadScalarOp>(op)) {
+      Value pointer = castToPointer(b, b.getLoc(), load.getBuffer());
+      load.replaceAllUsesWith(
+          LLVM::LoadOp::create(
+              b, load.getType(),
+              LLVM::GEPOp::create(b, pointer.getType(), load.getType(), pointer,
+                                  Value(arith::ConstantIntOp::create(
+                                      b, int64_t(load.getOffset()), 64))))
+              .getResult());
+      op->erase();
+      return success();
+    }
     if (isa<qgemm::BarrierOp>(op)) {
       synchronizeRole(b);
       op->erase();
       return success();
     }
     if (!isa<LoadOp, ReadOp, GatherOp, ColumnOp, MmaOp, qgemm::IndexOp,
-             BlockBroadcastOp, BlockReduceOp, ExchangeOp, PackOp, UnpackOp,
-             tensor::ExtractSliceOp>(op))
+             BlockBroadcastOp, BlockReduceOp, ExchangeOp, LookupOp, PackOp,
+             UnpackOp, tensor::ExtractSliceOp>(op))
       return success();
     Value result = op->getResult(0), replacement = buildReplacement(b, op);
     if (!replacement)
@@ -234,6 +246,12 @@ private:
     if (auto index = dyn_cast<qgemm::IndexOp>(op))
       return buildIndices(b, index, layouts.lookup(result), type);
 
+    if (auto lookup = dyn_cast<LookupOp>(op)) {
+      if (layouts.lookup(op->getOperand(1)) != layouts.lookup(result))
+        return {};
+      return lookUpFragment(b, lookup.getTable(), int64_t(lookup.getCount()),
+                            op->getOperand(1));
+    }
     if (auto exchange = dyn_cast<ExchangeOp>(op))
       return exchangeFragment(b, source, layouts.lookup(source),
                               int64_t(exchange.getClear()),
@@ -335,6 +353,7 @@ LogicalResult distribute(gpu::GPUFuncOp kernel, const Chip &chip,
     if (auto found = kLoops.find(loop); found != kLoops.end())
       found->second.first.finishLoop(loop, found->second.second);
     loop->removeAttr(kLateOperandsAttr);
+    loop->removeAttr(kFollowsAttr);
   });
   return success();
 }

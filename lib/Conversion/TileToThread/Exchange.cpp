@@ -236,6 +236,28 @@ Value qgemm::exchangeFragment(ImplicitLocOpBuilder &b, Value fragment,
                 getElementTypeOrSelf(fragment));
 }
 
+Value qgemm::lookUpFragment(ImplicitLocOpBuilder &b, Value table, int64_t count,
+                            Value indices) {
+  auto i32 = [&](int64_t value) { return buildI32(b, b.getLoc(), value); };
+  Type element = cast<BufferType>(table.getType()).getElementType();
+  Type bits = b.getIntegerType(element.getIntOrFloatBitWidth());
+  Value pointer = castToPointer(b, b.getLoc(), table);
+  Value place =
+      arith::MinUIOp::create(b, buildLaneNumber(b, b.getLoc()), i32(count - 1));
+  Value own = LLVM::LoadOp::create(
+      b, bits, LLVM::GEPOp::create(b, pointer.getType(), bits, pointer, place));
+  if (!bits.isInteger(32))
+    own = arith::ExtUIOp::create(b, b.getI32Type(), own);
+  SmallVector<Value> values =
+      vector::ToElementsOp::create(b, indices).getResults();
+  for (Value &value : values)
+    value = NVVM::ShflOp::create(b, own.getType(), i32(-1), own, value,
+                                 i32(kWarpSize - 1), NVVM::ShflKind::idx,
+                                 UnitAttr());
+  return resize(b, vector::FromElementsOp::create(b, indices.getType(), values),
+                element);
+}
+
 Value qgemm::packFragment(ImplicitLocOpBuilder &b, Value elements,
                           LayoutAttr plain, VectorType words) {
   int64_t bits = getElementTypeOrSelf(elements).getIntOrFloatBitWidth();

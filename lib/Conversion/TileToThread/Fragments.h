@@ -25,6 +25,10 @@ Value reduceFragment(ImplicitLocOpBuilder &b, Value fragment, LayoutAttr fine,
 Value exchangeFragment(ImplicitLocOpBuilder &b, Value fragment,
                        LayoutAttr layout, int64_t clear, int64_t flip);
 
+/// `qgemm.lookup`.
+Value lookUpFragment(ImplicitLocOpBuilder &b, Value table, int64_t count,
+                     Value indices);
+
 /// `qgemm.pack` and `qgemm.unpack`; `plain` is the layout of the elements.
 Value packFragment(ImplicitLocOpBuilder &b, Value elements, LayoutAttr plain,
                    VectorType words);

@@ -40,7 +40,7 @@ bool ProductOp::promotesEachStep() {
                       : 0;
   return (!getBlock() &&
           (getLhsScales() || getRhsScales() || getRhsOffsets())) ||
-         (limit && lhs.getDimSize(1) > limit);
+         (limit && (lhs.isDynamicDim(1) || lhs.getDimSize(1) > limit));
 }
 
 Type ProductOp::getSumType() {
@@ -134,9 +134,12 @@ LogicalResult ProductOp::verify() {
     return emitOpError() << "expected operands that "
                          << stringifyAtom(getAtom()) << " multiplies, but got "
                          << element << " and " << rhs.getElementType();
-  if (lhs.isDynamicDim(1) || rhs.isDynamicDim(rhs.getRank() - 1) ||
-      lhs.getDimSize(1) == 0)
-    return emitOpError("expected a static K of 1 or more");
+  if (lhs.getDimSize(1) == 0)
+    return emitOpError("expected a K of 1 or more");
+  if (lhs.isDynamicDim(1) &&
+      (atom.takesScales() || atom.getSumStorage() == Storage::Tensor))
+    return emitOpError() << "expected a static K for "
+                         << stringifyAtom(getAtom());
   if (getRhsOffsets() && atom.readsShared(1))
     return emitOpError() << "expected no offsets for "
                          << stringifyAtom(getAtom());

@@ -66,11 +66,13 @@ LogicalResult qgemm::verifyProductShapes(Operation *op, ArrayRef<int64_t> lhs,
 LogicalResult qgemm::verifyGroups(Operation *op, GroupingAttr grouping,
                                   RankedTensorType groups, int64_t count,
                                   ArrayRef<int64_t> rows) {
-  if (count < 1 || count > GroupingAttr::kMaxGroups)
+  GroupKind kind = grouping.getKind();
+  // A batch is written as masked groups, and needs no table of them.
+  bool mayBeBatch = kind == GroupKind::Masked && count != 0;
+  if (!mayBeBatch && (count < 1 || count > GroupingAttr::kMaxGroups))
     return op->emitOpError()
            << "expected a static count of 1 to " << GroupingAttr::kMaxGroups
            << " groups, but got " << formatShape(count);
-  GroupKind kind = grouping.getKind();
   StringRef name = kind == GroupKind::Masked ? StringRef("counts")
                                              : stringifyGroupKind(kind);
   if (kind == GroupKind::Indices) {
@@ -85,7 +87,7 @@ LogicalResult qgemm::verifyGroups(Operation *op, GroupingAttr grouping,
       (groups.getDimSize(0) != count &&
        !(hasBounds && groups.getDimSize(0) == count + 1)))
     return op->emitOpError()
-           << "expected " << count
+           << "expected " << formatShape(count)
            << (hasBounds ? " or " + std::to_string(count + 1) : "") << " "
            << name << " of i32, but got " << groups;
   if (kind == GroupKind::Masked)

@@ -16,8 +16,8 @@ void QGemmDialect::registerPlanOps() {
 LogicalResult PlanOp::verifyRegions() {
   unsigned sizes = llvm::range_size(getBody()->getOps<PlanSizeOp>());
   for (Operation &op : *getBody()) {
-    if (!isa<PlanBufferOp, PlanSizeOp, PlanStatusOp, PlanTensorMapOp,
-             PlanLaunchOp, PlanProbeOp>(op))
+    if (!isa<PlanBufferOp, PlanSizeOp, PlanBoundOp, PlanStatusOp,
+             PlanTensorMapOp, PlanLaunchOp, PlanProbeOp>(op))
       return op.emitOpError("is not a part of a plan");
     for (NamedAttribute named : op.getAttrDictionary()) {
       auto map = dyn_cast<AffineMapAttr>(named.getValue());
@@ -37,6 +37,11 @@ LogicalResult PlanLaunchOp::verify() {
   if ((getGrid() && getGrid()->getNumResults() != 3) ||
       (getBlock() && getBlock()->size() != 3))
     return emitOpError("expected 'grid' and 'block' to have three dimensions");
+  auto sizes =
+      int64_t(llvm::range_size((*this)->getBlock()->getOps<PlanSizeOp>()));
+  if (getMultiples() ? getMultiplesAttr().size() != sizes : getRagged())
+    return emitOpError() << "expected a multiple for each of the " << sizes
+                         << " sizes of the plan";
   if (!getWhen())
     return success();
   ArrayRef<int64_t> when = *getWhen();
@@ -44,8 +49,6 @@ LogicalResult PlanLaunchOp::verify() {
     return emitOpError() << "expected 'when' to be a size's number, its least "
                             "value and perhaps its largest, but got "
                          << getWhenAttr();
-  auto sizes =
-      int64_t(llvm::range_size((*this)->getBlock()->getOps<PlanSizeOp>()));
   if (when[0] < 0 || when[0] >= sizes)
     return emitOpError() << "expected 'when' to name one of the " << sizes
                          << " sizes of the plan, but got " << when[0];

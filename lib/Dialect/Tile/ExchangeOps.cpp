@@ -18,3 +18,12 @@ LogicalResult ExchangeOp::verify() {
                          << type;
   return success();
 }
+
+LogicalResult LookupOp::verify() {
+  Type stored = getTable().getType().getElementType();
+  if (stored != getType().getElementType() || getStorageBytes(stored) > 4)
+    return emitOpError() << "expected a table of the result's elements, of at "
+                            "most 32 bits, but got "
+                         << stored;
+  return success();
+}

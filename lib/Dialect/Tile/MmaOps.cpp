@@ -8,10 +8,13 @@ using namespace mlir;
 using namespace mlir::qgemm;
 
 RankedTensorType qgemm::getAsTensor(Type tile) {
-  if (auto shared = dyn_cast<SharedType>(tile))
-    return RankedTensorType::get({shared.getRows(), shared.getColumns()},
-                                 shared.getElementType());
-  return cast<RankedTensorType>(tile);
+  auto shared = dyn_cast<SharedType>(tile);
+  if (!shared)
+    return cast<RankedTensorType>(tile);
+  Extents shape = {shared.getRows(), shared.getColumns()};
+  if (shared.getTransposed())
+    std::swap(shape[0], shape[1]);
+  return RankedTensorType::get(shape, shared.getElementType());
 }
 
 static LogicalResult verifyMmaPlace(Operation *op, MmaAtom atom, Type tile,
@@ -25,6 +28,11 @@ static LogicalResult verifyMmaPlace(Operation *op, MmaAtom atom, Type tile,
            << " for " << stringifyAtom(atom.getKind()) << ", but got " << tile;
   if (shared && shared.getDense())
     return op->emitOpError("expected swizzled operands, but got a dense one");
+  if (shared && shared.getTransposed() &&
+      !atom.readsTransposed(shared.getElementType()))
+    return op->emitOpError()
+           << "expected " << name << " with K last for "
+           << stringifyAtom(atom.getKind()) << ", but got " << tile;
   if (shared && side == 0 && shared.getRun() != SharedType::kPlainRun)
     return op->emitOpError() << "expected lhs in plain order, but got a run of "
                              << shared.getRun();

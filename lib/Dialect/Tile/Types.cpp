@@ -58,11 +58,13 @@ Type SharedType::parse(AsmParser &parser) {
       parser.parseDimensionList(shape, /*allowDynamic=*/false) ||
       parser.parseType(element))
     return {};
-  bool dense = false;
-  while (!dense && succeeded(parser.parseOptionalComma())) {
+  bool dense = false, transposed = false;
+  while (!dense && !transposed && succeeded(parser.parseOptionalComma())) {
     dense = succeeded(parser.parseOptionalKeyword("dense"));
-    if (!dense && (parser.parseKeyword("run") || parser.parseEqual() ||
-                   parser.parseInteger(run)))
+    transposed = !dense && succeeded(parser.parseOptionalKeyword("transposed"));
+    if (!dense && !transposed &&
+        (parser.parseKeyword("run") || parser.parseEqual() ||
+         parser.parseInteger(run)))
       return {};
   }
   if (parser.parseGreater())
@@ -72,13 +74,16 @@ Type SharedType::parse(AsmParser &parser) {
     return {};
   }
   return parser.getChecked<SharedType>(loc, parser.getContext(), shape[0],
-                                       shape[1], element, run, dense);
+                                       shape[1], element, run, dense,
+                                       transposed);
 }
 
 void SharedType::print(AsmPrinter &printer) const {
   printer << '<' << getRows() << 'x' << getColumns() << 'x' << getElementType();
   if (getRun() != kPlainRun)
     printer << ", run = " << getRun();
+  if (getTransposed())
+    printer << ", transposed";
   printer << (getDense() ? ", dense>" : ">");
 }
 
@@ -112,9 +117,17 @@ LogicalResult TmemType::verify(function_ref<InFlightDiagnostic()> emitError,
 
 LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t rows, int64_t columns,
-                                 Type elementType, int64_t run, bool dense) {
+                                 Type elementType, int64_t run, bool dense,
+                                 bool transposed) {
   if (failed(verifyStored(emitError, elementType)))
     return failure();
+  if (transposed &&
+      (dense || run != kPlainRun ||
+       columns % (kMaxPanelBytes / getStorageBytes(elementType)) != 0))
+    return emitError() << "expected a transposed tile of whole panels in plain "
+                          "order, but got "
+                       << columns << " columns of " << elementType
+                       << " and a run of " << run;
   if (dense) {
     if (rows < 1 || columns < 1 ||
         !canBeDense(llvm::SaturatingMultiply<uint64_t>(rows, columns),

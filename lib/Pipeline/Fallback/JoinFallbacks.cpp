@@ -48,7 +48,8 @@ LogicalResult join(PlanOp copy, PlanOp original) {
   for (PlanLaunchOp launch : copy.getOps<PlanLaunchOp>()) {
     launch.setPortable(true);
     for (PlanLaunchOp other : original.getOps<PlanLaunchOp>())
-      if (other.getWhenAttr() == launch.getWhenAttr() && !other.getPortable())
+      if (other.getWhenAttr() == launch.getWhenAttr() && !other.getPortable() &&
+          !other.getRagged())
         other.setUnproven(true);
   }
 
@@ -62,7 +63,7 @@ LogicalResult join(PlanOp copy, PlanOp original) {
     if (free != spare.end()) {
       mapping.map(op.getResult(0), (*free)->getResult(0));
       spare.erase(free);
-    } else if (!llvm::is_contained(own, &op)) {
+    } else if (!llvm::is_contained(own, &op) && !isa<PlanBoundOp>(op)) {
       builder.clone(op, mapping);
     }
   }

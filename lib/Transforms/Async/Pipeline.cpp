@@ -81,7 +81,7 @@ bool mayOverlapIterations(scf::ForOp loop, ArrayRef<MmaOp> mmas) {
   std::optional<APInt> trips = loop.getStaticTripCount();
   Value first = MmaOp(mmas.front()).getRhs();
   // Registers of the first MMA are written while the last one still runs.
-  return (trips ? !trips->isZero() : runsShare(loop)) &&
+  return (!trips || !trips->isZero()) &&
          (isa<SharedType>(first.getType())
               ? mmas.size() <= kMaxPending
               : first != MmaOp(mmas.back()).getRhs()) &&
@@ -128,6 +128,13 @@ void overlapIterations(scf::ForOp loop, ArrayRef<MmaOp> mmas, Value ring) {
   builder.setInsertionPointAfter(loop);
   auto wait =
       MmaWaitOp::create(builder, loc, ValueRange(sums).getTypes(), sums, 0);
+  if (!hasSteps(loop))
+    builder.setInsertionPoint(
+        scf::IfOp::create(
+            builder, loc,
+            arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::slt,
+                                  loop.getLowerBound(), loop.getUpperBound()))
+            .thenYield());
   RingReleaseOp::create(builder, loc, ring, /*lag=*/0);
   for (auto [running, finished] : llvm::zip(sums, wait.getResults()))
     running.replaceAllUsesExcept(finished, wait);
@@ -228,7 +235,7 @@ void fenceGathers(scf::ForOp loop) {
 }
 
 LogicalResult pipeline(gpu::GPUFuncOp kernel, const Chip &chip) {
-  int64_t stages = takeDecision(kernel, Decision::Stages);
+  int64_t most = takeDecision(kernel, Decision::Stages);
   SetVector<Operation *> loops;
   WalkResult walk = kernel.walk([&](StageOp op) -> WalkResult {
     bool feedsMmas =
@@ -246,6 +253,10 @@ LogicalResult pipeline(gpu::GPUFuncOp kernel, const Chip &chip) {
     return failure();
 
   for (auto loop : llvm::map_range(loops, llvm::CastTo<scf::ForOp>)) {
+    int64_t stages = most;
+    if (std::optional<APInt> trips = loop.getStaticTripCount();
+        trips && loop->hasAttr(kFollowsAttr))
+      stages = std::clamp<int64_t>(trips->getSExtValue(), 1, kFollowerStages);
     Value ring =
         buildRing(loop, kernel.getBody().findAncestorOpInRegion(*loop), stages);
     repeatSharedMmas(loop);

@@ -236,6 +236,11 @@ LogicalResult prefetch(gpu::GPUFuncOp kernel) {
     if ((loop.getOps<MmaStartOp>().empty() && loop.getOps<MmaOp>().empty()) ||
         !loop.getInductionVar().getType().isInteger(32))
       return;
+    // An operand without any K has no element that could be read early.
+    auto tiles = loop->getParentOfType<ForTilesOp>();
+    if (!getConstantIntValue(loop.getUpperBound()) && tiles &&
+        !tiles.getSteps())
+      return;
     hoistInvariants(loop);
     if (loadsEpilogue)
       loadEpilogueEarly(loop);

@@ -2,6 +2,7 @@
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/ExchangeOps.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -42,7 +43,8 @@ LogicalResult copyRole(OpBuilder &builder, iterator_range<Block::iterator> ops,
       needs = needs.take_front(loop.getNumControlOperands());
     bool isAvailable = llvm::all_of(
         needs, [&](Value value) { return mapping.contains(value); });
-    if (isAvailable && (isScalarArithmetic(&op) || getRole(&op) == role)) {
+    if (isAvailable && (isScalarArithmetic(&op) || isa<LoadScalarOp>(op) ||
+                        getRole(&op) == role)) {
       builder.clone(op, mapping);
       continue;
     }

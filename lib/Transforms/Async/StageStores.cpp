@@ -43,7 +43,8 @@ std::optional<Window> describe(StoreOp op, ForTilesOp tiles) {
   int64_t bytes = getStorageBytes(type.getElementType());
   std::optional<StridedRows> strided =
       describeRows(offset, allRows, bytes, SharedType::kPlainRun);
-  if (!strided || strided->shift != 0 || !fillsBoxes(*strided, rows) ||
+  if (!strided || strided->shift != 0 || strided->outer ||
+      !fillsBoxes(*strided, rows) ||
       getPowerOfTwoDivisor(columns * bytes, kVectorBytes) != kVectorBytes)
     return std::nullopt;
   unsigned symbols = op.getSymbols().size();

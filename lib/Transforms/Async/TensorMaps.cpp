@@ -24,21 +24,6 @@ static Value addTensorMap(PlannedLaunch &planned, PlanTensorMapOp recipe) {
   return addParameter(launch, kernel, recipe);
 }
 
-/// Lets the most significant digit reach every group's rows.
-static void extendToBuffer(StridedRows &rows, PlanBufferOp buffer,
-                           int64_t columns) {
-  int64_t element = getStorageBytes(buffer.getType().getElementType());
-  AffineExpr room = rows.shift * 0 + element;
-  for (AffineExpr extent : buffer.getShape().getResults())
-    room = room * extent;
-  room = room - rows.offsetBytes - columns * element;
-  for (const RowDigit &digit : rows.digits)
-    if (!digit.isMostSignificant)
-      room = room - (digit.extent - 1) * digit.strideBytes;
-  RowDigit &top = rows.digits.back();
-  top.extent = simplify((room + top.strideBytes).floorDiv(top.strideBytes));
-}
-
 /// Whether an extent in the plan's sizes stays within `bound` in this launch.
 static bool isAtMost(PlanLaunchOp launch, AffineExpr extent, int64_t bound) {
   ArrayRef<int64_t> when = launch.getWhen().value_or(ArrayRef<int64_t>());
@@ -73,22 +58,45 @@ namespace {
 struct Box {
   Value addMap(PlannedLaunch &planned, Location loc, bool trimmed) const {
     OpBuilder host(planned.launch);
+    SmallVector<int64_t> bytes = llvm::map_to_vector(strides, getCommonFactor);
+    SmallVector<AffineExpr> factors;
+    for (auto [stride, unit] : llvm::zip(strides, bytes))
+      factors.push_back(divideExactly(stride, stride * 0 + unit));
+    AffineMap sizes = planned.getPlanMap(factors);
     return addTensorMap(
-        planned, PlanTensorMapOp::create(
-                     host, loc, TensorMapType::get(loc.getContext()), buffer,
-                     strided.offsetBytes, planned.getPlanMap(extents), strides,
-                     box, panelBytes > kVectorBytes ? panelBytes : 0, trimmed,
-                     planned.fetchBytes));
+        planned,
+        PlanTensorMapOp::create(
+            host, loc, TensorMapType::get(loc.getContext()), buffer,
+            strided.offsetBytes, planned.getPlanMap(extents), bytes, box,
+            panelBytes > kVectorBytes ? panelBytes : 0, trimmed,
+            planned.fetchBytes,
+            sizes.isConstant() ? AffineMapAttr() : AffineMapAttr::get(sizes)));
+  }
+
+  /// Lets dimension `dim` reach as far as the buffer does.
+  void extendToBuffer(size_t dim) {
+    auto whole = buffer.getDefiningOp<PlanBufferOp>();
+    int64_t element = getStorageBytes(whole.getType().getElementType());
+    AffineExpr room = rows * 0 + element, stride = strides[dim - 1];
+    for (AffineExpr extent : whole.getShape().getResults())
+      room = room * extent;
+    room = room - strided.offsetBytes - extents.front() * element;
+    for (size_t other = 1; other < extents.size(); ++other)
+      if (other != dim)
+        room = room - (extents[other] - 1) * strides[other - 1];
+    // A stride of 0 comes with an empty box, and divides as 1.
+    AffineExpr divisor = stride + (stride * 0 + 1).floorDiv(stride + 1);
+    extents[dim] = simplify((room + stride).floorDiv(divisor));
   }
 
   Value buffer;
   StridedRows strided;
   AffineExpr rows;
   int64_t panelBytes;
-  SmallVector<AffineExpr> extents;
-  SmallVector<int64_t> strides, box;
+  SmallVector<AffineExpr> extents = {}, strides = {};
+  SmallVector<int64_t> box = {};
   /// Those of the first panel.
-  SmallVector<Value> coordinates;
+  SmallVector<Value> coordinates = {};
 };
 
 } // namespace
@@ -111,25 +119,38 @@ static std::optional<Box> describeBox(PlannedLaunch &planned, OpTy op,
       op.getBuffer().getType().getAlignment() >= kVectorBytes)
     strided =
         describeRows(op.getMap().getResult(0), rows,
-                     getStorageBytes(tile.getElementType()), tile.getRun());
+                     getStorageBytes(tile.getElementType()), tile.getRun(),
+                     /*endsInZeros=*/tile.getTransposed());
+  auto isPlanned = [&](const RowDigit &digit) {
+    return bool(planned.toPlan(digit.strideBytes, op.getSymbols()));
+  };
   if (!strided || !fillsBoxes(*strided, tile.getRows()) ||
+      !llvm::all_of(strided->digits, isPlanned) ||
       (isGrouped && strided->shift == 0) ||
-      (strided->shift != 0 &&
-       !(getConstant(columns) && buffer.getDefiningOp<PlanBufferOp>()))) {
+      ((strided->shift != 0 || strided->outer) &&
+       !buffer.getDefiningOp<PlanBufferOp>())) {
     op.emitOpError("expected rows that a tensor map can describe");
     return std::nullopt;
   }
-  if (strided->shift != 0)
-    extendToBuffer(*strided, buffer.getDefiningOp<PlanBufferOp>(),
-                   getConstant(columns).value_or(1));
 
   OpBuilder builder(op);
-  SmallVector<AffineExpr> extents = {columns};
-  SmallVector<int64_t> strides, box = {tile.getColumns() / tile.countPanels()};
-  SmallVector<Value> coordinates = {op.getColumn()};
+  Box box = {buffer,
+             *strided,
+             rows,
+             tile.getPanelBytes(),
+             {columns},
+             {},
+             {tile.getColumns() / tile.countPanels()},
+             {op.getColumn()}};
+  auto addDimension = [&](AffineExpr extent, AffineExpr stride, int64_t spanned,
+                          AffineExpr start) {
+    box.extents.push_back(extent);
+    box.strides.push_back(planned.toPlan(stride, op.getSymbols()));
+    box.box.push_back(spanned);
+    box.coordinates.push_back(buildAffineI32(builder, op.getLoc(), start,
+                                             op.getRow(), op.getSymbols()));
+  };
   for (const RowDigit &digit : strided->digits) {
-    extents.push_back(digit.extent);
-    strides.push_back(digit.strideBytes);
     int64_t spanned = std::max<int64_t>(tile.getRows() / digit.weight, 1);
     AffineExpr start = builder.getAffineDimExpr(0).floorDiv(digit.weight);
     if (!digit.isMostSignificant) {
@@ -139,13 +160,13 @@ static std::optional<Box> describeBox(PlannedLaunch &planned, OpTy op,
     } else {
       start = start + strided->shift;
     }
-    box.push_back(spanned);
-    coordinates.push_back(buildAffineI32(builder, op.getLoc(), start,
-                                         op.getRow(), op.getSymbols()));
+    addDimension(digit.extent, digit.strideBytes, spanned, start);
   }
-
-  return Box{buffer,  *strided, rows, tile.getPanelBytes(),
-             extents, strides,  box,  coordinates};
+  if (strided->outer)
+    addDimension(rows, rows * 0 + strided->outerBytes, 1, strided->outer);
+  if (strided->shift != 0 || strided->outer)
+    box.extendToBuffer(box.extents.size() - 1);
+  return box;
 }
 
 LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOutOp op) {
@@ -166,12 +187,14 @@ LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
   if (!box)
     return failure();
   auto tiles = op->getParentOfType<ForTilesOp>();
-  bool isWeights = tiles && op.getRow() != tiles.getBody()->getArgument(0);
+  bool isWeights =
+      tiles && (tile.getTransposed() ? op.getColumn() : op.getRow()) !=
+                   tiles.getBody()->getArgument(0);
   int64_t height = tile.getRows();
   // The engine takes several times as long to fill a row with zeros as to copy
   // one.
-  bool isTrimmed = !isWeights && box->strided.shift == 0 &&
-                   box->strided.digits.size() == 1 &&
+  bool isTrimmed = !isWeights && !tile.getTransposed() &&
+                   box->strided.shift == 0 && box->extents.size() == 2 &&
                    !areEqual(box->rows % height, box->rows * 0);
   bool isOneTile = isTrimmed && isAtMost(planned.launch, box->rows, height);
   Value map = box->addMap(planned, op.getLoc(), isOneTile), edge, missing;

@@ -6,6 +6,7 @@
 // select replace them, with a copy of those ops that starts from zeros.
 #include "Generics.h"
 #include "RowMasks.h"
+#include "Updates.h"
 
 #include "qgemm/Analysis/Functions.h"
 #include "qgemm/Analysis/IndexMath.h"
@@ -246,6 +247,12 @@ LogicalResult fillRows(func::FuncOp function) {
   if (failed(shapes))
     return failure();
   GapAnalysis analysis(function.front(), *shapes);
+  for (Value value : llvm::make_first_range(analysis.gaps))
+    if (Groups groups = Groups::of(value);
+        groups && (groups.count < 1 || groups.count > GroupingAttr::kMaxGroups))
+      return emitError(value.getLoc())
+             << "expected a static count of 1 to " << GroupingAttr::kMaxGroups
+             << " groups, unless all are full";
   DenseMap<Value, SmallVector<OpOperand *>> exposed;
   for (OpOperand *use : analysis.exposed)
     if (!function->hasAttr(kSkipUnusedRowsAttrName) ||
@@ -278,9 +285,26 @@ LogicalResult fillRows(func::FuncOp function) {
   return success();
 }
 
+/// A result that is in place has the other slices from the start.
+LogicalResult fillUpdates(func::FuncOp function) {
+  for (auto op : llvm::to_vector(function.getOps<tensor::ScatterOp>())) {
+    if (op.getScatterDims() != ArrayRef<int64_t>{0})
+      return op.emitOpError("is not supported; run --qgemm-normalize");
+    ImplicitLocOpBuilder builder(op.getLoc(), op);
+    Value whole = buildChangedSlices(builder, op);
+    if (!isInPlace(op))
+      whole = buildSelect(builder, whole, op.getDest(),
+                          buildRowMask(builder, whole), /*rank=*/1);
+    op.replaceAllUsesWith(whole);
+    op.erase();
+  }
+  return success();
+}
+
 struct FillRows : qgemm::impl::FillRowsPassBase<FillRows> {
   void runOnOperation() override {
-    if (failed(forEachTensorFunction(getOperation(), fillRows)))
+    if (failed(forEachTensorFunction(getOperation(), fillRows)) ||
+        failed(forEachTensorFunction(getOperation(), fillUpdates)))
       signalPassFailure();
   }
 };

@@ -1,4 +1,5 @@
 #include "Assertions.h"
+#include "Lookups.h"
 
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
@@ -149,15 +150,15 @@ private:
   std::pair<const Group *, Value> findRepeatedProduct(const Launch &launch,
                                                       size_t position) const {
     SmallVector<size_t> others;
-    for (Read own : launch.products)
+    for (Read own : launch.getAllProducts())
       llvm::append_range(others, candidates.lookup(own.first));
     llvm::erase_if(others, [&](size_t other) {
       return other == position || other >= groups.size();
     });
     llvm::sort(others);
     for (size_t other : others)
-      for (Read theirs : groups[other].launch.products)
-        for (Read own : launch.products)
+      for (Read theirs : groups[other].launch.getAllProducts())
+        for (Read own : launch.getAllProducts())
           if (mayOverlap(own, launch, theirs, groups[other].launch))
             return {&groups[other], own.first};
     return {};
@@ -165,7 +166,7 @@ private:
 
   void setOwner(Value value, size_t position) {
     owners[value] = position;
-    for (Read product : groups[position].launch.products)
+    for (Read product : groups[position].launch.getAllProducts())
       candidates[product.first].insert(position);
   }
 
@@ -404,7 +405,9 @@ LogicalResult fuse(func::FuncOp function) {
     return success();
   removeRedundantOps(function);
   replaceEmptyResults(function.front().getTerminator());
-  FailureOr<Shapes> shapes = Shapes::infer(function);
+  // These extents go into the IR, which must hold for any sizes.
+  FailureOr<Shapes> shapes =
+      Shapes::infer(function, /*assumesMultiples=*/false);
   if (failed(shapes) || failed(eraseAssertions(function, *shapes)))
     return failure();
   Operation *terminator = function.front().getTerminator();
@@ -413,6 +416,7 @@ LogicalResult fuse(func::FuncOp function) {
       return op.emitOpError("is not supported: it has side effects");
   detachShapes(function, *shapes);
   separateResults(terminator);
+  markLookups(function);
 
   shapes = Shapes::infer(function);
   if (failed(shapes))

@@ -1,5 +1,6 @@
 #include "Decompose.h"
 #include "NormalizeLinalg.h"
+#include "Updates.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 #include "qgemm/Utils/WideSums.h"
@@ -163,7 +164,7 @@ LogicalResult normalize(func::FuncOp function) {
       return failure();
   }
   removeRedundantOps(function);
-  return success();
+  return placeUpdates(function);
 }
 
 /// Nothing would lower a qgemm op outside tensor functions and GPU modules.

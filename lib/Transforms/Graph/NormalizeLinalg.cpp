@@ -1,6 +1,7 @@
 #include "NormalizeLinalg.h"
 
 #include "Decompose.h"
+#include "Lookups.h"
 
 #include "qgemm/Utils/PassUtils.h"
 
@@ -35,18 +36,9 @@ void raiseExtracts(linalg::GenericOp op) {
       continue;
     SmallVector<AffineExpr> at =
         llvm::map_to_vector(extract.getIndices(), lookup);
-    if (llvm::is_contained(at, AffineExpr()))
-      continue;
-    unsigned position = op.getInputs().size();
-    SmallVector<AffineMap> maps = op.getIndexingMapsArray();
-    maps.insert(maps.begin() + position,
-                AffineMap::get(op.getNumLoops(), 0, at, op.getContext()));
-    op.setIndexingMapsAttr(
-        Builder(op.getContext()).getAffineMapArrayAttr(maps));
-    op.getInputsMutable().append(extract.getTensor());
-    extract.replaceAllUsesWith(op.getBody()->insertArgument(
-        position, extract.getType(), extract.getLoc()));
-    extract.erase();
+    if (!llvm::is_contained(at, AffineExpr()))
+      replaceByInput(op, extract, extract.getTensor(),
+                     AffineMap::get(op.getNumLoops(), 0, at, op.getContext()));
   }
 }
 
@@ -130,6 +122,18 @@ LogicalResult rewriteReduction(linalg::LinalgOp op) {
 
 } // namespace
 
+void qgemm::replaceByInput(linalg::GenericOp op, Operation *inner, Value tensor,
+                           AffineMap map) {
+  unsigned position = op.getInputs().size();
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  maps.insert(maps.begin() + position, map);
+  op.setIndexingMapsAttr(Builder(op.getContext()).getAffineMapArrayAttr(maps));
+  op.getInputsMutable().append(tensor);
+  inner->getResult(0).replaceAllUsesWith(op.getBody()->insertArgument(
+      position, getElementTypeOrSelf(tensor), inner->getLoc()));
+  inner->erase();
+}
+
 SmallVector<OpFoldResult> qgemm::buildLoopExtents(OpBuilder &builder,
                                                   linalg::LinalgOp op) {
   SmallVector<OpFoldResult> extents(op.getNumLoops());
@@ -176,6 +180,7 @@ LogicalResult qgemm::normalizeLinalg(linalg::LinalgOp op) {
   hoistInvariants(op);
   if (auto generic = dyn_cast<linalg::GenericOp>(*op)) {
     raiseExtracts(generic);
+    raiseTakes(generic);
     simplifyResultMaps(generic);
   }
   if (op.isAllParallelLoops() || decomposeArgExtreme(op))

@@ -22,6 +22,10 @@ void simplifyResultMaps(linalg::GenericOp op);
 /// `term`.
 Value buildTerms(OpBuilder &builder, linalg::LinalgOp op, Value term);
 
+/// Replaces `inner`, in the body of `op`, by the element of `tensor` at `map`.
+void replaceByInput(linalg::GenericOp op, Operation *inner, Value tensor,
+                    AffineMap map);
+
 } // namespace mlir::qgemm
 
 #endif // QGEMM_LIB_TRANSFORMS_GRAPH_NORMALIZELINALG_H

@@ -1,5 +1,7 @@
 #include "qgemm/Transforms/Signature.h"
 
+#include "qgemm/Analysis/IndexMath.h"
+
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -18,21 +20,67 @@ Value qgemm::buildPlanBuffer(OpBuilder &builder, Role role, Value value,
                               showsType ? TypeAttr::get(element) : TypeAttr());
 }
 
-Signature qgemm::buildSignature(func::FuncOp function, const Shapes &shapes) {
+static LogicalResult verifyInPlace(func::FuncOp function,
+                                   const Shapes &shapes) {
+  DenseSet<Value> taken;
+  for (auto [number, result] :
+       llvm::enumerate(function.front().getTerminator()->getOperands())) {
+    Attribute given = function.getResultAttr(number, kInPlaceAttrName);
+    BlockArgument argument = getInPlaceArgument(function, number);
+    if (given &&
+        (!argument || !taken.insert(argument).second ||
+         getElementTypeOrSelf(argument) != getElementTypeOrSelf(result) ||
+         !llvm::equal(shapes.getShape(argument), shapes.getShape(result),
+                      areEqual)))
+      return emitError(function.getLoc())
+             << "expected '" << kInPlaceAttrName << "' of result " << number
+             << " to number an argument of its type and shape that no other "
+                "result has, but got "
+             << given;
+  }
+  return success();
+}
+
+FailureOr<Signature> qgemm::buildSignature(func::FuncOp function,
+                                           const Shapes &shapes) {
+  // The signature serves all sizes, and is aligned for the fastest of them.
+  FailureOr<Shapes> any =
+      function->hasAttr(kMultiplesAttr)
+          ? Shapes::infer(function, /*assumesMultiples=*/false)
+          : FailureOr<Shapes>(Shapes(shapes));
+  if (failed(any) || failed(verifyInPlace(function, *any)))
+    return failure();
   OpBuilder builder(function);
+  auto getMap = [&](ArrayRef<AffineExpr> results) {
+    return AffineMap::get(0, shapes.getSizes().size(), results,
+                          builder.getContext());
+  };
+  auto buildBuffer = [&](Role role, Value value) {
+    auto buffer = buildPlanBuffer(builder, role, value, shapes)
+                      .getDefiningOp<PlanBufferOp>();
+    buffer.setShape(getMap(any->getShape(value)));
+    return buffer;
+  };
   Signature signature;
   signature.plan =
       PlanOp::create(builder, function.getLoc(), function.getSymName());
   builder.createBlock(&signature.plan.getRegion());
   for (Value argument : function.getArguments())
-    signature.arguments.push_back(
-        buildPlanBuffer(builder, Role::Argument, argument, shapes));
-  for (Value result : function.front().getTerminator()->getOperands())
-    signature.results.push_back(
-        buildPlanBuffer(builder, Role::Result, result, shapes));
+    signature.arguments.push_back(buildBuffer(Role::Argument, argument));
+  for (auto [number, result] :
+       llvm::enumerate(function.front().getTerminator()->getOperands())) {
+    PlanBufferOp buffer = buildBuffer(Role::Result, result);
+    if (BlockArgument argument = getInPlaceArgument(function, number)) {
+      buffer.setInPlace(argument.getArgNumber());
+      buffer.setKeeps(bool(function.getResultAttr(number, kKeepsAttrName)));
+    }
+    signature.results.push_back(buffer);
+  }
   for (Shapes::Size size : shapes.getSizes())
     signature.sizes.push_back(
         PlanSizeOp::create(builder, function.getLoc(), builder.getI32Type(),
                            signature.arguments[size.argument], size.dim));
+  if (!any->getBounds().empty())
+    PlanBoundOp::create(builder, function.getLoc(), getMap(any->getBounds()));
   return signature;
 }

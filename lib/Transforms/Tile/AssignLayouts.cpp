@@ -3,6 +3,7 @@
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Dialect/MemoryOps.h"
 
@@ -155,8 +156,8 @@ private:
     auto constant = dyn_cast<arith::ConstantOp>(op);
     if (!op->hasTrait<OpTrait::Elementwise>() &&
         !(constant && isa<SplatElementsAttr>(constant.getValue())) &&
-        !isa<LoadOp, GatherOp, qgemm::IndexOp, BlockBroadcastOp, UnpackOp,
-             tensor::ExtractSliceOp>(op))
+        !isa<LoadOp, GatherOp, LookupOp, qgemm::IndexOp, BlockBroadcastOp,
+             UnpackOp, tensor::ExtractSliceOp>(op))
       return op->emitOpError("cannot compute an MMA's operand in registers");
     for (Value source : op->getOperands()) {
       if (!isa<RankedTensorType>(source.getType()))

@@ -35,6 +35,8 @@ LogicalResult interleaveProducts(gpu::GPUFuncOp kernel) {
   if (piece == 0)
     return success();
   for (scf::ForOp loop : collectOps<scf::ForOp>(kernel)) {
+    if (loop->hasAttr(kFollowsAttr))
+      continue;
     auto products = llvm::to_vector(loop.getOps<AccumulateOp>());
     for (AccumulateOp op : products)
       if (op.getAtom().readsShared(1) || op.getAtom().takesScales() ||

@@ -96,11 +96,11 @@ private:
   MmaAtom atom;
 };
 
-} // namespace
-
-void qgemm::buildKLoop(OpBuilder &builder, const KernelContext &kernel,
-                       ArrayRef<Read> products,
-                       MutableArrayRef<TileBuilder> parts, StepShape shape) {
+scf::ForOp buildKLoop(OpBuilder &builder, const KernelContext &kernel,
+                      ArrayRef<Follower> terms,
+                      MutableArrayRef<TileBuilder> parts, StepShape shape) {
+  SmallVector<Read> products = llvm::map_to_vector(
+      terms, [](const Follower &term) { return term.product; });
   auto first = products.front().first.getDefiningOp<ProductOp>();
   Location loc = first.getLoc();
   AffineExpr total = kernel.shapes.getShape(first.getLhs())[1];
@@ -117,9 +117,13 @@ void qgemm::buildKLoop(OpBuilder &builder, const KernelContext &kernel,
 
   Type element =
       first.promotesEachStep() ? builder.getF32Type() : first.getSumType();
-  SmallVector<Value> zeros(
-      parts.size() * products.size(),
-      buildSplatTile(builder, loc, builder.getZeroAttr(element), kernel.shape));
+  Value zeros =
+      buildSplatTile(builder, loc, builder.getZeroAttr(element), kernel.shape);
+  SmallVector<Value> starts;
+  for (TileBuilder &part : parts)
+    for (const Follower &term : terms)
+      starts.push_back(term.start.first ? part.refine(part.build(term.start))
+                                        : zeros);
   auto buildBody = [&](OpBuilder &, Location, Value counter, ValueRange sums) {
     Value k = arith::MulIOp::create(builder, loc, counter,
                                     buildI32(builder, loc, shape.depth));
@@ -135,11 +139,35 @@ void qgemm::buildKLoop(OpBuilder &builder, const KernelContext &kernel,
   };
   Value steps = parts.front().buildExtent(total.ceilDiv(shape.depth), loc);
   auto loop = scf::ForOp::create(builder, loc, buildI32(builder, loc, 0), steps,
-                                 buildI32(builder, loc, 1), zeros, buildBody);
+                                 buildI32(builder, loc, 1), starts, buildBody);
 
   auto next = loop.result_begin();
   for (TileBuilder &part : parts)
-    for (Read product : products)
-      part.define(product, convertSum(builder, *next++,
-                                      getElementTypeOrSelf(product.first)));
+    for (const Follower &term : terms)
+      part.define(term.total.first ? term.total : term.product,
+                  convertSum(builder, *next++,
+                             getElementTypeOrSelf(term.product.first)));
+  return loop;
+}
+
+} // namespace
+
+void qgemm::buildKLoops(OpBuilder &builder, const KernelContext &kernel,
+                        MutableArrayRef<TileBuilder> parts, StepShape shape) {
+  const Launch &launch = *kernel.launch;
+  buildKLoop(
+      builder, kernel,
+      llvm::map_to_vector(launch.products,
+                          [](Read product) { return Follower{product}; }),
+      parts, shape);
+  if (launch.followers.empty())
+    return;
+  // Four lanes share a row of an operand in registers.
+  shape.depth = std::max<int64_t>(launch.followers.front()
+                                      .product.first.getDefiningOp<ProductOp>()
+                                      .getDepth(),
+                                  4 * shape.depthRun);
+  shape.multicast = false;
+  buildKLoop(builder, kernel, launch.followers, parts, shape)
+      ->setAttr(kFollowsAttr, builder.getUnitAttr());
 }

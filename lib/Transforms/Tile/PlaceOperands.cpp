@@ -19,6 +19,7 @@ GatherOp readThroughShared(LoadOp op, unsigned side, bool multicast) {
   BufferType buffer = op.getBuffer().getType();
   if (op.getOffsets() || op.getStep()[0] != 1 ||
       !isa<BlockArgument>(op.getBuffer()) ||
+      !getConstant(op.getLimits().getResult(1)) ||
       buffer.getAlignment() < kVectorBytes)
     return {};
   Type element = buffer.getElementType();

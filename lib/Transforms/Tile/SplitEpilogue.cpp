@@ -132,8 +132,11 @@ LogicalResult splitEpilogue(gpu::GPUFuncOp kernel) {
       return WalkResult::advance();
     SmallVector<Operation *> epilogue;
     for (Operation *op = (*loops.begin())->getNextNode(); op;
-         op = op->getNextNode())
+         op = op->getNextNode()) {
       epilogue.push_back(op);
+      if (op->hasAttr(kFollowsAttr))
+        epilogue.clear();
+    }
     if (epilogue.size() == 1 && isa<CombineOp>(epilogue.front()))
       epilogue = llvm::to_vector(llvm::make_pointer_range(
           *cast<CombineOp>(epilogue.front()).getBody()));

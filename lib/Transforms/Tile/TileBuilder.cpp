@@ -182,18 +182,23 @@ Value TileBuilder::load(Read read, Value buffer) {
 Value TileBuilder::stage(Read product, unsigned side, Value k, int64_t depth,
                          int64_t run, bool multicast) {
   auto op = product.first.getDefiningOp<ProductOp>();
-  Read read = rules.getStagedRead(product, side, [&](Value value) {
-    return kernel.buffers.contains(value);
-  });
-  auto type = SharedType::get(op.getContext(), kernel.shape[side], depth,
+  Window window =
+      rules.getWindow(product, side, kernel.domain[side], [&](Value value) {
+        return kernel.buffers.contains(value);
+      });
+  Extents shape = {kernel.shape[side], depth};
+  std::array<Value, 2> start = {origin[side], k};
+  if (window.isTransposed) {
+    std::swap(shape[0], shape[1]);
+    std::swap(start[0], start[1]);
+  }
+  auto type = SharedType::get(op.getContext(), shape[0], shape[1],
                               getElementTypeOrSelf(op->getOperand(side)), run,
-                              /*dense=*/false);
-  AffineMap limits =
-      getMap(0, {kernel.domain[side], kernel.shapes.getShape(op.getLhs())[1]});
+                              /*dense=*/false, window.isTransposed);
   return StageOp::create(builder, op.getLoc(), type,
-                         kernel.buffers.lookup(read.first), origin[side], k,
-                         symbols, getMap(2, rules.getOffset(read)), limits,
-                         multicast);
+                         kernel.buffers.lookup(window.buffer), start[0],
+                         start[1], symbols, getMap(2, window.offset),
+                         getMap(0, {window.rows, window.columns}), multicast);
 }
 
 void TileBuilder::store(const Output &output, Extents padding, Value buffer,
@@ -297,6 +302,8 @@ Value TileBuilder::buildOne(Read read, ValueRange operands) {
     return operands.front();
   case Rule::Take:
     return buildTake(read, operands.front());
+  case Rule::Lookup:
+    return buildLookup(read, operands.front());
   case Rule::Elementwise:
     return buildElementwise(result.getOwner(), result.getResultNumber(),
                             operands);
@@ -331,9 +338,7 @@ Value TileBuilder::buildSource(Read read) {
     return buildSplat(loc, constant.getValue(), {1, 1});
   if (dense.isSplat())
     return buildSplat(loc, dense.getSplatValue<TypedAttr>(), {1, 1});
-  auto type = BufferType::get(builder.getContext(), getStorageType(element),
-                              kVectorBytes);
-  return load(read, ConstantBufferOp::create(builder, loc, type, dense));
+  return load(read, getTable(value));
 }
 
 Value TileBuilder::buildElementwise(Operation *op, unsigned result,

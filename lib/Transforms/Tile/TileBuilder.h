@@ -66,6 +66,9 @@ public:
   void store(const Output &output, Extents padding, Value buffer, Location loc);
 
   Value buildExtent(AffineExpr extent, Location loc);
+  /// The symbol of a data offset. One out of range is reported, and counts as
+  /// 0.
+  Value buildDataOffset(const Shapes::DataOffset &offset);
   /// Broadcasts `tile` to one element per `step` points.
   Value refine(Value tile, Extents step = {1, 1});
 
@@ -87,7 +90,10 @@ private:
   Value buildMerge(Operation *op, const LocalMerge &merge, Value source);
   Value buildSerialReduction(Read read);
 
+  /// The buffer of a take's source.
+  Value getTable(Value source);
   Value buildTake(Read read, Value indices);
+  Value buildLookup(Read read, Value indices);
   void scatter(const Output &output, Value tile, Value buffer, Location loc);
   /// The offsets of the indices' slices. A bad index is reported, and gives -1.
   Value buildOffsets(const Indexing &indexing, Value indices, Location loc);
@@ -122,13 +128,14 @@ struct StepShape {
   /// How weights in shared memory are kept, and whether a cluster shares them.
   int64_t run;
   bool multicast;
+  /// The neighbours along K that a thread holds of operands in registers.
+  int64_t depthRun;
 };
 
 /// Builds the loop over K for all products of a launch, and defines their tiles
-/// in each part's builder.
-void buildKLoop(OpBuilder &builder, const KernelContext &kernel,
-                ArrayRef<Read> products, MutableArrayRef<TileBuilder> parts,
-                StepShape step);
+/// in each part's builder. A second loop does that for its followers.
+void buildKLoops(OpBuilder &builder, const KernelContext &kernel,
+                 MutableArrayRef<TileBuilder> parts, StepShape step);
 
 } // namespace mlir::qgemm
 

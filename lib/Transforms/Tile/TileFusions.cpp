@@ -1,3 +1,4 @@
+#include "InPlace.h"
 #include "TileBuilder.h"
 
 #include "qgemm/Transforms/Passes.h"
@@ -69,8 +70,13 @@ ForTilesOp buildTileLoop(OpBuilder &builder, Location loc, const Launch &launch,
   if (!distribution)
     distribution = builder.getAttr<GridAttr>(1, 1, 1);
   Value entries;
-  if (Groups groups = launch.groups; groups.isBatch) {
-    distribution = builder.getAttr<BatchedAttr>(distribution, groups.count);
+  if (Groups groups = launch.groups; groups.batchRows) {
+    distribution = builder.getAttr<BatchedAttr>(
+        distribution,
+        AffineMapAttr::get(AffineMap::get(
+            0, sizes.size(),
+            {kernel.shapes.getShape(groups.entries)[0], groups.batchRows},
+            loc.getContext())));
   } else if (groups) {
     entries = kernel.buffers.lookup(groups.entries);
     bool hasIndices = groups.grouping.getKind() == GroupKind::Indices;
@@ -90,7 +96,8 @@ ForTilesOp buildTileLoop(OpBuilder &builder, Location loc, const Launch &launch,
       entries ? kernel.status : Value());
 }
 
-LogicalResult checkDecisions(FusionOp fusion, const Launch &launch) {
+LogicalResult checkDecisions(FusionOp fusion, const Launch &launch,
+                             const Shapes &shapes) {
   if (!fusion->hasAttr(kDecisionsAttr))
     return fusion.emitOpError(
         "expected decisions; run --qgemm-unfold-schedule");
@@ -105,6 +112,7 @@ LogicalResult checkDecisions(FusionOp fusion, const Launch &launch) {
                               "--qgemm-select-schedule");
   if (launch.products.empty())
     return success();
+  ReadRules rules = launch.getRules(shapes);
   auto product = launch.products.front().first.getDefiningOp<ProductOp>();
   MmaAtom atom = product.getMmaAtom();
   int64_t depth = peekDecision(fusion, Decision::Depth);
@@ -114,22 +122,40 @@ LogicalResult checkDecisions(FusionOp fusion, const Launch &launch) {
           : hasFactors && depth % product.getDepth() != 0)
     return fusion.emitOpError() << "expected a depth of whole steps of "
                                 << product.getDepth() << ", but got " << depth;
-  for (unsigned side : {0, 1})
-    if (atom.readsShared(side) &&
-        failed(SharedType::verify(
-            [&] { return fusion.emitOpError("cannot stage its operands: "); },
-            part[side], depth, getElementTypeOrSelf(product.getLhs()),
-            side == 1 ? peekDecision(fusion, Decision::Run)
-                      : SharedType::kPlainRun,
-            /*dense=*/false)))
-      return failure();
+  for (Read read : launch.getAllProducts()) {
+    for (unsigned side : {0, 1}) {
+      if (!atom.readsShared(side))
+        continue;
+      Window window =
+          rules.getWindow(read, side, launch.domain[side], [&](Value value) {
+            return isInputOf(fusion, value);
+          });
+      int64_t own =
+          llvm::is_contained(launch.products, read)
+              ? depth
+              : int64_t(read.first.getDefiningOp<ProductOp>().getDepth());
+      if (failed(SharedType::verify(
+              [&] { return fusion.emitOpError("cannot stage its operands: "); },
+              window.isTransposed ? own : part[side],
+              window.isTransposed ? part[side] : own,
+              getElementTypeOrSelf(
+                  read.first.getDefiningOp()->getOperand(side)),
+              side == 1 ? peekDecision(fusion, Decision::Run)
+                        : SharedType::kPlainRun,
+              /*dense=*/false, window.isTransposed)))
+        return failure();
+    }
+  }
   return success();
 }
 
 /// Whether a copy of a function can use the buffers of its `original`.
 bool haveSameParts(const Signature &copy, const Signature &original) {
   auto same = [](Value a, Value b) {
-    return a.getType() == b.getType() &&
+    auto own = dyn_cast<BufferType>(a.getType()),
+         given = dyn_cast<BufferType>(b.getType());
+    return (!own || (own.getElementType() == given.getElementType() &&
+                     own.getAlignment() <= given.getAlignment())) &&
            a.getDefiningOp()->getAttrDictionary() ==
                b.getDefiningOp()->getAttrDictionary();
   };
@@ -150,7 +176,7 @@ public:
     SmallVector<std::pair<FusionOp, Launch>, 1> launches;
     for (FusionOp fusion : function.getOps<FusionOp>()) {
       FailureOr<Launch> launch = Launch::trace(fusion, shapes);
-      if (failed(launch) || failed(checkDecisions(fusion, *launch)) ||
+      if (failed(launch) || failed(checkDecisions(fusion, *launch, shapes)) ||
           failed(checkStored(fusion, launch->inputs.getArrayRef(), true)))
         return failure();
       launches.emplace_back(fusion, std::move(*launch));
@@ -160,7 +186,13 @@ public:
     if (failed(checkStored(terminator, results, false)))
       return failure();
 
-    signature = buildSignature(function, shapes);
+    FailureOr<Signature> built = buildSignature(function, shapes);
+    if (failed(built))
+      return failure();
+    signature = *built;
+    for (unsigned result = 0; result < results.size(); ++result)
+      if (failed(checkInPlace(function, result, launches, shapes)))
+        return failure();
     if (Attribute name = function->getAttr(kCopyOfAttr)) {
       Signature original = signatures.lookup(name);
       bool matches = original.plan && haveSameParts(signature, original);
@@ -240,13 +272,17 @@ private:
         /*tiles=*/AffineMapAttr(), /*grid=*/AffineMapAttr(),
         /*block=*/DenseI64ArrayAttr(),
         function->getAttrOfType<DenseI64ArrayAttr>(kRangeAttr));
+    planned.setRagged(function->hasAttr(kRaggedAttr));
+    planned.setMultiplesAttr(function->getAttrOfType<DenseI64ArrayAttr>(
+        planned.getRagged() ? kRaggedAttr : kMultiplesAttr));
     // Only for those who read the plan.
     if (ScheduleAttr schedule = ScheduleAttr::of(fusion))
       planned->setAttr(ScheduleAttr::kAttrName, schedule);
   }
 
   static bool reportsFaults(const Launch &launch) {
-    return (launch.groups && !launch.groups.isBatch) || launch.hasIndices;
+    return (launch.groups && !launch.groups.batchRows) || launch.hasIndices ||
+           !launch.dataOffsets.empty();
   }
 
   /// The parameters are the inputs, the outputs, the sizes and perhaps the
@@ -288,9 +324,15 @@ private:
         buildTileLoop(builder, loc, launch, context, sizes, kernel);
     gpu::ReturnOp::create(builder, loc);
     Block *body = builder.createBlock(&loop.getRegion());
-    while (body->getNumArguments() < 2 + rules.countSymbols() - sizes.size())
+    while (body->getNumArguments() < 2 + (launch.groups ? kGroupSymbols : 0))
       body->addArgument(builder.getI32Type(), loc);
     SmallVector<Value> symbols(sizes);
+    TileBuilder whole(builder, context, body->getArgument(0),
+                      body->getArgument(1), sizes);
+    for (auto [number, offset] : llvm::enumerate(shapes.getDataOffsets()))
+      symbols.push_back(launch.dataOffsets.contains(number)
+                            ? whole.buildDataOffset(offset)
+                            : buildI32(builder, loc, 0));
     llvm::append_range(symbols, body->getArguments().drop_front(2));
 
     SmallVector<TileBuilder, 1> parts;
@@ -304,10 +346,11 @@ private:
                          symbols);
     }
     if (!launch.products.empty())
-      buildKLoop(builder, context, launch.products, parts,
-                 {takeDecision(kernel, Decision::Depth),
-                  peekDecision(kernel, Decision::Run),
-                  loop.getDealing().multicast > 1});
+      buildKLoops(builder, context, parts,
+                  {takeDecision(kernel, Decision::Depth),
+                   peekDecision(kernel, Decision::Run),
+                   loop.getDealing().multicast > 1,
+                   peekDecision(kernel, Decision::DepthRun)});
     for (TileBuilder &part : parts) {
       // Stores come last, so that no load has to wait behind one.
       for (const Output &output : launch.outputs)

@@ -3,11 +3,11 @@
 // RUN:   | FileCheck %s --implicit-check-not=mma --implicit-check-not=.shared
 // RUN: qgemm-opt %s --qgemm-lower-to-nvvm --verify-diagnostics -o /dev/null
 
-// CHECK-LABEL: .entry qgemm_dynamic_depth(
+// CHECK-LABEL: .entry qgemm_wide_floats(
 // CHECK: fma.rn.f32
-func.func @dynamic_depth(%x: tensor<16x?xf16>, %w: tensor<16x?xf16>) -> tensor<16x16xf32> {
-  // expected-remark @below {{needs a static K}}
-  %y = qgemm.matmul %x, %w : tensor<16x?xf16>, tensor<16x?xf16> -> tensor<16x16xf32>
+func.func @wide_floats(%x: tensor<16x?xf32>, %w: tensor<16x?xf32>) -> tensor<16x16xf32> {
+  // expected-remark @below {{does not multiply f32 by f32}}
+  %y = qgemm.matmul %x, %w : tensor<16x?xf32>, tensor<16x?xf32> -> tensor<16x16xf32>
   return %y : tensor<16x16xf32>
 }
 

@@ -282,8 +282,8 @@ func.func @f(%a: tensor<4x64xf16>, %w: tensor<2x64xbf16>) {
 // -----
 
 func.func @f(%a: tensor<4x?xf16>, %w: tensor<2x?xf16>) {
-  // expected-error @+1 {{expected a static K of 1 or more}}
-  %c = qgemm.product wgmma %a, %w depth 64 : tensor<4x?xf16>, tensor<2x?xf16> -> tensor<4x2xf32>
+  // expected-error @+1 {{expected a static K for tcgen05}}
+  %c = qgemm.product tcgen05 %a, %w depth 64 : tensor<4x?xf16>, tensor<2x?xf16> -> tensor<4x2xf32>
   return
 }
 

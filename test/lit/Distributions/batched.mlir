@@ -22,7 +22,7 @@ gpu.module @kernels {
   // CHECK-NEXT: llvm.store %[[NUMBER]],
   gpu.func @two_batches(%p: !llvm.ptr) kernel attributes {qgemm.warps = 4} {
     qgemm.for_tiles() within #limits shape [64, 16]
-        by #qgemm.batched<inner = #qgemm.grid<>, batches = 2> {
+        by #qgemm.batched<inner = #qgemm.grid<>, shape = affine_map<() -> (2, 100)>> {
     ^bb0(%i: i32, %j: i32, %start: i32, %count: i32, %number: i32):
       llvm.store %i, %p : i32, !llvm.ptr
       llvm.store %start, %p : i32, !llvm.ptr

@@ -30,13 +30,13 @@
 
 // -----
 
-// expected-error @+1 {{expected 1 to 1024 groups around a distribution without any, but got 0}}
-#attribute = #qgemm.batched<inner = #qgemm.grid<>, batches = 0>
+// expected-error @+1 {{expected a map from symbols to batches and rows}}
+#attribute = #qgemm.batched<inner = #qgemm.grid<>, shape = affine_map<() -> (2)>>
 
 // -----
 
 // expected-error @+1 {{around a distribution without any}}
-#attribute = #qgemm.batched<inner = #qgemm.batched<inner = #qgemm.grid<>, batches = 2>, batches = 2>
+#attribute = #qgemm.batched<inner = #qgemm.batched<inner = #qgemm.grid<>, shape = affine_map<() -> (2, 8)>>, shape = affine_map<() -> (2, 8)>>
 
 // -----
 
@@ -101,7 +101,7 @@ func.func @f(%g: !floats, %s: !integers) {
 
 func.func @f() {
   // expected-error @+1 {{expected the body to take an i32 row and column, and its group's start, count and number}}
-  qgemm.for_tiles() within #limits shape [64, 16] by #qgemm.batched<inner = #qgemm.grid<>, batches = 2> {
+  qgemm.for_tiles() within #limits shape [64, 16] by #qgemm.batched<inner = #qgemm.grid<>, shape = affine_map<() -> (2, 100)>> {
   ^bb0(%i: i32, %j: i32):
   }
   return

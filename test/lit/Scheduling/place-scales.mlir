@@ -74,11 +74,24 @@ func.func @never_narrows(%a: tensor<80x64xf32>, %w: tensor<16x64xf16>) -> tensor
   return %y : tensor<80x16xf32>
 }
 
+// The launch leaves the padding to the copy engine, if the rows are aligned.
 // CHECK-LABEL: @dynamic_k
-// CHECK: qgemm.product fma
+// CHECK: %[[A:.*]] = qgemm.pack %arg0 order
+// CHECK: %[[W:.*]] = qgemm.pack %arg1 order
+// CHECK: qgemm.product wgmma %[[A]], %[[W]]
 func.func @dynamic_k(%a: tensor<80x?xf16>, %w: tensor<16x?xf16>) -> tensor<80x16xf32> {
-  // expected-remark @+1 {{this matmul takes the slow general path: mma_sync needs a static K of 1 or more}}
   %y = qgemm.matmul %a, %w : tensor<80x?xf16>, tensor<16x?xf16> -> tensor<80x16xf32>
+  return %y : tensor<80x16xf32>
+}
+
+// CHECK-LABEL: @short_product_follows
+// CHECK: qgemm.product wgmma %arg2, %arg3 depth 16 {qgemm.follows}
+// CHECK: qgemm.product wgmma %arg0, %arg1 depth 64 :
+func.func @short_product_follows(%a: tensor<80x512xf16>, %w: tensor<16x512xf16>,
+                                 %t: tensor<80x8xf16>, %b: tensor<16x8xf16>) -> tensor<80x16xf32> {
+  %d = qgemm.matmul %t, %b : tensor<80x8xf16>, tensor<16x8xf16> -> tensor<80x16xf32>
+  %c = qgemm.matmul %a, %w : tensor<80x512xf16>, tensor<16x512xf16> -> tensor<80x16xf32>
+  %y = arith.addf %c, %d : tensor<80x16xf32>
   return %y : tensor<80x16xf32>
 }
 

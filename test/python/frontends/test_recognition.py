@@ -284,7 +284,7 @@ def test_a_contraction_is_raised(recognize, name):
     source = PRODUCTS[name]
     raised, remarks = recognize(source)
     assert raised.count("qgemm.matmul") == 1
-    assert bool(remarks) == (name == "dynamic_batch")
+    assert not remarks
     if name.startswith("decoded"):
         operands = re.search(r"qgemm.matmul %\w+, (%\w+)", raised)
         assert f"{operands[1]} = qgemm.dequantize" in raised

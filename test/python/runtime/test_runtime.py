@@ -397,7 +397,7 @@ def test_wrong_number_of_arguments(runtime):
     ("path", "value", "message"),
     [
         ("format", "other", 'plan.format to be "qgemm.plan", but got "other"'),
-        ("version", 2, "plan.version to be at most 1 for this runtime, but got 2"),
+        ("version", 3, "plan.version to be at most 2 for this runtime, but got 3"),
         ("functions", {}, "plan.functions to be an array, but got an object"),
         ("functions", [], "expected a function to run, but got none"),
         ("functions", PLAN["functions"] * 2, "one of the functions 'f', 'f', but got none"),

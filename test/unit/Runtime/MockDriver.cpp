@@ -488,6 +488,12 @@ Status cuMemcpyDtoD_v2(Address to, Address from, size_t bytes) {
                                : copy(__func__, to, from, bytes, to, nullptr);
 }
 
+Status cuMemcpyDtoDAsync_v2(Address to, Address from, size_t bytes,
+                            Handle stream) {
+  return getRoom(from) < bytes ? kInvalidValue
+                               : copy(__func__, to, from, bytes, to, stream);
+}
+
 Status cuMemcpyHtoDAsync_v2(Address to, const void *from, size_t bytes,
                             Handle stream) {
   return copy(__func__, to, from, bytes, to, stream);

@@ -10,9 +10,11 @@ func.func @f(%x: tensor<4xf32>, %z: tensor<8xf32>) -> tensor<?xf32> {
 
 // -----
 
-func.func @f(%x: tensor<?xf32>) -> tensor<4xf32> {
-  // expected-error @+1 {{expected to read at most s0 (s0 is dimension 0 of argument 0) elements, but got 6}}
-  %y = tensor.extract_slice %x[2] [4] [1] : tensor<?xf32> to tensor<4xf32>
+func.func @f(%x: tensor<8xf32>, %at: f32) -> tensor<4xf32> {
+  %whole = arith.fptosi %at : f32 to i32
+  %first = arith.index_cast %whole : i32 to index
+  // expected-error @+1 {{expected offsets that are computed from constants, tensor.dim and integer arguments}}
+  %y = tensor.extract_slice %x[%first] [4] [1] : tensor<8xf32> to tensor<4xf32>
   return %y : tensor<4xf32>
 }
 
@@ -30,7 +32,7 @@ func.func @f(%x: tensor<4xf32>, %n: i32) -> tensor<?xf32> {
 func.func @f(%x: tensor<?xf32>) -> tensor<1xf32> {
   %zero = arith.constant 0 : index
   %m = tensor.dim %x, %zero : tensor<?xf32>
-  // expected-error @+1 {{expected a constant offset of 0 or more, but got s0}}
+  // expected-error @+1 {{elements, but got s0 + 1}}
   %y = tensor.extract_slice %x[%m] [1] [1] : tensor<?xf32> to tensor<1xf32>
   return %y : tensor<1xf32>
 }
