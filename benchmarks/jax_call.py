@@ -80,16 +80,26 @@ def prepare_jax(function: qgemm.Function, arrays: list[Any], calls: int) -> dict
     wrapped = wrap(function)
     single = jax.jit(wrapped)
     # Each call has its own parameters, so that XLA merges none.
-    whole = jax.jit(lambda every: [wrapped(*each) for each in every])
-    every = [sets[call % INPUT_SETS] for call in range(calls)]
+    several = jax.jit(lambda every: [wrapped(*each) for each in every])
 
+    # As in PyTorch, results are freed while later kernels run, and only the last are awaited.
     def finish(results: Any) -> Callable[[], list[bytes]]:
         jax.block_until_ready(results)
-        return lambda: [np.asarray(each).tobytes() for each in as_tuple(results[-1])]
+        return lambda: [np.asarray(each).tobytes() for each in as_tuple(results)]
+
+    def run_singly() -> Callable[[], list[bytes]]:
+        for call in range(calls):
+            results = single(*sets[call % INPUT_SETS])
+        return finish(results)
+
+    def run_together() -> Callable[[], list[bytes]]:
+        for first in range(0, calls, INPUT_SETS):
+            results = several(sets[: calls - first])
+        return finish(results[-1])
 
     return {
-        "JAX, a jit for each call": lambda: finish([single(*each) for each in every]),
-        "JAX, one jit for all": lambda: finish(whole(every)),
+        "JAX, a jit for each call": run_singly,
+        f"JAX, a jit for {INPUT_SETS} calls": run_together,
     }
 
 
@@ -113,7 +123,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, nargs="?", default=EXAMPLE)
     parser.add_argument("--rows", type=int, default=4096, help="every dynamic extent")
-    parser.add_argument("--calls", type=int, default=64, help="between two readings of the clock")
+    parser.add_argument("--calls", type=int, default=256, help="between two readings of the clock")
     parser.add_argument("--backend", choices=["gpu", "sim", "eval"], default="gpu")
     options = parser.parse_args()
 
