@@ -110,6 +110,28 @@ Expr ptx::truncateToHalves(Expr low, Expr high) {
                        {high, low});
 }
 
+Expr ptx::roundToBf16Pair(Expr low, Expr high, Expr random) {
+  return callIntrinsic("nvvm.ff2bf16x2.rs.satfinite",
+                       VectorType::get(2, low.builder().getBF16Type()),
+                       {high, low, random});
+}
+
+Expr ptx::roundToFourCodes(ArrayRef<Expr> values, Expr random, Type type) {
+  ImplicitLocOpBuilder &builder = random.builder();
+  unsigned bits = 4 * type.getIntOrFloatBitWidth();
+  SmallVector<Value> operands = llvm::to_vector_of<Value>(values);
+  operands.push_back(random);
+  // The first operand's code is the highest.
+  Value codes =
+      buildAssembly(builder, builder.getIntegerType(bits),
+                    "cvt.rs.satfinite." + getPairName(type).drop_back() +
+                        "4.f32 $0, {$4, $3, $2, $1}, $5;",
+                    bits == 16 ? "=h,f,f,f,f,r" : "=r,f,f,f,f,r", operands,
+                    /*hasEffects=*/false)
+          .getRes();
+  return Expr(builder, codes).resize(32);
+}
+
 Expr ptx::encodePair(Expr low, Expr high, Type type, Rounding rounding,
                      bool saturate) {
   // The FP8 intrinsics always saturate, and their names do not say so.

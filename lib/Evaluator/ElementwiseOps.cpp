@@ -315,6 +315,24 @@ Kernel buildConversion(Operation *op, RoundingOptions options,
   });
 }
 
+Kernel buildStochasticRounding(StochasticRoundOp op) {
+  NumberType from = getNumberType(op.getSource());
+  NumberType to = getNumberType(op.getResult());
+  return pointwise([=](Bits a, Bits random) {
+    double value = from.decode(a);
+    Bits lower =
+        to.encode(value, {RoundingMode::TowardZero, /*saturate=*/true});
+    Bits upper = to.encode(value, {value < 0 ? RoundingMode::TowardNegative
+                                             : RoundingMode::TowardPositive,
+                                   /*saturate=*/true});
+    if (lower == upper)
+      return lower;
+    double fraction =
+        (value - to.decode(lower)) / (to.decode(upper) - to.decode(lower));
+    return fraction >= 1 - double(random) / 65536 ? upper : lower;
+  });
+}
+
 /// Keeps only the scale's exponent, as upstream does, then scales in the wider
 /// type.
 Kernel buildScaling(Operation *op, bool isWidening, RoundingMode mode) {
@@ -359,6 +377,9 @@ Kernel buildCastKernel(Operation *op) {
       .Case([&](arith::ScalingTruncFOp truncate) {
         return buildScaling(op, /*isWidening=*/false,
                             getMode(truncate.getRoundingmode()));
+      })
+      .Case([](StochasticRoundOp round) {
+        return buildStochasticRounding(round);
       })
       .Case([&](ConvertOp convert) {
         return buildConversion(

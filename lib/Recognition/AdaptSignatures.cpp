@@ -31,6 +31,12 @@ bool hasRows(Type type) {
   return tensor && tensor.getRank() > 0;
 }
 
+/// Whether neighbours share a byte. Else each element takes its low bits.
+bool isPacked(Type type) {
+  return hasRows(type) &&
+         getElementTypeOrSelf(type).getIntOrFloatBitWidth() <= 4;
+}
+
 /// What callers pass for `type`.
 Type getPassedType(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
@@ -42,9 +48,10 @@ Type getPassedType(Type type) {
     return withElement(type, builder.getI64Type());
   unsigned bits =
       element.isSignlessIntOrFloat() ? element.getIntOrFloatBitWidth() : 0;
-  if (bits != 2 && bits != 4)
+  if (bits != 2 && bits != 4 &&
+      !isa<Float6E2M3FNType, Float6E3M2FNType>(element))
     return type;
-  if (!hasRows(type))
+  if (!isPacked(type))
     return withElement(type, builder.getI8Type());
   SmallVector<int64_t> shape(tensor.getShape());
   if (ShapedType::isStatic(shape.back()))
@@ -60,7 +67,7 @@ Type getBitsType(Type type) {
 Value buildArgument(ImplicitLocOpBuilder &builder, Value passed, Type type) {
   if (getElementTypeOrSelf(type).isIndex())
     return arith::IndexCastOp::create(builder, type, passed);
-  if (hasRows(type))
+  if (isPacked(type))
     return UnpackOp::create(builder, type, passed, OrderAttr(), ValueRange());
   return builder.createOrFold<arith::BitcastOp>(
       type, arith::TruncIOp::create(builder, getBitsType(type), passed));
@@ -70,7 +77,7 @@ Value buildResult(ImplicitLocOpBuilder &builder, Value value, Type passed) {
   Type type = value.getType();
   if (getElementTypeOrSelf(type).isIndex())
     return arith::IndexCastOp::create(builder, passed, value);
-  if (hasRows(type))
+  if (isPacked(type))
     return PackOp::create(builder, passed, value, OrderAttr());
   return arith::ExtUIOp::create(
       builder, passed,

@@ -30,7 +30,8 @@ bool recognition::isCodeType(Type type) {
   if (type.isSignlessInteger())
     return type.getIntOrFloatBitWidth() >= 2 &&
            type.getIntOrFloatBitWidth() <= 16;
-  return isa<Float4E2M1FNType, Float8E4M3FNType, Float8E5M2Type>(type);
+  return isa<Float4E2M1FNType, Float6E2M3FNType, Float6E3M2FNType,
+             Float8E4M3FNType, Float8E5M2Type>(type);
 }
 
 static bool widensExactly(Type from, Type to) {

@@ -185,10 +185,10 @@ Value recognition::raiseDequantize(ImplicitLocOpBuilder &builder,
   NearMiss miss{handler, DequantizeOp::getOperationName()};
   Type codeType = code.element.getType();
   if (!isCodeType(codeType))
-    return miss(
-        product.getOp(),
-        "expected float codes of f4E2M1FN, f8E4M3FN or f8E5M2, but got ",
-        codeType);
+    return miss(product.getOp(),
+                "expected float codes of f4E2M1FN, f6E2M3FN, f6E3M2FN, "
+                "f8E4M3FN or f8E5M2, but got ",
+                codeType);
   if (!isRealType(product.getType()))
     return miss(product.getOp(),
                 "expected a product in f32, f16 or bf16, but got ",

@@ -13,6 +13,8 @@ namespace {
 struct Conversion {
   /// Converts one element.
   uint64_t apply(uint64_t bits) const;
+  /// Adds 16 random bits to the highest of those that an f32 loses.
+  uint64_t applyWithCarry(uint32_t bits, uint16_t random) const;
   uint64_t toFloat(double value) const;
   uint64_t toInteger(double value) const;
 
@@ -102,6 +104,38 @@ uint64_t Conversion::apply(uint64_t bits) const {
   return to.kind == Type::Float ? toFloat(value) : toInteger(value);
 }
 
+uint64_t Conversion::applyWithCarry(uint32_t bits, uint16_t random) const {
+  double value = kF32.decode(bits);
+  if (!std::isfinite(value) || value == 0)
+    return apply(bits);
+  int exponent = std::max(std::ilogb(value), to.format.getMinExponent());
+  double carry = std::ldexp(random, exponent - to.format.fractionBits - 16);
+  return to.format.encode(addRoundingToOdd(value, std::copysign(carry, value)),
+                          Rounding::Zero, staysFinite);
+}
+
+/// The manual gives each two values 16 random bits, and does not say how they
+/// share them. Here the second takes them with its bytes swapped.
+static Semantics decodeConvertFour(Decoder &decoder, Conversion conversion) {
+  decoder.takeOneOf({"rs"});
+  Register d = decoder.takeRegister();
+  auto sources = decoder.takeRegisters();
+  decoder.require(sources.size() == 4 && conversion.from.format == kF32 &&
+                      conversion.staysFinite,
+                  "four f32 and .satfinite");
+  Register random = decoder.takeRegister();
+  return [=](Thread &, uint64_t *r) {
+    uint64_t codes = 0;
+    for (auto [number, source] : enumerate(sources)) {
+      auto bits = uint16_t(r[random] >> (number < 2 ? 16 : 0));
+      codes = codes << conversion.to.bits |
+              conversion.applyWithCarry(r[source],
+                                        number % 2 ? byteswap(bits) : bits);
+    }
+    r[d] = codes;
+  };
+}
+
 Semantics decodeConvert(Decoder &decoder) {
   Conversion conversion = {decoder.takeType(),     decoder.takeType(),
                            decoder.takeRounding(), decoder.takeRounding("i"),
@@ -111,6 +145,8 @@ Semantics decodeConvert(Decoder &decoder) {
   decoder.require(from.kind != Type::Float || to.kind == Type::Float ||
                       conversion.integerRounding,
                   "one of .rni, .rzi, .rmi, .rpi");
+  if (to.elements == 4)
+    return decodeConvertFour(decoder, conversion);
   Register d = decoder.takeRegister(), a = decoder.takeRegister();
   if (to.elements == 1)
     return [=](Thread &, uint64_t *r) {
@@ -119,6 +155,15 @@ Semantics decodeConvert(Decoder &decoder) {
 
   // Of two scalar sources, the first goes to the upper half.
   Register b = from.elements == 1 ? decoder.takeRegister() : a;
+  if (decoder.take("rs")) {
+    decoder.require(to.format == kBF16 && from.format == kF32,
+                    "bf16x2 from f32 with .rs");
+    Register random = decoder.takeRegister();
+    return [=](Thread &, uint64_t *r) {
+      r[d] = conversion.applyWithCarry(r[a], r[random] >> 16) << 16 |
+             conversion.applyWithCarry(r[b], r[random]);
+    };
+  }
   return [=](Thread &, uint64_t *r) {
     r[d] = conversion.apply(from.getElement(r[a], from.elements - 1))
                << to.bits |

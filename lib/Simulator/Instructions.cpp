@@ -160,7 +160,9 @@ Expected<Semantics> decodeInstruction(StringRef opcode,
 static std::optional<Type> parseType(StringRef name) {
   if (name == "pred")
     return Type{Type::Bits, 1};
-  uint8_t elements = name.consume_back("x2") ? 2 : 1;
+  uint8_t elements = name.consume_back("x2")   ? 2
+                     : name.consume_back("x4") ? 4
+                                               : 1;
   for (const TypeRow &row : kFloatTypes)
     if (name == row.name)
       return Type{Type::Float, row.bits, elements, row.format};

@@ -36,6 +36,7 @@ static constexpr IntrinsicRow kIntrinsics[] = {
     {R"(ull2f(\.r.))", R"(cvt\1.f32.u64 $0, $1)"},
     {R"(f2h(\..*))", R"(cvt\1.f16.f32 $0, $1)"},
     {R"(f2(b?f16)(\..*))", R"(cvt\2.\1.f32 $0, $1)"},
+    {R"(ff2bf16x2(\.rs.*))", R"(cvt\1.bf16x2.f32 $0, $1, $2, $3)"},
     {R"(ff2(b?f16x2)(\..*))", R"(cvt\2.\1.f32 $0, $1, $2)"},
     {R"(ff.to.(e4m3x2|e5m2x2)(.*))", R"(cvt\2.satfinite.\1.f32 $0, $1, $2)"},
     {R"(ff.to.([^.]*)(.*))", R"(cvt\2.\1.f32 $0, $1, $2)"},

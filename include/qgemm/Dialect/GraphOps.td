@@ -198,6 +198,8 @@ def QGemm_ConvertOp : QGemm_Op<"convert",
     | f32, f16, bf16, f8E5M2 | the largest finite value | infinity | NaN |
     | f8E4M3FN | 448 | NaN | NaN |
     | f4E2M1FN | 6 | 6 | +6 |
+    | f6E2M3FN | 7.5 | 7.5 | +7.5 |
+    | f6E3M2FN | 28 | 28 | +28 |
     | f8E8M0FNU | 2^127 | NaN | NaN |
 
     Infinities count as out of range, and signs are kept, also of zero.
@@ -218,6 +220,34 @@ def QGemm_ConvertOp : QGemm_Op<"convert",
     $source oilist(`rounding` `(` $rounding `)` | `saturate` $saturate
                    | `unsigned` $is_unsigned)
     attr-dict `:` type($source) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def QGemm_StochasticRoundOp : QGemm_Op<"stochastic_round",
+    [Pure, SameOperandsAndResultShape] # ElementwiseMappable.traits> {
+  let summary = "Rounds an f32 to either of its neighbours, by random bits";
+  let description = [{
+    Let the magnitude lie at the fraction `f` of the way from one number of the
+    result type to the next. It goes to the next if `f + random / 65536 >= 1`, where
+    `random` is unsigned. With uniform bits, that has the probability `f`, cut to
+    16 bits. All chips give the same result, unless it is `approximate`: a chip's own
+    instruction may then take the bits of nearby elements, and fewer of them.
+
+    The result is any float type of `qgemm.convert` but f32 and f8E8M0FNU. Signs,
+    NaN and what is out of range are as there with `saturate`.
+
+    ```mlir
+    %code = qgemm.stochastic_round %x, %bits : f32, i16 -> f4E2M1FN
+    ```
+  }];
+  let arguments = (ins TypeOrValueSemanticsContainer<F32, "f32 numbers">:$source,
+                       TypeOrValueSemanticsContainer<I16, "i16 numbers">:$random,
+                       UnitAttr:$approximate);
+  let results = (outs QGemm_Numbers:$result);
+  let assemblyFormat = [{
+    $source `,` $random (`approximate` $approximate^)? attr-dict
+    `:` type($source) `,` type($random) `->` type($result)
   }];
   let hasVerifier = 1;
 }

@@ -11,7 +11,7 @@ def QGemm_FormatAttr : QGemm_Attr<"Format", "format"> {
 
     | Field | Values |
     | --- | --- |
-    | code type | f4E2M1FN, f8E4M3FN, f8E5M2, or i2 to i16, signed unless `unsigned` follows |
+    | code type | f4E2M1FN, f6E2M3FN, f6E3M2FN, f8E4M3FN, f8E5M2, or i2 to i16, signed unless `unsigned` follows |
     | `block` | per dimension, how many elements share a scale; `all` spans the dimension |
     | `scale` | f32, f16, bf16, f8E4M3FN, f8E5M2 or f8E8M0FNU |
     | `zero` | optional, for integer codes: i2 to i16, signed like the codes, or f32, f16 or bf16 |

@@ -30,6 +30,12 @@ Expr packSaturated(Expr low, Expr high, Expr upper, unsigned width,
 Expr truncateToHalf(Expr x);
 Expr truncateToHalves(Expr low, Expr high);
 
+/// Rounds stochastically, each by its half of `random`, and saturates.
+Expr roundToBf16Pair(Expr low, Expr high, Expr random);
+/// Four f32 to a word with their codes of FP8 or FP4. They share the 32 bits of
+/// `random` in a way of the chip's own.
+Expr roundToFourCodes(ArrayRef<Expr> values, Expr random, Type type);
+
 /// Two f32 to two codes of an FP8 or FP4 `type` in an i16. Only f8E8M0FNU has a
 /// choice of rounding (not to nearest) and of saturation.
 Expr encodePair(Expr low, Expr high, Type type,

@@ -43,7 +43,8 @@ enum class Feature : uint32_t {
   TensorMemoryIntegers = 1 << 25,
   /// A tensor copy that names a cluster's memory is not emulated by a call.
   NativeClusterCopy = 1 << 26,
-  LLVM_MARK_AS_BITMASK_ENUM(NativeClusterCopy)
+  StochasticRounding = 1 << 27,
+  LLVM_MARK_AS_BITMASK_ENUM(StochasticRounding)
 };
 
 struct Chip {

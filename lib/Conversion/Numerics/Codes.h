@@ -27,6 +27,10 @@ Expr encodeFloats(ArrayRef<Expr> values, const Encoding &encoding,
 Expr encodeIntegers(ArrayRef<Expr> values, const Encoding &encoding,
                     const Chip &chip);
 
+/// `qgemm.stochastic_round`, with the 16 `random` bits of each value in a word.
+Expr encodeStochastically(ArrayRef<Expr> values, ArrayRef<Expr> random,
+                          Type type, bool isApproximate, const Chip &chip);
+
 /// The exact values of the first `count` codes, as f32, or as f16 where that
 /// takes fewer instructions.
 SmallVector<Expr> decodeFloats(Expr word, unsigned count, Type type,

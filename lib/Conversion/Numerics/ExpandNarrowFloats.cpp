@@ -107,11 +107,12 @@ static std::optional<std::string> findObstacle(Operation *op) {
   for (Type type : types) {
     if (!isa<IntegerType, Float64Type, Float32Type, Float16Type, BFloat16Type,
              Float8E4M3FNType, Float8E5M2Type, Float8E8M0FNUType,
-             Float4E2M1FNType>(type) ||
+             Float6E2M3FNType, Float6E3M2FNType, Float4E2M1FNType>(type) ||
         type.getIntOrFloatBitWidth() > 64)
-      return describe("f64, f32, f16, bf16, f8E4M3FN, f8E5M2, f8E8M0FNU, "
-                      "f4E2M1FN or an integer of at most 64 bits",
-                      type);
+      return describe(
+          "f64, f32, f16, bf16, f8E4M3FN, f8E5M2, f8E8M0FNU, "
+          "f6E2M3FN, f6E3M2FN, f4E2M1FN or an integer of at most 64 bits",
+          type);
   }
   // These expansions need constants, which dynamic tensors do not have.
   auto tensor = dyn_cast<TensorType>(op->getResult(0).getType());
@@ -135,8 +136,11 @@ static Expr roundDirected(Expr x, Type element, Rounding rounding) {
   if (rounding != Rounding::TowardZero)
     outward = outward | (rounding == Rounding::Up ? x > 0 : x < 0);
   // Past the largest value lies infinity or NaN, if the type has either.
-  if (isa<Float4E2M1FNType>(element))
-    magnitude = min(magnitude, 6);
+  if (const llvm::fltSemantics &semantics =
+          cast<FloatType>(element).getFloatSemantics();
+      !APFloat::semanticsHasNaN(semantics))
+    magnitude =
+        min(magnitude, APFloat::getLargest(semantics).convertToDouble());
   Expr code = nearest.bits();
   Expr grown = replaceIf(rounded < magnitude, code + 1, code);
   Expr shrunk = replaceIf(rounded > magnitude, code - 1, code);

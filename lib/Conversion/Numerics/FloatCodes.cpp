@@ -2,6 +2,7 @@
 #include "qgemm/Emission/PTXInstructions.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -103,6 +104,12 @@ static Expr encodeFp8InHardware(ArrayRef<Expr> values,
   return word;
 }
 
+/// The power of two whose steps a magnitude is rounded to.
+static Expr findBinade(Expr magnitude, const Limits &limits) {
+  return max((magnitude.bits() & kF32Exponent).asF32(),
+             std::ldexp(1.0, limits.minExponent));
+}
+
 static Expr encodeFp8InSoftware(ArrayRef<Expr> values,
                                 const Encoding &encoding) {
   Limits limits(encoding.type);
@@ -122,9 +129,7 @@ static Expr encodeFp8InSoftware(ArrayRef<Expr> values,
   for (Expr x : values) {
     Expr invalid = isNan(x);
     Expr magnitude = replaceIf(invalid, nan, min(abs(x), limit));
-    Expr binade = max((magnitude.bits() & kF32Exponent).asF32(),
-                      std::ldexp(1.0, limits.minExponent));
-    Expr sum = fma(binade, shifter, magnitude).bits();
+    Expr sum = fma(findBinade(magnitude, limits), shifter, magnitude).bits();
     codes.push_back(sum + (sum >> dropped));
     signs.push_back(replaceIf(invalid, 0, x.bits()));
   }
@@ -200,6 +205,22 @@ static Expr encodeE2M1InSoftware(ArrayRef<Expr> values, const Chip &chip) {
   return ptx::selectBits(0xF0F0F0F0, encodeAlternate(1), even);
 }
 
+/// As for FP8, an addition leaves the number of steps in the lowest bits.
+static Expr encodeFp6(ArrayRef<Expr> values, Type type) {
+  Limits limits(type);
+  unsigned dropped = kF32Mantissa - limits.mantissaBits;
+  uint32_t firstField = (127 + limits.minExponent) << limits.mantissaBits;
+  SmallVector<Expr> codes;
+  for (Expr x : values) {
+    Expr magnitude = min(abs(x), limits.largest);
+    Expr binade = findBinade(magnitude, limits);
+    Expr steps = fma(binade, std::ldexp(1.0, dropped), magnitude).bits() & 0x1F;
+    Expr sign = replaceIf(isNan(x), 0, (x.bits() >> 26) & 0x20);
+    codes.push_back((steps + (binade.bits() >> dropped) - firstField) | sign);
+  }
+  return joinCodes(codes, 6);
+}
+
 static Expr encodeE8M0(ArrayRef<Expr> values, const Encoding &encoding,
                        const Chip &chip) {
   bool nearest = encoding.rounding == Rounding::NearestEven;
@@ -231,6 +252,8 @@ Expr qgemm::encodeFloats(ArrayRef<Expr> values, const Encoding &encoding,
     return encodeWide(values, encoding);
   if (isa<Float8E8M0FNUType>(encoding.type))
     return encodeE8M0(values, encoding, chip);
+  if (encoding.width() == 6)
+    return encodeFp6(values, encoding.type);
   if (isa<Float4E2M1FNType>(encoding.type))
     return chip.has(Feature::Fp4Conversion)
                ? encodeInHardware(values, encoding.type)
@@ -238,6 +261,61 @@ Expr qgemm::encodeFloats(ArrayRef<Expr> values, const Encoding &encoding,
   return chip.has(Feature::Fp8Conversion)
              ? encodeFp8InHardware(values, encoding)
              : encodeFp8InSoftware(values, encoding);
+}
+
+/// Every step is exact. Not for bf16, whose least steps have no reciprocal.
+static Expr pickNeighbour(Expr x, Expr random, const Limits &limits) {
+  Expr magnitude = min(abs(x), limits.largest);
+  Expr step =
+      findBinade(magnitude, limits) * std::ldexp(1.0, -limits.mantissaBits);
+  // The reciprocal of a power of two has the opposite exponent.
+  Expr steps = magnitude * (random.constant(0x7F000000) - step.bits()).asF32();
+  Expr whole = steps.apply<math::FloorOp>();
+  Expr threshold = x.constant(2) - ((random << 7) | 0x3F800000).asF32();
+  whole = replaceIf(steps - whole >= threshold, whole + 1, whole);
+  return replaceIf(isNan(x), x, copySign(whole * step, x));
+}
+
+/// An instruction for four values takes 32 bits, so it gets the top 8 of each.
+static Expr encodeInFours(ArrayRef<Expr> values, ArrayRef<Expr> random,
+                          Type type) {
+  SmallVector<Expr> words;
+  for (size_t first = 0; first < values.size(); first += 4) {
+    SmallVector<Expr> bits;
+    for (Expr own : random.slice(first, 4))
+      bits.push_back(own >> 8);
+    words.push_back(ptx::roundToFourCodes(values.slice(first, 4),
+                                          joinCodes(bits, 8), type));
+  }
+  return joinCodes(words, 4 * type.getIntOrFloatBitWidth());
+}
+
+Expr qgemm::encodeStochastically(ArrayRef<Expr> values, ArrayRef<Expr> random,
+                                 Type type, bool isApproximate,
+                                 const Chip &chip) {
+  if (isApproximate && chip.has(Feature::StochasticRounding) &&
+      values.size() % 4 == 0 &&
+      isa<Float4E2M1FNType, Float8E4M3FNType, Float8E5M2Type>(type))
+    return encodeInFours(values, random, type);
+  // Only for bf16 does the PTX manual say which bits meet which.
+  if (type.isBF16() && chip.has(Feature::StochasticRounding))
+    return pairToWord(ptx::roundToBf16Pair(values[0], getOrZero(values, 1),
+                                           joinCodes(random, 16)));
+  SmallVector<Expr> picked;
+  Limits limits(type);
+  for (auto [x, bits] : llvm::zip(values, random)) {
+    if (!type.isBF16()) {
+      picked.push_back(pickNeighbour(x, bits, limits));
+      continue;
+    }
+    Expr sum = min(abs(x), limits.largest).bits() + bits;
+    picked.push_back(
+        replaceIf(isNan(x), x, copySign((sum & 0xFFFF0000).asF32(), x)));
+  }
+  // No value is out of range, and narrow types are cheaper with saturation.
+  Encoding encoding{type};
+  encoding.saturate = encoding.width() < 16;
+  return encodeFloats(picked, encoding, chip);
 }
 
 //===----------------------------------------------------------------------===//
@@ -276,6 +354,16 @@ static Expr decodeE8M0InSoftware(Expr code) {
   return fma(power, 0, power);
 }
 
+/// Moving the fields into f16's keeps subnormals, and scales by a power of two.
+static Expr decodeFp6(Expr word, unsigned pair, Type type) {
+  Limits limits(type);
+  Expr codes = word >> 12 * pair;
+  Expr spread = (codes & 0x3F) | ((codes << 10) & 0x3F0000);
+  return wordToHalves(((spread & 0x001F001F) << (10 - limits.mantissaBits)) |
+                      ((spread & 0x00200020) << 10)) *
+         std::ldexp(1.0, limits.minExponent + 14);
+}
+
 /// Codes `2 * pair` and `2 * pair + 1` of `word`.
 static SmallVector<Expr> decodePair(Expr word, unsigned pair, Type type,
                                     const Chip &chip) {
@@ -294,6 +382,8 @@ static SmallVector<Expr> decodePair(Expr word, unsigned pair, Type type,
     return chip.has(Feature::Fp8Conversion)
                ? inHardware().elements()
                : decodeE4M3InSoftware(word, pair).elements();
+  if (type.getIntOrFloatBitWidth() == 6)
+    return decodeFp6(word, pair, type).elements();
   if (isa<Float4E2M1FNType>(type))
     return chip.has(Feature::Fp4Conversion)
                ? inHardware().elements()

@@ -207,6 +207,33 @@ struct LowerConversion : RewritePattern {
   const Chip &chip;
 };
 
+struct LowerStochasticRound : OpRewritePattern<StochasticRoundOp> {
+  LowerStochasticRound(MLIRContext *context, const Chip &chip)
+      : OpRewritePattern(context), chip(chip) {}
+
+  LogicalResult matchAndRewrite(StochasticRoundOp op,
+                                PatternRewriter &rewriter) const override {
+    Type type = op.getType();
+    if (!isScalarOrFixedVector(type))
+      return failure();
+    ImplicitLocOpBuilder builder(op.getLoc(), rewriter);
+    SmallVector<Expr> values = Expr(builder, op.getSource()).elements();
+    SmallVector<Expr> random =
+        Expr(builder, op.getRandom()).resize(32).elements();
+    SmallVector<Expr> words;
+    unsigned perWord = countPerWord(type);
+    for (unsigned i = 0; i < values.size(); i += perWord)
+      words.push_back(encodeStochastically(
+          ArrayRef(values).drop_front(i).take_front(perWord),
+          ArrayRef(random).drop_front(i).take_front(perWord),
+          getElementTypeOrSelf(type), op.getApproximate(), chip));
+    rewriter.replaceOp(op, Value(joinWords(words, type)));
+    return success();
+  }
+
+  const Chip &chip;
+};
+
 struct LowerConversionsPass
     : qgemm::impl::LowerConversionsPassBase<LowerConversionsPass> {
   using Base::Base;
@@ -227,6 +254,7 @@ struct LowerConversionsPass
 void qgemm::populateLowerConversionsPatterns(RewritePatternSet &patterns,
                                              const Chip &chip) {
   populateExpandNarrowFloatsPatterns(patterns);
+  patterns.add<LowerStochasticRound>(patterns.getContext(), chip);
   for (StringRef name :
        {ConvertOp::getOperationName(), arith::ExtFOp::getOperationName(),
         arith::TruncFOp::getOperationName(),

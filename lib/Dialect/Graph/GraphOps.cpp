@@ -140,8 +140,9 @@ static bool isWideFloat(Type type) {
 }
 
 static bool isSupportedFloat(Type type) {
-  return isWideFloat(type) || isa<Float8E4M3FNType, Float8E5M2Type,
-                                  Float4E2M1FNType, Float8E8M0FNUType>(type);
+  return isWideFloat(type) ||
+         isa<Float8E4M3FNType, Float8E5M2Type, Float6E2M3FNType,
+             Float6E3M2FNType, Float4E2M1FNType, Float8E8M0FNUType>(type);
 }
 
 static bool isSupportedInteger(Type type) {
@@ -284,7 +285,8 @@ LogicalResult ConvertOp::verify() {
   for (Type type : {from, to}) {
     if (!isSupportedFloat(type) && !isSupportedInteger(type))
       return emitOpError() << "expected f32, f16, bf16, f8E4M3FN, f8E5M2, "
-                              "f8E8M0FNU, f4E2M1FN or an integer of 2 to 32 "
+                              "f8E8M0FNU, f6E2M3FN, f6E3M2FN, f4E2M1FN or an "
+                              "integer of 2 to 32 "
                               "bits, but got "
                            << type;
   }
@@ -299,6 +301,15 @@ LogicalResult ConvertOp::verify() {
     return emitOpError() << "expected rounding nearest_even for " << to
                          << ", but got " << stringifyRounding(getRounding());
   return success();
+}
+
+LogicalResult StochasticRoundOp::verify() {
+  Type to = getElementTypeOrSelf(getResult());
+  if (isSupportedFloat(to) && !isa<Float32Type, Float8E8M0FNUType>(to))
+    return success();
+  return emitOpError() << "expected a result of f16, bf16, f8E4M3FN, f8E5M2, "
+                          "f6E2M3FN, f6E3M2FN or f4E2M1FN, but got "
+                       << to;
 }
 
 void BlockReduceOp::build(OpBuilder &builder, OperationState &state,

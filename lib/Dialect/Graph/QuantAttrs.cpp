@@ -86,9 +86,10 @@ LogicalResult FormatAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                  ArrayRef<int64_t> block, Type scale, Type zero,
                                  Type global, Type offset) {
   if (!isSmallInteger(code) &&
-      !isa<Float4E2M1FNType, Float8E4M3FNType, Float8E5M2Type>(code))
-    return emitError() << "expected codes of f4E2M1FN, f8E4M3FN, f8E5M2 or i2 "
-                          "to i16, but got "
+      !isa<Float4E2M1FNType, Float6E2M3FNType, Float6E3M2FNType,
+           Float8E4M3FNType, Float8E5M2Type>(code))
+    return emitError() << "expected codes of f4E2M1FN, f6E2M3FN, f6E3M2FN, "
+                          "f8E4M3FN, f8E5M2 or i2 to i16, but got "
                        << code;
   if ((isUnsigned || zero) && !code.isInteger())
     return emitError() << "expected integer codes with '"

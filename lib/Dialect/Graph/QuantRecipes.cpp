@@ -24,6 +24,7 @@ enum Trait : uint16_t {
   SourceScale = 1 << 8,
   OneLevel = 1 << 9,
   TwoLevel = 1 << 10,
+  FP6 = 1 << 11,
 };
 
 struct Row {
@@ -133,8 +134,8 @@ unsigned getTraits(FormatAttr format, Type sourceType) {
   Type code = format.getCodeType(), zero = format.getZeroType();
   Type scale = format.getScaleType();
   unsigned traits = Integer;
-  if (isa<FloatType>(code))
-    traits = isa<Float4E2M1FNType>(code) ? FP4 : FP8;
+  if (auto real = dyn_cast<FloatType>(code))
+    traits = real.getWidth() == 4 ? FP4 : real.getWidth() == 6 ? FP6 : FP8;
   traits |= zero ? Asymmetric : Symmetric;
   traits |= isa<Float8E8M0FNUType>(scale) ? ExponentScale : FloatScale;
   traits |= format.getGlobalType() ? TwoLevel : OneLevel;

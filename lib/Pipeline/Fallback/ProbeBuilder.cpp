@@ -231,8 +231,10 @@ private:
     if (!unpack && bits % kByte == 0 && llvm::isPowerOf2_32(bits))
       return addArgument(type, values);
     if (!unpack && (kByte % bits != 0 || type.getRank() == 0))
-      return arith::TruncIOp::create(
-          builder, type, addArgument(type.clone(builder.getI32Type()), values));
+      return builder.createOrFold<arith::BitcastOp>(
+          type, arith::TruncIOp::create(
+                    builder, type.clone(builder.getIntegerType(bits)),
+                    addArgument(type.clone(builder.getI32Type()), values)));
 
     Value source = unpack ? unpack.getSource() : Value();
     OrderAttr order = unpack ? unpack.getOrderAttr() : OrderAttr();

@@ -77,9 +77,9 @@ Value FormulaEmitter::isLess(Value lhs, Value rhs) {
 }
 
 Value FormulaEmitter::emit(const Formula &formula, Type storedType) {
-  bool isNarrow =
-      storedType.isInteger() ||
-      isa<Float4E2M1FNType, Float8E4M3FNType, Float8E5M2Type>(storedType);
+  bool isNarrow = storedType.isInteger() ||
+                  isa<Float4E2M1FNType, Float6E2M3FNType, Float6E3M2FNType,
+                      Float8E4M3FNType, Float8E5M2Type>(storedType);
   return emit(formula, isNarrow ? Need::MiddleRange : Need::Exact);
 }
 

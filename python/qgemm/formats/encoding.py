@@ -114,14 +114,18 @@ class Encoding:
         if len(values) == 1:
             return values[0]
         code = TYPES[self.format.code]
-        low = builder.arith("extui", values[0], to=code)
-        shift = builder.splat(values[0].type.bits, code, builder.measure(low))
-        high = builder.arith("extui", values[1], to=code)
-        return builder.arith("ori", low, builder.arith("shli", high, shift))
+        bits = TYPES[f"uint{code.bits}"] if code.is_float else code
+        low = builder.arith("extui", values[0], to=bits)
+        shift = builder.splat(values[0].type.bits, bits, builder.measure(low))
+        high = builder.arith("extui", values[1], to=bits)
+        codes = builder.arith("ori", low, builder.arith("shli", high, shift))
+        return builder.arith("bitcast", codes, to=code) if code.is_float else codes
 
     def _split_planes(self, builder: Builder, codes: Value) -> list[Value]:
         if len(self.format.planes) == 1:
             return [codes]
+        if codes.type.is_float:
+            codes = builder.arith("bitcast", codes, to=TYPES[f"uint{codes.type.bits}"])
         low, high = (TYPES[plane.element] for plane in self._planes().values())
         shift = builder.splat(low.bits, codes.type, builder.measure(codes))
         return [

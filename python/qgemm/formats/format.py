@@ -11,7 +11,7 @@ from qgemm.ir.types import TYPES, Block
 REAL_TYPES = ("float32", "float16", "bfloat16")
 _SCALE_TYPES = (*REAL_TYPES, "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
 _CODE_TYPES = (
-    *("float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"),
+    *("float8_e4m3fn", "float8_e5m2", "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (2, 4, 5, 6, 8, 16)),
 )
 
@@ -140,6 +140,8 @@ _STEPS_OF_16 = Format("int8", (1, 16), "float16")
 _STANDARD = {
     "nvfp4": Format("float4_e2m1fn", (1, 16), "float8_e4m3fn", has_global_scale=True),
     "mxfp4": Format("float4_e2m1fn", (1, 32), "float8_e8m0fnu"),
+    "mxfp6": Format("float6_e2m3fn", (1, 32), "float8_e8m0fnu"),
+    "mxfp6_e3m2": Format("float6_e3m2fn", (1, 32), "float8_e8m0fnu"),
     "mxfp8": Format("float8_e4m3fn", (1, 32), "float8_e8m0fnu"),
     "mxfp8_e5m2": Format("float8_e5m2", (1, 32), "float8_e8m0fnu"),
     "q4_k": Format("uint4", (1, 32), _STEPS_OF_32, offset=_STEPS_OF_32),

@@ -55,6 +55,8 @@ TYPES = {
         Type("float8_e4m3fn", "f8E4M3FN", 8),
         Type("float8_e5m2", "f8E5M2", 8),
         Type("float8_e8m0fnu", "f8E8M0FNU", 8),
+        Type("float6_e2m3fn", "f6E2M3FN", 6),
+        Type("float6_e3m2fn", "f6E3M2FN", 6),
         Type("float4_e2m1fn", "f4E2M1FN", 4),
     )
 }

@@ -302,3 +302,11 @@ func.func @f(%a: tensor<4x8xi8>) {
   %c = qgemm.matmul %a, %a strict : tensor<4x8xi8>, tensor<4x8xi8> -> tensor<4x4xi32>
   return
 }
+
+// -----
+
+func.func @f(%x: f32, %bits: i16) {
+  // expected-error @+1 {{expected a result of f16, bf16, f8E4M3FN, f8E5M2, f6E2M3FN, f6E3M2FN or f4E2M1FN, but got 'i8'}}
+  %y = qgemm.stochastic_round %x, %bits : f32, i16 -> i8
+  return
+}

@@ -1,6 +1,6 @@
 // RUN: qgemm-opt %s --split-input-file --verify-diagnostics
 
-// expected-error @+1 {{expected codes of f4E2M1FN, f8E4M3FN, f8E5M2 or i2 to i16, but got 'f16'}}
+// expected-error @+1 {{expected codes of f4E2M1FN, f6E2M3FN, f6E3M2FN, f8E4M3FN, f8E5M2 or i2 to i16, but got 'f16'}}
 #attribute = #qgemm.format<f16, block = [1], scale = f32>
 
 // -----

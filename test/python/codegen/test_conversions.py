@@ -9,6 +9,7 @@ import pytest
 
 from support.element_types import FLOATS
 from support.scalar_programs import (
+    FP6,
     PER_BYTE,
     assert_equal,
     bits,
@@ -51,7 +52,8 @@ def encode(x, element, saturate):
     dtype = FLOATS[element]
     largest = np.float32(ml_dtypes.finfo(dtype).max)
     codes = bits((np.clip(x, -largest, largest) if saturate else x).astype(dtype))
-    return np.where(np.isnan(x), 7 if element == "f4E2M1FN" else 0x7F, codes)
+    # All bits below the sign, which without a NaN is the largest number.
+    return np.where(np.isnan(x), (1 << min(ml_dtypes.finfo(dtype).bits, 8) - 1) - 1, codes)
 
 
 def check_floats(found, x, element, saturate, label):
@@ -97,7 +99,7 @@ def test_directed_rounding_to_powers(target):
 
 
 @targets("sm_90a")
-@pytest.mark.parametrize("element", ["f16", "bf16", "f8E4M3FN", "f8E5M2", "f4E2M1FN"])
+@pytest.mark.parametrize("element", ["f16", "bf16", "f8E4M3FN", "f8E5M2", *FP6, "f4E2M1FN"])
 def test_directed_truncf(target, element):
     grid = np.unique(every(element).astype(np.float32))
     grid = grid[~np.isnan(grid)]
@@ -218,6 +220,7 @@ def test_known_codes(target, element, values, codes):
     [
         ("f8E4M3FN", 8, [0x38, 0x40, 0x44, 0x7E, 0xB0], [1, 2, 3, 448, -0.5]),
         ("f4E2M1FN", 4, [2, 4, 5, 7, 9], [1, 2, 3, 6, -0.5]),
+        ("f6E2M3FN", 6, [8, 16, 20, 31, 36], [1, 2, 3, 7.5, -0.5]),
         ("f8E8M0FNU", 8, [127, 128, 129, 136, 126], [1, 2, 4, 512, 0.5]),
         ("bf16", 16, [0x3F80, 0x4000, 0x4040, 0x43FA, 0xBF00], [1, 2, 3, 500, -0.5]),
         ("i4", 4, [1, 2, 3, 7, 0], [1, 2, 3, 7, 0]),
@@ -301,7 +304,7 @@ def pairs(first, second):
 
 
 @both_paths
-@pytest.mark.parametrize("element", ["f4E2M1FN", "f8E4M3FN", "f8E5M2"])
+@pytest.mark.parametrize("element", ["f4E2M1FN", "f6E3M2FN", "f8E4M3FN", "f8E5M2"])
 def test_arithmetic_on_narrow_floats(target, element):
     x, y = pairs(every(element), every(element))
     a, b = x.astype(np.float32), y.astype(np.float32)

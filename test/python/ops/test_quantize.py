@@ -6,6 +6,7 @@ import pytest
 import qgemm
 from support import quantization_reference as reference
 from support.quantization_reference import (
+    ALL_SPECS,
     BF16,
     E2M1,
     E4M3,
@@ -29,15 +30,16 @@ def raw(array):
 
 
 def check_round_trip(x, name, backend, layout="row", g=None, rule=None):
-    expected = encode(x, SPECS[name], g, rule)
+    spec = ALL_SPECS[name]
+    expected = encode(x, spec, g, rule)
     q = qgemm.quantize(x, name, rule, g, layout, backend)
-    assert_encoded(q, expected, SPECS[name], layout)
+    assert_encoded(q, expected, spec, layout)
     decoded = qgemm.dequantize(q, backend=backend)
-    assert_same_bits(decoded, reference.decode(expected, SPECS[name]), "decoded")
+    assert_same_bits(decoded, reference.decode(expected, spec), "decoded")
     return decoded
 
 
-@pytest.mark.parametrize("name", SPECS)
+@pytest.mark.parametrize("name", ALL_SPECS)
 def test_every_format(name, backend):
     """One compiled function takes ordinary, extreme, non-finite and zero inputs."""
     check_round_trip(make_input(RAGGED), name, backend)
@@ -267,3 +269,11 @@ def test_other_chips_give_the_same_bits(name, chip):
     g = 0.3 if SPECS[name].two_level else None
     q = qgemm.quantize(x, name, global_scale=g, backend="sim", chip=chip)
     assert_encoded(q, encode(x, SPECS[name], g), SPECS[name])
+
+
+@pytest.mark.parametrize("name", ["mxfp6", "mxfp6_e3m2"])
+def test_fp6_weights_are_multiplied_as_they_decode(name, backend):
+    w, spec = make_input((40, 96)), ALL_SPECS[name]
+    picks = np.eye(96, dtype=BF16)
+    found = qgemm.linear(picks, qgemm.quantize(w, name, backend=backend), backend=backend)
+    np.testing.assert_array_equal(np.asarray(found, F32), reference.decode(encode(w, spec), spec).T)

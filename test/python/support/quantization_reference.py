@@ -8,6 +8,7 @@ import numpy as np
 
 F32, F16, BF16 = np.float32, np.float16, ml_dtypes.bfloat16
 E2M1, E4M3, E5M2 = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
+E2M3, E3M2 = ml_dtypes.float6_e2m3fn, ml_dtypes.float6_e3m2fn
 E8M0 = ml_dtypes.float8_e8m0fnu
 finfo: Any = ml_dtypes.finfo
 ALL = None
@@ -64,13 +65,15 @@ SPECS = {
     "uint4_1x128_f16": Spec(UINT4, (1, 128), F16, asymmetric=True),
     "int2_3x24": Spec((-2, 1), (3, 24)),
 }
+# Also those whose codes take two arrays.
+ALL_SPECS = SPECS | {"mxfp6": Spec(E2M3, (1, 32), E8M0), "mxfp6_e3m2": Spec(E3M2, (1, 32), E8M0)}
 
 
 def saturate(values: Any, dtype: Any) -> Any:
     if dtype is F32:
         return values
     top = float(finfo(dtype).max)
-    if dtype is E2M1:
+    if dtype in (E2M1, E2M3, E3M2):
         values = np.where(np.isnan(values), top, values)
     return np.clip(values, -top, top).astype(dtype)
 
@@ -199,7 +202,9 @@ def assert_encoded(q: Any, encoded: Encoded, spec: Spec, layout: str = "row") ->
     assert_same_bits(q.scales, lay_out(encoded.scales, layout), "scales")
     if spec.asymmetric:
         assert_same_bits(q.zero_points, lay_out(encoded.zeros.astype(np.uint8), layout), "zeros")
-    assert_same_bits(q.data, pack(encoded.codes, spec.bits), "data")
+    if spec.bits == 6:
+        assert_same_bits(q.high_bits, pack(encoded.codes.view(np.uint8) >> 4, 2), "high bits")
+    assert_same_bits(q.data, pack(encoded.codes, 4 if spec.bits == 6 else spec.bits), "data")
 
 
 def make_input(shape: tuple[int, int], dtype: Any = F32, octaves: int = 8) -> Any:

@@ -9,6 +9,8 @@ from support.element_types import FLOATS
 
 # Types that cross a function's boundary in bytes.
 PER_BYTE = {"f4E2M1FN": 2, "i4": 2, "i2": 4}
+# These take the low bits of a byte each.
+FP6 = ["f6E2M3FN", "f6E3M2FN"]
 
 
 def targets(*chips):
@@ -91,7 +93,8 @@ def run(target, inputs, results):
     ]
     backend, chip = target
     function = qgemm.compile("\n".join(lines), chip=chip, backend=backend)
-    found = function(*(_pack(a, PER_BYTE[t]) if t in PER_BYTE else a for t, a in inputs))
+    per_byte = PER_BYTE | dict.fromkeys(FP6, 1)
+    found = function(*(_pack(a, per_byte[t]) if t in per_byte else a for t, a in inputs))
     found = found if isinstance(found, tuple) else [found]
     return [
         _unpack(array, PER_BYTE[element])[:size] if element in PER_BYTE else array

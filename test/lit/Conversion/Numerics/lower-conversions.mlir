@@ -131,3 +131,16 @@ func.func @from_unsigned(%x: vector<8xi4>) -> vector<8xf32> {
   %0 = arith.uitofp %x : vector<8xi4> to vector<8xf32>
   return %0 : vector<8xf32>
 }
+
+// Only an approximate rounding to FP4 may take the chip's instruction.
+// CHECK-LABEL: func @stochastic
+// CHECK-NOT: qgemm.stochastic_round
+// SOFT4-NOT: cvt.rs
+// HARD4: "cvt.rs.satfinite.e2m1x4.f32 $0, {$4, $3, $2, $1}, $5;"
+// CHECK-NOT: {{qgemm.stochastic_round|cvt.rs}}
+// CHECK: return
+func.func @stochastic(%x: vector<4xf32>, %bits: vector<4xi16>) -> (vector<4xf4E2M1FN>, vector<4xf4E2M1FN>) {
+  %0 = qgemm.stochastic_round %x, %bits approximate : vector<4xf32>, vector<4xi16> -> vector<4xf4E2M1FN>
+  %1 = qgemm.stochastic_round %x, %bits : vector<4xf32>, vector<4xi16> -> vector<4xf4E2M1FN>
+  return %0, %1 : vector<4xf4E2M1FN>, vector<4xf4E2M1FN>
+}
