@@ -585,7 +585,9 @@ private:
     loop.products.push_back(read);
     for (unsigned side : {0, 1}) {
       Value operand = op->getOperand(side);
-      if (decodes && read.second.getResult(side).isFunctionOfDim(1 - side))
+      bool isDecoded = side == 1 && op.getDecodes();
+      if ((decodes || isDecoded) &&
+          read.second.getResult(side).isFunctionOfDim(1 - side))
         return cut(read.first, kOddOrder);
       for (Value factor : op.getFactors(side)) {
         if (decodes)
@@ -597,7 +599,7 @@ private:
       }
       if (atom.isElementwise())
         enqueueInLoop(rules().getStepRead(read, operand, side), kMatmulReads);
-      else if (!atom.readsShared(side))
+      else if (!atom.readsShared(side) || isDecoded)
         visitDecoded(rules().getOperandRead(read, operand, side),
                      loop.operandLoads[side]);
       else
@@ -608,7 +610,7 @@ private:
   auto getLoop(Read read) const {
     auto op = read.first.getDefiningOp<ProductOp>();
     return std::make_tuple(op.getAtom(), op.getDepth(), op.promotesEachStep(),
-                           op.getSumType(),
+                           op.getSumType(), op.getDecodes(),
                            getStorageBytes(getElementTypeOrSelf(op.getLhs())),
                            shapes.getShape(op.getLhs())[1]);
   }
@@ -778,9 +780,12 @@ bool qgemm::canMergeInTile(Extents block, int64_t columns) {
 
 bool qgemm::encodes(Operation *op) {
   return op
-      ->walk([](ConvertOp convert) {
-        return convert.getSaturate() ? WalkResult::interrupt()
-                                     : WalkResult::advance();
+      ->walk([](Operation *inner) {
+        auto convert = dyn_cast<ConvertOp>(inner);
+        return isa<StochasticRoundOp>(inner) ||
+                       (convert && convert.getSaturate())
+                   ? WalkResult::interrupt()
+                   : WalkResult::advance();
       })
       .wasInterrupted();
 }

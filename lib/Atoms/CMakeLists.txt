@@ -1,11 +1,15 @@
 qgemm_add_library(QGemmAtoms
   Atoms.cpp
+  BlockGroup.cpp
   Dp4a.cpp
   Fma.cpp
   MmaSync.cpp
+  ScaleColumns.cpp
   SumStages.cpp
   Swapped.cpp
   Tcgen05.cpp
+  Tcgen05Mmas.cpp
+  TensorMemory.cpp
   Wgmma.cpp
   WgmmaGuards.cpp
   Wmma.cpp

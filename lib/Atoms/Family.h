@@ -40,6 +40,7 @@ public:
   }
   bool isElementwise() const { return Row.atom == Atom::Fma; }
   bool takesScales() const { return Row.takesScales(); }
+  bool pairsBlocks() const { return Row.has(AtomTraits::TensorMemory); }
   Extents getUnit() const { return Row.unit; }
   int64_t getDepth(Type element) const { return Row.getDepth(element); }
   int64_t getMaxDepth(Type element) const { return Row.getMaxDepth(element); }

@@ -8,8 +8,9 @@ using namespace mlir::qgemm;
 
 static constexpr int64_t kBarrierBytes = 8;
 
-SumStages::SumStages(ImplicitLocOpBuilder &b, TmemAllocOp memory)
-    : b(b), stages(int64_t(memory.getStages().value_or(1))),
+SumStages::SumStages(ImplicitLocOpBuilder &b, BlockGroup &blocks,
+                     TmemAllocOp memory)
+    : b(b), blocks(blocks), stages(int64_t(memory.getStages().value_or(1))),
       columns(memory.getType().getColumns()) {
   Location loc = b.getLoc();
   int64_t readers = kWarpSize;
@@ -28,7 +29,8 @@ SumStages::SumStages(ImplicitLocOpBuilder &b, TmemAllocOp memory)
             for (bool isEmpty : {false, true})
               NVVM::MBarrierInitOp::create(
                   b, getBarrier(thread, isEmpty),
-                  buildI32(b, loc, isEmpty ? readers : 1), Value());
+                  buildI32(b, loc, isEmpty ? readers * blocks.size() : 1),
+                  Value());
             NVVM::FenceMbarrierInitOp::create(b);
           });
 }
@@ -69,32 +71,33 @@ Value SumStages::advance() {
 }
 
 void SumStages::acquire() {
-  await(/*isEmpty=*/true);
+  blocks.inLeader([&] { await(/*isEmpty=*/true); });
   write(written, buildI32(b, b.getLoc(), 0));
 }
 
 /// The same lane is elected each time, and has started the MMAs.
 void SumStages::commit() {
   Value full = getBarrier(advance(), /*isEmpty=*/false);
-  buildIf(b, NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()),
-          [&] { NVVM::Tcgen05CommitOp::create(b, full, Value()); });
+  blocks.inLeader([&] {
+    buildIf(b, NVVM::ElectSyncOp::create(b, b.getI1Type(), Value()),
+            [&] { blocks.commit(full); });
+  });
 }
 
 void SumStages::wait() { await(/*isEmpty=*/false); }
 
 void SumStages::release() {
   NVVM::Tcgen05FenceOp::create(b, NVVM::Tcgen05FenceKind::BEFORE_THREAD_SYNC);
-  NVVM::MBarrierArriveOp::create(b, Type(),
-                                 getBarrier(advance(), /*isEmpty=*/true),
-                                 Value(), NVVM::MemScopeKind::CTA,
-                                 /*relaxed=*/false);
+  blocks.arriveAtLeader(getBarrier(advance(), /*isEmpty=*/true));
 }
 
 void SumStages::drain() {
-  for (int64_t stage = 0; stage < stages; ++stage) {
-    await(/*isEmpty=*/true);
-    advance();
-  }
+  blocks.inLeader([&] {
+    for (int64_t stage = 0; stage < stages; ++stage) {
+      await(/*isEmpty=*/true);
+      advance();
+    }
+  });
 }
 
 Value SumStages::getColumnOffset() {

@@ -2,19 +2,18 @@
 #ifndef QGEMM_LIB_ATOMS_SUMSTAGES_H
 #define QGEMM_LIB_ATOMS_SUMSTAGES_H
 
-#include "qgemm/Dialect/MemoryOps.h"
-
-#include "mlir/IR/ImplicitLocOpBuilder.h"
+#include "BlockGroup.h"
 
 namespace mlir::qgemm {
 
 /// The `n`th use has stage `n % stages`, and completes a phase of each of its
 /// two barriers: `full` when its MMAs have ended, and `empty` when all readers
-/// have their sums. Each thread counts its own uses.
+/// have their sums. Each thread counts its own uses. The readers of both blocks
+/// of a pair tell its leader.
 class SumStages {
 public:
   /// Sets up the barriers, where all threads pass on their way to a barrier.
-  SumStages(ImplicitLocOpBuilder &b, TmemAllocOp memory);
+  SumStages(ImplicitLocOpBuilder &b, BlockGroup &blocks, TmemAllocOp memory);
 
   void acquire();
   void commit();
@@ -37,6 +36,7 @@ private:
   Value advance();
 
   ImplicitLocOpBuilder &b;
+  BlockGroup &blocks;
   int64_t stages, columns;
   Value barriers, uses, written;
 };

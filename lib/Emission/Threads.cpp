@@ -150,6 +150,10 @@ Type qgemm::getPointerType(Type handle) {
 }
 
 Value qgemm::castToPointer(OpBuilder &builder, Location loc, Value handle) {
+  if (auto cast = handle.getDefiningOp<UnrealizedConversionCastOp>();
+      cast && llvm::equal(cast.getOperandTypes(),
+                          ArrayRef(getPointerType(handle.getType()))))
+    return cast.getOperand(0);
   return UnrealizedConversionCastOp::create(
              builder, loc, getPointerType(handle.getType()), handle)
       .getResult(0);

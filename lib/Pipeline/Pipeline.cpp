@@ -66,6 +66,7 @@ void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
   manager.addPass(createPrefetchPass());
   manager.addPass(createPlaceSumsPass());
   manager.addPass(createStageSumsPass());
+  manager.addPass(createPairBlocksPass());
   manager.addPass(createAllocateTensorMemoryPass());
   buildWarpSpecialization(manager);
   manager.addPass(createLookAheadPass());

@@ -38,6 +38,7 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
   hasDynamicK = !known;
   operandBytes = getStorageBytes(getElementTypeOrSelf(product.getLhs()));
   hasIntegers = getElementTypeOrSelf(product.getLhs()).isInteger();
+  decodesToShared = product.getDecodes();
   for (unsigned side : {0, 1}) {
     DenseSet<std::pair<Value, AffineExpr>> staged;
     for (Read read : launch.products) {
@@ -101,7 +102,7 @@ ArrayRef<StepRead> Accesses::getStepReads(int64_t depth) const {
   return remember(stepReads, depth, [&] {
     SmallVector<StepRead> reads;
     for (unsigned side : {0, 1}) {
-      if (!atom->inRegisters[side])
+      if (!atom->inRegisters[side] && !(side == 1 && decodesToShared))
         reads.append(stagedTiles[side],
                      {side, depth * operandBytes, true, false});
       for (Read read : launch.operandLoads[side])
@@ -117,10 +118,18 @@ StepRead Accesses::describe(Read read, unsigned side, int64_t depth,
                             bool isFactor) const {
   AffineExpr offset = rules.getOffset(read);
   int64_t bytes = getElementBytes(read);
-  if (shapes.getAlignment(read.first) == kVectorBytes && !hasDynamicK)
-    if (std::optional<StepWindow> window =
-            describeSteps(offset, launch.domain[side], k, depth, bytes))
-      return {side, window->columns * bytes, true, isFactor};
+  auto find = [&](AffineExpr at) {
+    return (atom->has(AtomTraits::TensorMemory) ? findWindow : describeSteps)(
+        at, launch.domain[side], k, depth, bytes);
+  };
+  if (shapes.getAlignment(read.first) == kVectorBytes && !hasDynamicK) {
+    std::optional<StepWindow> window = find(offset);
+    // Groups may start with a band. If not, the ring has room to spare.
+    if (!window && launch.groups && atom->has(AtomTraits::TensorMemory))
+      window = find(withoutSymbols(offset));
+    if (window)
+      return {side, window->columns * bytes, true, isFactor, window->band};
+  }
   // Rows that share an element cost next to nothing.
   if (getConstantRun(offset, 0, kWarpSize) == kWarpSize)
     return {side, 0, false, isFactor};
@@ -129,6 +138,8 @@ StepRead Accesses::describe(Read read, unsigned side, int64_t depth,
 }
 
 bool Accesses::canStage(unsigned side, int64_t height, int64_t run) const {
+  if (side == 1 && decodesToShared)
+    return true;
   return remember(stageableTiles, {side, height, run}, [&] {
     return llvm::all_of(launch.getAllProducts(), [&](Read read) {
       Window window = getStaged(read, side);

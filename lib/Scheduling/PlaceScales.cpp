@@ -45,8 +45,9 @@ public:
       if (atom.takesScales())
         operands[i] = packCodes(side.codes, placement.types[i]);
       else if (i == 1 || !placement.splitsLhs)
-        operands[i] = decode(side, placement.types[i], placement.scales[i],
-                             atom.inRegisters[i]);
+        operands[i] =
+            decode(side, placement.types[i], placement.scales[i],
+                   atom.inRegisters[i] || (i == 1 && placement.sharesRhs));
       if (!atom.decodes())
         operands[i] = alignRows(operands[i]);
       if (placement.scales[i] == ScalePlace::EachStep && i == 1 && isWidened)
@@ -65,7 +66,7 @@ public:
     }
     auto multiply = [&](Value lhs) {
       return buildProduct(atom.atom, lhs, operands[1], placement.depth, factors,
-                          placement.block);
+                          placement.block, placement.sharesRhs);
     };
     Value sum = placement.splitsLhs
                     ? multiplyPieces(placement.sides[0].codes, multiply)
@@ -265,8 +266,8 @@ private:
 
   Value packCodes(Value codes, Type element) {
     auto type = cast<RankedTensorType>(codes.getType());
-    if (type.getElementType() == element)
-      return codes;
+    if (type.getElementType() == element || !element.isInteger())
+      return convert(codes, element);
     SmallVector<int64_t, 3> shape(type.getShape());
     shape.back() /= 2;
     return PackOp::create(builder, loc, type.clone(shape, element), codes,
@@ -300,7 +301,8 @@ private:
 
   /// The factors are the scales of both sides, then the offsets.
   Value buildProduct(Atom atom, Value lhs, Value rhs, int64_t depth,
-                     std::array<Value, 3> factors, int64_t block = 0) {
+                     std::array<Value, 3> factors, int64_t block = 0,
+                     bool decodes = false) {
     RankedTensorType whole = op.getType().clone(sumType);
     bool repeats = cast<ShapedType>(lhs.getType()).getRank() < whole.getRank();
     int64_t repeat =
@@ -316,6 +318,7 @@ private:
                           op.getGroups(), op.getGroupingAttr(), repeat);
     product.setStrict(op.getStrict());
     product.setBlock(block);
+    product.setDecodes(decodes);
     for (StringRef name :
          {ScheduleAttr::kAttrName, kBatchInvariantAttr, kFollowsAttr})
       if (Attribute attr = op->getAttr(name))

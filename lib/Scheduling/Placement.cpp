@@ -107,8 +107,12 @@ std::string findStepObstacle(const Placement &placement) {
 
 void chooseDepth(Placement &placement) {
   const TensorAtom &atom = *placement.atom;
-  placement.depth = std::gcd(atom.getMaxDepth(placement.types[0]),
-                             atom.getPromotionDepth(placement.types[0]));
+  int64_t most = atom.getMaxDepth(placement.types[0]);
+  // Each step ends in a wait for its sums, so there are few.
+  if (placement.sharesRhs &&
+      llvm::is_contained(placement.scales, ScalePlace::EachStep))
+    most *= 2;
+  placement.depth = std::gcd(most, atom.getPromotionDepth(placement.types[0]));
   for (auto [side, place] : llvm::zip(placement.sides, placement.scales))
     if (place == ScalePlace::EachStep)
       placement.depth = std::gcd(placement.depth, side.block.back());
@@ -232,36 +236,61 @@ void placeDecoded(MatmulOp op, Placement &placement, const Chip *chip) {
   placement = best;
 }
 
-/// The bytes of K for each scale if an atom can apply these, or else 0.
-int64_t findScaleBlock(const Factored &side) {
+/// Decodes weights that are not stored as the 16-bit floats of the rows, for an
+/// atom that reads shared memory. Returns whether that works.
+bool placeShared(MatmulOp op, Placement &placement, const Chip *chip) {
+  const auto &[lhs, rhs] = placement.sides;
+  Type type = lhs.getCodeType();
+  if (!(type.isF16() || type.isBF16()) || lhs.scales || rhs.hasOffsets() ||
+      (rhs.getCodeType() == type && !isExpanded(rhs.codes)))
+    return false;
+  Placement decoded = placement;
+  decoded.sharesRhs = true;
+  placeDecoded(op, decoded, chip);
+  if (!decoded.obstacle.empty() || decoded.types[0] != type)
+    return false;
+  placement = decoded;
+  return true;
+}
+
+/// The bytes of K for each scale if an atom can apply these, or else 0. Codes
+/// are paired in bytes, or else each takes one.
+int64_t findScaleBlock(const Factored &side, bool isPaired) {
   if (!side.scales || side.zeros || side.offsets || side.rounded ||
       side.block.back() == kWholeDimension)
     return 0;
   Type scale = getElementTypeOrSelf(side.scales);
-  bool isPaired = isa<Float4E2M1FNType>(side.getCodeType());
   int64_t elements = isa<Float8E8M0FNUType>(scale)              ? 32
                      : isPaired && isa<Float8E4M3FNType>(scale) ? 16
                                                                 : 0;
   if (!elements || side.block.back() % elements != 0 ||
-      (isPaired ? getK(side) % 2 != 0
-                : !isa<Float8E4M3FNType, Float8E5M2Type>(side.getCodeType())))
+      (isPaired ? getK(side) % 2 != 0 : !isa<FloatType>(side.getCodeType())))
     return 0;
   return isPaired ? elements / 2 : elements;
 }
 
-/// The atom reads codes and scales as they are stored, FP4 in its bytes.
+/// The atom reads codes and scales as they are stored, FP4 in its bytes. Unless
+/// both sides are FP4, narrow codes become E4M3, which holds them exactly and
+/// is multiplied at the rate of any mix.
 void placeScaled(Placement &placement) {
-  placement.block = findScaleBlock(placement.sides[0]);
+  bool isPaired = llvm::all_of(placement.sides, [](const Factored &side) {
+    return isa<Float4E2M1FNType>(side.getCodeType());
+  });
+  placement.block = findScaleBlock(placement.sides[0], isPaired);
   if (!placement.block ||
-      placement.block != findScaleBlock(placement.sides[1])) {
-    placement.obstacle = "needs FP4 with E4M3 scales for each 16 on both "
-                         "sides, or FP4 or FP8 with E8M0 scales for each 32";
+      placement.block != findScaleBlock(placement.sides[1], isPaired)) {
+    placement.obstacle =
+        "needs FP4 with E4M3 scales for each 16 on both "
+        "sides, or FP4, FP6 or FP8 with E8M0 scales for each 32";
     return;
   }
   for (auto [side, type] : llvm::zip(placement.sides, placement.types)) {
     type = side.getCodeType();
-    if (!isa<Float4E2M1FNType>(type))
+    if (!isPaired) {
+      if (type.getIntOrFloatBitWidth() < 8)
+        type = Float8E4M3FNType::get(type.getContext());
       continue;
+    }
     type = IntegerType::get(type.getContext(), 8);
     side.block.back() /= 2;
     auto unpack = side.codes.getDefiningOp<UnpackOp>();
@@ -271,7 +300,9 @@ void placeScaled(Placement &placement) {
   }
   placement.scales = {ScalePlace::InAtom, ScalePlace::InAtom};
   placement.depth = placement.atom->getMaxDepth(placement.types[0]);
-  if (placement.sides[1].getCodeType() != placement.types[1])
+  bool changesRhs = placement.sides[1].getCodeType() != placement.types[1];
+  placement.sharesRhs = changesRhs && !placement.atom->decodes();
+  if (changesRhs && isPaired)
     placement.obstacle = "needs FP4 weights that are bytes in plain order";
   else if (placement.atom->isAsync() &&
            getK(placement.sides[1]) % kVectorBytes != 0)
@@ -295,7 +326,8 @@ bool needsCostlyCopy(MatmulOp op, const Placement &placement, int64_t rows) {
   const Factored &rhs = placement.sides[1];
   bool widens =
       rhs.getCodeType() != placement.types[1] || isExpanded(rhs.codes);
-  if (placement.atom->decodes() || (!widens && !isRepacked(rhs.codes)))
+  if (placement.atom->decodes() || placement.sharesRhs ||
+      (!widens && !isRepacked(rhs.codes)))
     return false;
   return op.getGroups() || isSmall(op, rows) || isBatchInvariant(op) ||
          !placement.atom->isProven ||
@@ -304,9 +336,28 @@ bool needsCostlyCopy(MatmulOp op, const Placement &placement, int64_t rows) {
          findLeastRows(op, rows) <= (widens ? kMostUnwidened : kMostUnordered);
 }
 
-/// Whether another launch would have to pad codes or to decode lhs.
+/// Whether the scales of each step are not f32, and so need a copy that is.
+bool copiesScales(const Placement &placement) {
+  return placement.sharesRhs && placement.scales[1] == ScalePlace::EachStep &&
+         !getElementTypeOrSelf(placement.sides[1].scales).isF32();
+}
+
+/// Whether the warps, which also decode, would spend their time on the scales:
+/// those of short steps, or a copy of those of all groups.
+bool isSlowToScale(MatmulOp op, const Placement &placement) {
+  return placement.sharesRhs && placement.scales[1] == ScalePlace::EachStep &&
+         (placement.depth <= placement.atom->getMaxDepth(placement.types[0]) ||
+          (op.getGroups() && copiesScales(placement)));
+}
+
+/// Whether another launch would have to pad codes, or to decode lhs or scales.
 bool needsPreparing(const Placement &placement) {
   const auto &[lhs, rhs] = placement.sides;
+  if (copiesScales(placement) ||
+      (placement.atom->isAsync() && placement.atom->takesScales() &&
+       !placement.types[0].isInteger() &&
+       lhs.getCodeType() != placement.types[0]))
+    return true;
   if (!placement.atom->decodes())
     return rhs.scales &&
            getK(rhs) * getStorageBytes(placement.types[1]) % kVectorBytes != 0;
@@ -389,7 +440,8 @@ Placement qgemm::place(MatmulOp op, const TensorAtom &atom, const Chip *chip) {
     placeScaled(placement);
   else if (atom.decodes())
     placeDecoded(op, placement, chip);
-  else
+  else if (!atom.has(AtomTraits::TensorMemory) ||
+           !placeShared(op, placement, chip))
     placeStored(op, placement);
   if (!placement.obstacle.empty())
     placement.obstacle =
@@ -412,6 +464,7 @@ Placement qgemm::placeBest(MatmulOp op, const Chip &chip, int64_t rows) {
     if (placement.obstacle.empty() &&
         chip.has(atom->getFeature(placement.types[0])) &&
         !needsCostlyCopy(op, placement, rows) &&
+        !isSlowToScale(op, placement) &&
         !(needsPreparing(placement) && isSmall(op, rows)))
       return placement;
     // The chip's most general tensor-core atom gives the reason.

@@ -38,6 +38,8 @@ struct Placement {
   int64_t block = 0;
   /// Whether an lhs of f32 is multiplied as three exact pieces of bf16.
   bool splitsLhs = false;
+  /// Whether the warps decode rhs into shared memory, where the atom reads it.
+  bool sharesRhs = false;
   /// Why the atom cannot run the matmul; empty if it can.
   std::string obstacle;
 };

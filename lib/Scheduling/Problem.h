@@ -20,6 +20,8 @@ struct StepRead {
   unsigned side;
   int64_t bytes;
   bool isStaged, isFactor;
+  /// The rows that share those bytes.
+  int64_t band = 1;
 };
 
 /// Whether `output` holds results, and not scales, which are too few to matter.
@@ -61,6 +63,8 @@ public:
   /// How many different tiles the products stage for each side.
   Extents stagedTiles = {0, 0};
   bool hasIntegers = false;
+  /// Whether the warps decode the weights into shared memory.
+  bool decodesToShared = false;
   /// Whether each load brings just what one instruction takes.
   bool decodesNothing = false;
   /// Whether all weights and what is multiplied into them are floats.

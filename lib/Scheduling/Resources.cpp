@@ -20,33 +20,27 @@ int64_t Resources::getLeastDepth() const {
 }
 
 int64_t Resources::countRowBytes(unsigned side, int64_t depth) const {
-  if (sharesWeights)
+  if (sharesWeights && !accesses.decodesToShared)
     return accesses.stagedTiles[side] * depth * accesses.operandBytes;
   int64_t bytes = 0;
   for (const StepRead &read : accesses.getStepReads(depth))
-    bytes += read.side == side ? read.bytes : 0;
+    bytes += read.side == side ? read.bytes / read.band : 0;
   return std::max<int64_t>(bytes, 1);
 }
 
 int64_t Resources::getStageBytes(const Choice &choice) const {
-  if (sharesWeights) {
-    // Scales for the atom take a vector of each row, in tiles that are aligned.
-    constexpr int64_t kLeastRows = 64;
-    int64_t scaleRows =
-        int64_t(launch.factorLoads[0].size()) * choice.rows +
-        int64_t(launch.factorLoads[1].size()) *
-            std::max(choice.columns, kLeastRows * orElse(given.parts, 1));
+  if (sharesWeights && !hasTensorMemory)
     return choice.rows * countRowBytes(0, productDepth) +
-           choice.columns * countRowBytes(1, productDepth) +
-           scaleRows * kVectorBytes;
-  }
+           choice.columns * countRowBytes(1, productDepth);
   int64_t bytes = 0;
-  for (const StepRead &read : accesses.getStepReads(choice.depth)) {
+  for (const StepRead &read : accesses.getStepReads(getDepth(choice))) {
     int64_t tiles = read.side == 0 ? 1 : choice.parts;
     int64_t rows = read.side == 0 ? choice.rows : choice.getPartColumns();
     if (read.isStaged && hasRing(choice))
       bytes +=
-          tiles * int64_t(llvm::alignTo(rows * read.bytes, kTileAlignment));
+          tiles *
+          int64_t(llvm::alignTo(divideCeilSigned(rows, read.band) * read.bytes,
+                                kTileAlignment));
   }
   return bytes;
 }
@@ -115,6 +109,10 @@ int64_t Resources::countBytesBesideRing(const Choice &choice) const {
     bytes +=
         2 * kVectorBytes * countProducts() * choice.parts *
         (choice.rows + int64_t(llvm::alignTo(choice.getPartColumns(), 128)));
+  // So do the decoded weights of two steps.
+  if (accesses.decodesToShared)
+    bytes += 2 * countProducts() * choice.columns * productDepth *
+             accesses.operandBytes;
   if (sharesWeights)
     return bytes + kReservedSharedBytes +
            kScaleSlots * kScaleSteps * accesses.countScaleBytes(choice);
@@ -173,10 +171,11 @@ int64_t Resources::getLoopRegisterRoom(const Choice &choice) const {
 }
 
 int64_t Resources::countLoopRegisters(const Choice &choice) const {
-  // Scales are held for two steps.
+  // Scales are held for two steps, unless decoding lies between those.
   if (sharesWeights)
-    return countSums(choice) +
-           2 * choice.parts * accesses.countLoadRegisters(choice, true);
+    return countSums(choice) + (accesses.decodesToShared ? 1 : 2) *
+                                   choice.parts *
+                                   accesses.countLoadRegisters(choice, true);
   return countSums(choice) + countOperandRegisters(choice) +
          countCopyRegisters(choice) + countSpareRegisters(choice);
 }

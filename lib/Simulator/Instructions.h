@@ -169,6 +169,12 @@ Semantics decodeTensorRelinquish(Decoder &decoder);
 Semantics decodeTensorMove(Decoder &decoder);
 Semantics decodeTensorWait(Decoder &decoder);
 Semantics decodeTensorFence(Decoder &decoder);
+/// Consumes `.cta_group`, and returns its size.
+unsigned takeBlockGroup(Decoder &decoder);
+/// Fails the thread if it has no such group, or its block has named another.
+void verifyBlockGroup(Thread &thread, unsigned size);
+/// The thread's block, or its pair, if that passes.
+llvm::MutableArrayRef<Block> findBlockGroup(Thread &thread, unsigned size);
 /// Lets barriers tell others of the loads and stores that it has waited for.
 void fenceTensorMoves(Warp &warp);
 

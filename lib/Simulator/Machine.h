@@ -218,6 +218,8 @@ struct Block {
   unsigned rank = 0;
   SharedMemory shared;
   TensorMemory tensorMemory;
+  /// The size of the group of blocks that its tcgen05 instructions name.
+  std::optional<unsigned> groupSize;
   std::vector<Thread> threads;
   std::vector<Warp> warps;
   std::vector<Warpgroup> warpgroups;

@@ -16,21 +16,23 @@ SharedMatrix::SharedMatrix(uint64_t descriptor)
     : start(getBytes(descriptor, 0)), leading(getBytes(descriptor, 16)),
       stride(getBytes(descriptor, 32)), swizzle(kSwizzles[descriptor >> 62]) {}
 
-void SharedMatrix::readRows(Thread &thread, size_t first, size_t count,
-                            Event end, const Clock &clock, char *rows) const {
+void SharedMatrix::readRows(Thread &thread, Block &block, size_t first,
+                            size_t count, Event end, const Clock &clock,
+                            char *rows) const {
   // Without a swizzle, each 8 rows of 16 bytes are contiguous.
   constexpr uint32_t kChunkBytes = 16;
   uint32_t rowStep = swizzle ? swizzle : kChunkBytes;
   uint32_t chunkStep = swizzle ? kChunkBytes : leading;
   Access access = {Access::MmaRead, end, thread.id, swizzle};
+  if (&block != thread.block)
+    block.addVisitor(thread, access, start);
   for (size_t row = first; row < first + count; ++row)
     for (size_t chunk = 0; chunk < kMmaRowBytes / kChunkBytes; ++chunk) {
       uint32_t offset =
           start + row / 8 * stride + row % 8 * rowStep + chunk * chunkStep;
       std::memcpy(rows + row * kMmaRowBytes + chunk * kChunkBytes,
-                  thread.block->shared.read(thread,
-                                            applySwizzle(offset, swizzle),
-                                            kChunkBytes, access, clock),
+                  block.shared.read(thread, applySwizzle(offset, swizzle),
+                                    kChunkBytes, access, clock),
                   kChunkBytes);
     }
 }

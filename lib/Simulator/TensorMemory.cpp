@@ -108,6 +108,16 @@ void TensorMemory::deallocate(Thread &thread, uint32_t address,
                        earlier);
 }
 
+void TensorMemory::verifyIdle(Thread &thread) const {
+  for (auto [number, cell] : enumerate(cells))
+    for (const TensorAccess &earlier : cell)
+      if (!thread.warp->clock.covers(earlier.event))
+        failOnHazard(thread, "wait",
+                     "a tcgen05.dealloc frees the peer block's " +
+                         describeCell(number / kColumns, number % kColumns),
+                     earlier);
+}
+
 void TensorMemory::verifyFreed(Thread &thread) const {
   if (!allocations.empty())
     thread.fail("missing tcgen05.dealloc: the block exits with " +

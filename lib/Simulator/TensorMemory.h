@@ -46,6 +46,9 @@ public:
   /// Returns the first column, or nothing while there is no room.
   std::optional<uint32_t> allocate(Thread &thread, uint32_t columnCount);
   void deallocate(Thread &thread, uint32_t address, uint32_t columnCount);
+  /// Fails the thread, which frees the peer block's columns with its own,
+  /// unless it knows that all accesses are over.
+  void verifyIdle(Thread &thread) const;
   void forbidAllocation() { mayAllocate = false; }
   /// Fails the thread, which is the block's last, if anything is allocated.
   void verifyFreed(Thread &thread) const;

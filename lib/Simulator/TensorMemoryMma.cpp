@@ -53,9 +53,14 @@ struct Mma {
   void run(Thread &thread) const;
   Description describe(Thread &thread, uint32_t descriptor) const;
   std::optional<Type> findType(uint32_t code) const;
-  void readScales(Thread &thread, const TensorAccess &access, size_t rowCount,
-                  uint32_t firstByte, bool isUE8M0, double *scales) const;
+  void readScales(Thread &thread, Block &block, const TensorAccess &access,
+                  size_t rowCount, uint32_t firstByte, bool isUE8M0,
+                  double *scales) const;
+  void multiply(Thread &thread, Block &block, const Description &description,
+                Event end, Buffers &buffers) const;
 
+  /// The blocks that each hold 128 rows of A and the sums, and a share of B.
+  unsigned groupSize = 1;
   Kind kind = Kind::BlockScaled;
   BlockScales blocks = {};
   Address sums = {}, scalesA = {}, scalesB = {};
@@ -84,11 +89,17 @@ Description Mma::describe(Thread &thread, uint32_t descriptor) const {
   Fields fields(descriptor);
   Description result;
   uint32_t height = fields.take(24, 5) << 4;
-  require(height == kRows, "M = 128, which alone is modelled", Twine(height));
+  require(height == kRows * groupSize,
+          "M = " + Twine(kRows * groupSize) + ", which alone is modelled",
+          Twine(height));
   uint32_t width = result.width = fields.take(17, 6) << 3;
   require(width && width <= kLargestMmaN, "N from 8 to 256", Twine(width));
   require(kind != Kind::I8 || width <= 32 || width % 16 == 0,
           "N up to 32 or a multiple of 16 for integers", Twine(width));
+
+  uint32_t unit = kind == Kind::I8 ? 32 : 16;
+  require(groupSize == 1 || width % unit == 0,
+          "N of a multiple of " + Twine(unit) + " for a pair", Twine(width));
 
   uint32_t codeA = fields.take(7, 3), codeB = fields.take(10, 3);
   std::optional<Type> a = findType(codeA), b = findType(codeB);
@@ -151,15 +162,15 @@ static uint32_t getColumn(Thread &thread, Address operand, uint32_t alignment) {
 }
 
 /// Each 32 rows have a column, of which every group of lanes has a copy.
-void Mma::readScales(Thread &thread, const TensorAccess &access,
+void Mma::readScales(Thread &thread, Block &block, const TensorAccess &access,
                      size_t rowCount, uint32_t firstByte, bool isUE8M0,
                      double *scales) const {
   constexpr size_t kLanes = TensorMemory::kGroupLanes;
   blocks.verifyFirstByte(thread, firstByte);
   const uint32_t *copies[TensorMemory::kGroups];
   for (uint32_t group = 0; group < TensorMemory::kGroups; ++group)
-    copies[group] = thread.block->tensorMemory.track(thread, group, access,
-                                                     /*needsOldWords=*/true);
+    copies[group] = block.tensorMemory.track(thread, group, access,
+                                             /*needsOldWords=*/true);
   for (size_t row = 0; row < rowCount; ++row) {
     size_t lane = row % kLanes, column = row / kLanes;
     auto getCodes = [&](size_t group) {
@@ -190,21 +201,33 @@ static Event startWork(Thread &thread) {
 void Mma::run(Thread &thread) const {
   const uint64_t *r = thread.registers;
   Description description = describe(thread, Lo_32(r[instruction]));
-  uint32_t width = description.width;
   Event end = startWork(thread);
-
   static thread_local Buffers buffers;
+  MutableArrayRef<Block> group = findBlockGroup(thread, groupSize);
+  size_t share = description.width / groupSize;
+  for (auto [number, block] : enumerate(group))
+    locateOperand(thread, r[descriptorB], share)
+        .readRows(thread, block, 0, share, end, thread.warp->clock,
+                  buffers.b + number * share * kMmaRowBytes);
+  for (Block &block : group)
+    multiply(thread, block, description, end, buffers);
+}
+
+/// One block's rows, by all of B. It has the scales of both.
+void Mma::multiply(Thread &thread, Block &block, const Description &description,
+                   Event end, Buffers &buffers) const {
+  const uint64_t *r = thread.registers;
+  uint32_t width = description.width;
   MmaOperand a = {buffers.a, kRows, description.a};
   MmaOperand b = {buffers.b, width, description.b};
   locateOperand(thread, r[descriptorA], kRows)
-      .readRows(thread, 0, kRows, end, thread.warp->clock, buffers.a);
-  locateOperand(thread, r[descriptorB], width)
-      .readRows(thread, 0, width, end, thread.warp->clock, buffers.b);
+      .readRows(thread, block, 0, kRows, end, thread.warp->clock, buffers.a);
 
   auto scale = [&](MmaOperand &operand, uint32_t column, uint32_t firstByte,
                    double *scales) {
     uint32_t count = divideCeil(operand.rowCount, TensorMemory::kGroupLanes);
-    readScales(thread, {TensorAccess::ScaleRead, end, thread.id, column, count},
+    readScales(thread, block,
+               {TensorAccess::ScaleRead, end, thread.id, column, count},
                operand.rowCount, firstByte, description.isUE8M0, scales);
     operand.scales = scales;
     operand.scaleCount = blocks.count;
@@ -220,7 +243,7 @@ void Mma::run(Thread &thread) const {
   bool keeps = r[keepsSums] & 1;
   TensorAccess access = {TensorAccess::Accumulation, end, thread.id,
                          getColumn(thread, sums, 1), width};
-  TensorMemory &memory = thread.block->tensorMemory;
+  TensorMemory &memory = block.tensorMemory;
   uint32_t *words = memory.track(thread, 0, access, keeps);
   for (uint32_t group = 1; group < TensorMemory::kGroups; ++group)
     memory.track(thread, group, access, keeps);
@@ -236,9 +259,9 @@ void Mma::run(Thread &thread) const {
 }
 
 Semantics decodeTensorMma(Decoder &decoder) {
-  decoder.takeOneOf({"cta_group::1"});
   decoder.ignore({"collector::a::discard"});
   Mma mma;
+  mma.groupSize = takeBlockGroup(decoder);
   if (decoder.take("block_scale"))
     mma.blocks = BlockScales::take(decoder);
   else
@@ -257,8 +280,9 @@ Semantics decodeTensorMma(Decoder &decoder) {
 }
 
 /// Row `r` of 32 rows of 16 bytes goes to lane `r` of every group of lanes.
+/// Each block of a pair copies from its own shared memory.
 Semantics decodeTensorMemoryCopy(Decoder &decoder) {
-  decoder.takeOneOf({"cta_group::1"});
+  unsigned size = takeBlockGroup(decoder);
   decoder.takeOneOf({"32x128b"});
   decoder.takeOneOf({"warpx4"});
   Address target = decoder.takeAddress();
@@ -274,24 +298,27 @@ Semantics decodeTensorMemoryCopy(Decoder &decoder) {
     Event end = startWork(thread);
     TensorAccess access = {TensorAccess::Copy, end, thread.id,
                            getColumn(thread, target, kColumns), kColumns};
-    for (uint32_t group = 0; group < TensorMemory::kGroups; ++group) {
-      uint32_t *words = thread.block->tensorMemory.track(
-          thread, group, access, /*needsOldWords=*/false);
-      for (uint32_t row = 0; row < kLanes; ++row)
-        std::memcpy(
-            words + size_t(row) * TensorMemory::kColumns,
-            thread.block->shared.read(
-                thread,
-                source.start + row / 8 * source.stride + row % 8 * kBytes,
-                kBytes, {Access::MmaRead, end, thread.id, source.swizzle},
-                thread.warp->clock),
-            kBytes);
+    Access read = {Access::MmaRead, end, thread.id, source.swizzle};
+    for (Block &block : findBlockGroup(thread, size)) {
+      if (&block != thread.block)
+        block.addVisitor(thread, read, source.start);
+      for (uint32_t group = 0; group < TensorMemory::kGroups; ++group) {
+        uint32_t *words = block.tensorMemory.track(thread, group, access,
+                                                   /*needsOldWords=*/false);
+        for (uint32_t row = 0; row < kLanes; ++row)
+          std::memcpy(words + size_t(row) * TensorMemory::kColumns,
+                      block.shared.read(thread,
+                                        source.start + row / 8 * source.stride +
+                                            row % 8 * kBytes,
+                                        kBytes, read, thread.warp->clock),
+                      kBytes);
+      }
     }
   };
 }
 
 Semantics decodeTensorCommit(Decoder &decoder) {
-  decoder.takeOneOf({"cta_group::1"});
+  unsigned size = takeBlockGroup(decoder);
   decoder.takeOneOf({"mbarrier::arrive::one"});
   decoder.takeOneOf({"b64"});
   Space space = decoder.takeSpace();
@@ -300,6 +327,7 @@ Semantics decodeTensorCommit(Decoder &decoder) {
   if (decoder.take("multicast::cluster"))
     multicast = decoder.takeRegister();
   return [=](Thread &thread, uint64_t *r) {
+    verifyBlockGroup(thread, size);
     SharedAddress address = locateShared(thread, space, barrier.get(r), 8);
     std::vector<Block> &blocks = thread.cluster->blocks;
     uint32_t ranks =

@@ -9,19 +9,45 @@ using namespace llvm;
 
 namespace mlir::qgemm::sim {
 
-static void takeAllocationModifiers(Decoder &decoder) {
-  decoder.takeOneOf({"cta_group::1"});
-  decoder.ignore({"sync", "aligned", "b32"});
+unsigned takeBlockGroup(Decoder &decoder) {
+  return 1 + decoder.takeOneOf({"cta_group::1", "cta_group::2"});
 }
 
+void verifyBlockGroup(Thread &thread, unsigned size) {
+  Block &block = *thread.block;
+  if (unsigned earlier = block.groupSize.value_or(size); earlier != size)
+    thread.fail("expected cta_group::" + Twine(earlier) +
+                " as in the kernel's other instructions, but got cta_group::" +
+                Twine(size));
+  block.groupSize = size;
+  if (size_t count = thread.cluster->blocks.size(); count % size)
+    thread.fail("expected a cluster of whole pairs of blocks, but got one of " +
+                Twine(count));
+}
+
+MutableArrayRef<Block> findBlockGroup(Thread &thread, unsigned size) {
+  verifyBlockGroup(thread, size);
+  size_t rank = thread.block->rank;
+  return MutableArrayRef(thread.cluster->blocks)
+      .slice(rank - rank % size, size);
+}
+
+static unsigned takeAllocationModifiers(Decoder &decoder) {
+  decoder.ignore({"sync", "aligned", "b32"});
+  return takeBlockGroup(decoder);
+}
+
+/// Each block of a pair allocates and frees its own columns. The manual
+/// promises no order between the two, so none is modelled.
 Semantics decodeTensorAllocate(Decoder &decoder) {
-  takeAllocationModifiers(decoder);
+  unsigned size = takeAllocationModifiers(decoder);
   Space space = decoder.takeSpace();
   Address destination = decoder.takeAddress();
   Register count = decoder.takeRegister();
   return [=](Thread &thread, uint64_t *r) {
     thread.meet(kAllLanes, [&] {
       requireWholeWarp(thread);
+      verifyBlockGroup(thread, size);
       Block &block = *thread.block;
       Warp &warp = *thread.warp;
       uint32_t columnCount = getUniform(warp, count, 32, "number of columns");
@@ -42,10 +68,13 @@ Semantics decodeTensorAllocate(Decoder &decoder) {
 }
 
 Semantics decodeTensorDeallocate(Decoder &decoder) {
-  takeAllocationModifiers(decoder);
+  unsigned size = takeAllocationModifiers(decoder);
   Register address = decoder.takeRegister(), count = decoder.takeRegister();
   return meetWarp([=](Warp &warp) {
     Thread &thread = warp.lanes.front();
+    for (Block &block : findBlockGroup(thread, size))
+      if (&block != thread.block)
+        block.tensorMemory.verifyIdle(thread);
     thread.block->tensorMemory.deallocate(
         thread, getUniform(warp, address, 32, "address"),
         getUniform(warp, count, 32, "number of columns"));
@@ -54,8 +83,9 @@ Semantics decodeTensorDeallocate(Decoder &decoder) {
 }
 
 Semantics decodeTensorRelinquish(Decoder &decoder) {
-  takeAllocationModifiers(decoder);
-  return meetWarp([](Warp &warp) {
+  unsigned size = takeAllocationModifiers(decoder);
+  return meetWarp([=](Warp &warp) {
+    verifyBlockGroup(warp.lanes.front(), size);
     warp.lanes.front().block->tensorMemory.forbidAllocation();
   });
 }

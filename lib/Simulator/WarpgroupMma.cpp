@@ -46,7 +46,7 @@ static void readRows(Thread &thread, uint64_t descriptor, bool isTransposed,
                 toHex(descriptor));
   if (isTransposed)
     return matrix.readTransposed(thread, first, count, end, clock, rows);
-  matrix.readRows(thread, first, count, end, clock, rows);
+  matrix.readRows(thread, *thread.block, first, count, end, clock, rows);
 }
 
 template <typename Visit>

@@ -3,6 +3,7 @@ qgemm_add_library(QGemmTransforms
   Async/AssignRoles.cpp
   Async/DependentLaunch.cpp
   Async/LookAhead.cpp
+  Async/PairBlocks.cpp
   Async/Pipeline.cpp
   Async/PlaceSums.cpp
   Async/PlanLaunch.cpp

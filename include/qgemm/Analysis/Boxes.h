@@ -45,12 +45,18 @@ bool fillsBoxes(const StridedRows &rows, int64_t height);
 struct StepWindow {
   /// Where a row and a column of the buffer lie.
   AffineExpr offset;
-  /// The columns that a step takes, and that all steps take.
-  int64_t columns, extent;
-  /// The column of the window that each element of the step reads.
+  int64_t columns;
+  /// The column that each element reads, from its place along K and in its
+  /// band.
   AffineExpr column;
+  /// The elements of K in a window, and the rows in one row of the buffer.
+  int64_t span, band = 1;
+  /// What is added to `column`.
+  int64_t first = 0;
+  /// The columns that all steps take.
+  int64_t extent = 0;
   /// What a tile's rows must be a multiple of.
-  int64_t rowMultiple;
+  int64_t rowMultiple = 1;
 };
 
 /// Describes the reads at `offset(row, k)`, for `k` below `total` in steps of
@@ -58,6 +64,14 @@ struct StepWindow {
 std::optional<StepWindow> describeSteps(AffineExpr offset, AffineExpr rows,
                                         int64_t total, int64_t depth,
                                         int64_t elementBytes);
+
+/// The same, but the window may span several steps, or have rows in bands.
+std::optional<StepWindow> findWindow(AffineExpr offset, AffineExpr rows,
+                                     int64_t total, int64_t depth,
+                                     int64_t elementBytes);
+
+/// `offset` where all its symbols are 0.
+AffineExpr withoutSymbols(AffineExpr offset);
 
 } // namespace mlir::qgemm
 

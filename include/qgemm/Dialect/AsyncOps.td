@@ -82,7 +82,7 @@ def QGemm_CopyOp : QGemm_WindowOp<"copy"> {
 }
 
 def QGemm_CopyBoxOp : QGemm_Op<"copy_box", [AttrSizedOperandSegments]> {
-  let summary = "Internal: one panel of a `qgemm.copy`, through a tensor map";
+  let summary = "Internal: one panel of a `qgemm.copy`, or a short tile, through a tensor map";
   let description = [{
     What is read only `once` is the first to leave the L2 cache. The box lacks the
     tile's last `missing` rows, which keep whatever they held. If it lacks any,

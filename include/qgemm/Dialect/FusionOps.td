@@ -45,6 +45,9 @@ def QGemm_ProductOp : QGemm_Op<"product", [Pure, AttrSizedOperandSegments]> {
     bits, and each of its i8 elements is two codes of E2M1. Scales are E8M0, but
     E4M3 for a block of 8 bytes; a negative one counts as NaN.
 
+    An atom that reads `rhs` from shared memory needs it stored, unless the product
+    `decodes` it on the way there. A step whose sum is scaled may then be twice as deep.
+
     ```mlir
     %c = qgemm.product wgmma %a, %w depth 128 lhs_scales(%s : tensor<?x2xf32>)
         : tensor<?x256xf8E4M3FN>, tensor<64x256xf8E4M3FN> -> tensor<?x64xf32>
@@ -59,7 +62,7 @@ def QGemm_ProductOp : QGemm_Op<"product", [Pure, AttrSizedOperandSegments]> {
       Optional<RankedTensorOf<[I32, I64]>>:$groups,
       OptionalAttr<QGemm_GroupingAttr>:$grouping,
       DefaultValuedAttr<I64Attr, "1">:$repeat, UnitAttr:$strict,
-      DefaultValuedAttr<I64Attr, "0">:$block);
+      DefaultValuedAttr<I64Attr, "0">:$block, UnitAttr:$decodes);
   let results = (outs 2DTensorOf<[F32, I32]>:$result);
   let builders = [
     OpBuilder<(ins "Type":$result, "Atom":$atom, "Value":$lhs, "Value":$rhs,
@@ -70,6 +73,7 @@ def QGemm_ProductOp : QGemm_Op<"product", [Pure, AttrSizedOperandSegments]> {
   ];
   let assemblyFormat = [{
     $atom $lhs `,` $rhs `depth` $depth (`block` $block^)? (`strict` $strict^)?
+    (`decodes` $decodes^)?
     (`lhs_scales` `(` $lhs_scales^ `:` type($lhs_scales) `)`)?
     (`rhs_scales` `(` $rhs_scales^ `:` type($rhs_scales) `)`)?
     (`rhs_offsets` `(` $rhs_offsets^ `:` type($rhs_offsets) `)`)?

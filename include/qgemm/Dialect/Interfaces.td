@@ -21,6 +21,8 @@ def QGemm_MmaAtom : AttrInterface<"MmaAtom"> {
         "bool", "isElementwise">,
     InterfaceMethod<"Whether it applies block scales. An i8 is then two codes of E2M1.",
         "bool", "takesScales">,
+    InterfaceMethod<"Whether two blocks of a cluster multiply together, each with half of rhs.",
+        "bool", "pairsBlocks">,
     InterfaceMethod<"The rows and columns of its smallest result.", "Extents", "getUnit">,
     InterfaceMethod<"The elements of K in one instruction.", "int64_t", "getDepth",
         (ins "Type":$element)>,

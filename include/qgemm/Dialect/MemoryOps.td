@@ -38,6 +38,22 @@ def QGemm_LocalStoreOp : QGemm_Op<"local_store"> {
   let hasVerifier = 1;
 }
 
+def QGemm_ShareOp : QGemm_Op<"share", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "Internal: hands a tile from registers to an MMA that reads shared memory";
+  let description = [{
+    It writes two places in turn, so the MMAs that read its last result but one
+    must have ended.
+
+    ```mlir
+    %weights = qgemm.share %decoded : tensor<128x64xbf16> -> !qgemm.shared<128x64xbf16>
+    ```
+  }];
+  let arguments = (ins QGemm_Tile:$value);
+  let results = (outs QGemm_SharedType:$result);
+  let assemblyFormat = "$value attr-dict `:` type($value) `->` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
 def QGemm_CopyOutOp : QGemm_WindowOp<"copy_out"> {
   let summary = "Internal: starts to write a shared tile to global memory";
   let description = [{

@@ -57,6 +57,8 @@ int64_t evaluateAt(AffineExpr expr, ArrayRef<int64_t> dims);
 /// Whether `expr`, on values of its one dimension below the power of two
 /// `count`, only permutes and drops bits, and stays below `limit`.
 bool movesBits(AffineExpr expr, int64_t count, int64_t limit);
+/// The same for two dimensions.
+bool movesBits(AffineExpr expr, Extents counts, int64_t limit);
 
 } // namespace mlir::qgemm
 

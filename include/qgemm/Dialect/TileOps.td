@@ -260,15 +260,20 @@ def QGemm_GatherOp : QGemm_Op<"gather", [MemoryEffects<[MemRead]>]> {
     `result[r, c]` is `tile[r, columns(c)]`. The map may only permute and drop
     the bits of `c`, which is what unpacking and storage orders come to.
 
+    A row of the tile may hold a band of `n` rows of the result. Those are then
+    `tile[r / n, columns(c, r % n)]`. `first` is added to all columns, and has none
+    of the bits that the map sets.
+
     ```mlir
     %bytes = qgemm.gather %tile at affine_map<(c) -> (c floordiv 2)>
         : !qgemm.shared<64x128xi8> -> tensor<64x256xi8>
     ```
   }];
-  let arguments = (ins QGemm_SharedType:$tile, AffineMapAttr:$columns);
+  let arguments = (ins QGemm_SharedType:$tile, AffineMapAttr:$columns, Optional<I32>:$first);
   let results = (outs QGemm_Tile:$result);
   let assemblyFormat = [{
-    $tile `at` $columns attr-dict `:` qualified(type($tile)) `->` type($result)
+    $tile `at` $columns (`from` $first^)? attr-dict
+    `:` qualified(type($tile)) `->` type($result)
   }];
   let hasVerifier = 1;
 }

@@ -33,16 +33,23 @@ def QGemm_SharedType : QGemm_Type<"Shared", "shared"> {
     `!qgemm.shared<64x256xbf16, transposed>` has a row for each element of K. An
     MMA takes it as the operand of 256x64.
 
+    A tile with rows of at least 128 bytes may be short, with 1, 2 or 4 rows.
+
+    `!qgemm.shared<64x64xbf16, paired>` is one half of an MMA's second operand. The
+    first half is in an even block of a cluster, and the second in the next block.
+
     `!qgemm.shared<128x8xf32, dense>` is read by threads, a column at a time. It
     is kept as panels 16 bytes wide, so that eight rows fall on different banks,
     or with `run = 1` column after column.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType,
-                        "int64_t":$run, "bool":$dense, "bool":$transposed);
+                        "int64_t":$run, "bool":$dense, "bool":$transposed,
+                        "bool":$paired);
   let skipDefaultBuilders = 1;
   let builders = [TypeBuilder<(ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType,
-      "int64_t":$run, "bool":$dense, CArg<"bool", "false">:$transposed), [{
-    return $_get($_ctxt, rows, columns, elementType, run, dense, transposed);
+      "int64_t":$run, "bool":$dense, CArg<"bool", "false">:$transposed,
+      CArg<"bool", "false">:$paired), [{
+    return $_get($_ctxt, rows, columns, elementType, run, dense, transposed, paired);
   }]>];
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
@@ -56,6 +63,10 @@ def QGemm_SharedType : QGemm_Type<"Shared", "shared"> {
       return rows >= 1 && rows <= 256 && rows % (4 * run) == 0;
     }
     static bool canHaveRows(int64_t columns, Type element);
+    /// Whether a panel has fewer rows than the swizzle's period.
+    bool isShort() const { return !getDense() && getRows() < 8; }
+    /// The blocks that hold the whole operand.
+    int64_t countHolders() const { return getPaired() ? 2 : 1; }
     int64_t getRowBytes() const {
       return getColumns() * getElementType().getIntOrFloatBitWidth() / 8;
     }

@@ -151,6 +151,14 @@ def StageSumsPass : QGemm_Pass<"stage-sums"> {
   }];
 }
 
+def PairBlocksPass : QGemm_Pass<"pair-blocks"> {
+  let summary = "Have each two blocks that share their weights hold half of them";
+  let description = [{
+    That needs staged sums, and an atom that multiplies for both blocks at once.
+    The ring keeps its bytes, and so gets more slots.
+  }];
+}
+
 def AllocateTensorMemoryPass : QGemm_Pass<"allocate-tensor-memory"> {
   let summary = "Give each `qgemm.tmem.alloc` columns that are free while it lives";
 }

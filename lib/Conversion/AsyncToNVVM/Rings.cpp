@@ -43,13 +43,19 @@ public:
     for (SharedType tile : create.getType().getTiles()) {
       boxBytes += tile.getDense() ? 0 : tile.getBytes();
       hasDenseTiles |= tile.getDense();
+      group = std::max(group, tile.countHolders());
     }
+    readers /= group;
   }
 
   LogicalResult run() {
     if (consumerCount == 0 || (teams > 1 && consumerCount > 1))
       return create.emitOpError("expected roles that release its slots, "
                                 "and only one if that has teams");
+    if (cluster % group != 0)
+      return create.emitOpError()
+             << "expected pairs of blocks for a paired tile, but got "
+             << cluster;
     initialize();
     freeSlotsAfterLastRelease();
     for (Operation *op : llvm::to_vector(create->getUsers())) {
@@ -78,6 +84,11 @@ private:
   Value isEqual(Value value, int64_t constant) {
     return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, value,
                                  i32(constant));
+  }
+
+  Value getRank() { return NVVM::ClusterId::create(b, b.getI32Type()); }
+  Value getMask(int64_t blocks) {
+    return arith::ConstantIntOp::create(b, (1 << blocks) - 1, 16);
   }
 
   Value electLane() {
@@ -251,17 +262,26 @@ private:
           /*predicate=*/Value());
     };
     // The blocks of a cluster take turns at the tiles that they share.
-    if (op.getMulticast() && cluster > 1)
-      buildIf(b,
-              isEqual(NVVM::ClusterId::create(b, b.getI32Type()),
-                      op.getTile() % cluster),
-              [&] {
-                buildIf(b, electLane(), [&] {
-                  copy(arith::ConstantIntOp::create(b, (1 << cluster) - 1, 16));
-                });
-              });
-    else
-      buildIf(b, electLane(), [&] { copy(Value()); });
+    int64_t holders =
+        op.getRing().getType().getTiles()[op.getTile()].countHolders();
+    int64_t sharers = op.getMulticast() ? cluster / holders : 1;
+    OpBuilder::InsertionGuard guard(b);
+    Value mask;
+    if (sharers > 1) {
+      Value rank = getRank();
+      mask = getMask(cluster);
+      // Every other block has the same half of a paired tile.
+      if (holders > 1) {
+        Value half = arith::TruncIOp::create(
+            b, b.getI16Type(), arith::AndIOp::create(b, rank, i32(1)));
+        Value even =
+            arith::ConstantIntOp::create(b, ((1 << cluster) - 1) & 0x5555, 16);
+        mask = arith::ShLIOp::create(b, even, half);
+        rank = arith::DivUIOp::create(b, rank, i32(holders));
+      }
+      enterIf(b, isEqual(rank, int64_t(op.getTile()) % sharers));
+    }
+    buildIf(b, electLane(), [&] { copy(mask); });
     return success();
   }
 
@@ -316,11 +336,14 @@ private:
 
   /// The lane that has started the MMAs has them tell all blocks.
   void releaseAfterMmas(Value use) {
-    Value blocks;
-    if (cluster > 1)
-      blocks = arith::ConstantIntOp::create(b, (1 << cluster) - 1, 16);
-    buildIf(b, electLane(),
-            [&] { NVVM::Tcgen05CommitOp::create(b, getEmpty(use), blocks); });
+    OpBuilder::InsertionGuard guard(b);
+    if (group > 1)
+      enterIf(b, isEqual(arith::RemUIOp::create(b, getRank(), i32(group)), 0));
+    buildIf(b, electLane(), [&] {
+      NVVM::Tcgen05CommitOp::create(
+          b, getEmpty(use), cluster > 1 ? getMask(cluster) : Value(),
+          group > 1 ? NVVM::CTAGroupKind::CTA_2 : NVVM::CTAGroupKind::CTA_1);
+    });
   }
 
   /// Lane `n` of each warp tells block `n` of the cluster.
@@ -331,6 +354,8 @@ private:
       releaseAfterMmas(getAwaitedUse(op.getLag()));
       return success();
     }
+    if (group > 1)
+      return op.emitOpError("expected to be deferred for a paired tile");
     Value lane = buildLaneNumber(b, b.getLoc());
     Value theirs = barriers;
     if (cluster > 1)
@@ -354,6 +379,8 @@ private:
   const Chip &chip;
   ImplicitLocOpBuilder b;
   int64_t depth, cluster, warps, teams = 1, readers = 0, pairs;
+  /// The blocks that multiply together. The first releases the slots for all.
+  int64_t group = 1;
   WarpRole producer;
   size_t consumerCount;
   SlotLayout slot;

@@ -86,14 +86,8 @@ public:
       return packOperands(b, start);
     if (auto combination = dyn_cast<CombineOp>(op))
       return combine(b, combination);
-    if (auto store = dyn_cast<LocalStoreOp>(op)) {
-      Value tile = op->getOperand(0);
-      if (failed(buildLocalStore(b, store, tile, layouts.lookup(tile))))
-        return op->emitOpError(
-            "expected a layout that keeps the bits of its coordinates apart");
-      op->erase();
-      return success();
-    }
+    if (isa<LocalStoreOp, ShareOp>(op))
+      return storeShared(b, op);
     if (auto load = dyn_cast<LoadScalarOp>(op)) {
       Value pointer = castToPointer(b, b.getLoc(), load.getBuffer());
       load.replaceAllUsesWith(
@@ -136,13 +130,39 @@ private:
                            layouts.lookup(tile), op.getMultiple());
   }
 
+  LogicalResult storeShared(ImplicitLocOpBuilder &b, Operation *op) {
+    Value tile = op->getOperand(0);
+    LayoutAttr layout = layouts.lookup(tile);
+    auto share = dyn_cast<ShareOp>(op);
+    Value target =
+        share ? buildNextPlace(b, share.getType()) : op->getOperand(1);
+    // An operand is cheapest to decode word by word.
+    if (share &&
+        layout.getRun() * getStorageBytes(getElementTypeOrSelf(tile)) % 4 ==
+            0) {
+      SmallVector<Value> words = packOperand(b, tile, /*stride=*/1);
+      tile = vector::FromElementsOp::create(
+          b, VectorType::get(int64_t(words.size()), b.getI32Type()), words);
+    }
+    if (failed(buildLocalStore(b, target, tile, layout)))
+      return op->emitOpError(
+          "expected a layout that keeps the bits of its coordinates apart");
+    if (share) {
+      ProxyFenceOp::create(b);
+      share.replaceAllUsesWith(target);
+    }
+    op->erase();
+    return success();
+  }
+
   LogicalResult packOperands(ImplicitLocOpBuilder &b, MmaStartOp op) {
     auto replace = [&](OpOperand &use, ArrayRef<Value> words) {
       use.set(vector::FromElementsOp::create(
           b, VectorType::get(int64_t(words.size()), b.getI32Type()), words));
     };
     OpOperand &rhs = op.getRhsMutable();
-    if (LayoutAttr layout = layouts.lookup(rhs.get())) {
+    if (LayoutAttr layout = layouts.lookup(rhs.get());
+        layout && isa<VectorType>(rhs.get().getType())) {
       int64_t bytes = getStorageBytes(getElementTypeOrSelf(rhs.get()));
       if (layout.getRun() * bytes % 4 != 0)
         return op.emitOpError()

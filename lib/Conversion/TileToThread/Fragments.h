@@ -74,8 +74,11 @@ Value buildGather(ImplicitLocOpBuilder &b, GatherOp op, LayoutAttr layout,
 Value buildSwizzledOffset(ImplicitLocOpBuilder &b, SharedType tile, Value row,
                           Value byte);
 
+/// A shared tile that is in the other of two places each time that this runs.
+Value buildNextPlace(ImplicitLocOpBuilder &b, SharedType tile);
+
 /// Fails if the layout does not keep the bits of a coordinate apart.
-LogicalResult buildLocalStore(ImplicitLocOpBuilder &b, LocalStoreOp op,
+LogicalResult buildLocalStore(ImplicitLocOpBuilder &b, Value target,
                               Value fragment, LayoutAttr layout);
 
 /// For vectors whose lengths are multiples of 4. Returns the combined ones, and

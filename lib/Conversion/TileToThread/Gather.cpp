@@ -22,6 +22,7 @@ public:
       : b(b), tile(op.getTile().getType()),
         columns(op.getColumns().getResult(0)),
         bytes(getStorageBytes(tile.getElementType())), layout(layout),
+        band(layout.getShape()[0] / tile.getRows()),
         base(castToPointer(b, b.getLoc(), op.getTile())) {
     for (int bit = 0; bit < kThreadBits; ++bit)
       threadParts.push_back(
@@ -29,10 +30,17 @@ public:
                   evaluateAt(getThreadOffset(layout, 1), 1 << bit)}));
     width = int64_t{1} << llvm::countr_zero<uint64_t>(merge(threadParts) |
                                                       kVectorBytes);
+    if (!op.getFirst())
+      return;
+    first = buildSwizzledOffset(
+        b, tile, i32(0), arith::MulIOp::create(b, op.getFirst(), i32(bytes)));
+    // It may have any bit that the map does not set.
+    int64_t mapped = evaluateAt(columns, {layout.getShape()[1] - 1, band - 1});
+    width = std::min(width, bytes << llvm::countr_one<uint64_t>(mapped));
   }
 
   Value build(VectorType type, std::optional<unsigned> side) {
-    if (!canMix(threadParts))
+    if (!canMix(threadParts) || (first && !llvm::isPowerOf2_64(tile.getRows())))
       return {};
     SmallVector<int64_t> places = llvm::map_to_vector(
         layout.getRegisterOffsets(), [&](Extents at) { return locate(at); });
@@ -80,9 +88,12 @@ private:
 
   /// As if the rows were a power of two, so that panels have bits of their own.
   int64_t locate(Extents at) const {
-    int64_t byte = evaluateAt(columns, at[1]) * bytes,
+    int64_t byte = evaluateAt(columns, {at[1], at[0] % band}) * bytes,
             width = tile.getPanelBytes();
-    return tile.locate(at[0], byte % width) + byte / width * getPanelPitch();
+    if (tile.isShort())
+      return tile.locate(at[0] / band, byte);
+    return tile.locate(at[0] / band, byte % width) +
+           byte / width * getPanelPitch();
   }
 
   int64_t getPanelPitch() const {
@@ -108,7 +119,7 @@ private:
     Value &own = threadOffsets[SmallVector<int64_t>(parts)];
     if (!own) {
       Value thread = buildThreadNumber(b);
-      own = i32(0);
+      own = first ? first : i32(0);
       for (auto [bit, part] : llvm::enumerate(parts)) {
         Value isSet = arith::AndIOp::create(
             b, arith::ShRUIOp::create(b, thread, i32(bit)), i32(1));
@@ -118,10 +129,12 @@ private:
     }
     int64_t padding = place / getPanelPitch() *
                       (getPanelPitch() - tile.getRows() * tile.getPanelBytes());
-    Value mixed = arith::XOrIOp::create(b, own, i32(place & merge(parts)));
+    int64_t varying =
+        merge(parts) | (first ? SharedType::kMaxPanelBytes - 1 : 0);
+    Value mixed = arith::XOrIOp::create(b, own, i32(place & varying));
     return buildByteOffset(b, b.getLoc(),
                            buildByteOffset(b, b.getLoc(), base, mixed),
-                           i32((place & ~merge(parts)) - padding));
+                           i32((place & ~varying) - padding));
   }
 
   SmallVector<Value> loadChunks(ArrayRef<int64_t> chunks) {
@@ -143,7 +156,7 @@ private:
   /// result is empty.
   SmallVector<Value> loadMatrices(ArrayRef<int64_t> chunks) {
     ArrayRef<int64_t> others = ArrayRef(threadParts).drop_front(2);
-    if (threadParts[0] != 4 || threadParts[1] != 8 ||
+    if (first || threadParts[0] != 4 || threadParts[1] != 8 ||
         (merge(others) | merge(chunks)) % kVectorBytes != 0 ||
         chunks.size() < 2)
       return {};
@@ -162,9 +175,9 @@ private:
     Type type = LLVM::LLVMStructType::getLiteral(
         b.getContext(), SmallVector<Type>(count, b.getI32Type()));
     SmallVector<Value> words;
-    for (size_t first = 0; first < chunks.size(); first += count) {
+    for (size_t next = 0; next < chunks.size(); next += count) {
       Value loaded = NVVM::LdMatrixOp::create(
-          b, type, buildAddress(parts, chunks[first]), count,
+          b, type, buildAddress(parts, chunks[next]), count,
           NVVM::MMALayout::row,
           NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8),
           NVVM::LdStMatrixEltType::B16);
@@ -179,7 +192,11 @@ private:
   AffineExpr columns;
   int64_t bytes;
   LayoutAttr layout;
+  /// The rows of the result in one of the tile.
+  int64_t band;
   Value base;
+  /// What the first column does to an address; null for column 0.
+  Value first;
   /// What each bit of the thread's number does to an address.
   SmallVector<int64_t> threadParts;
   /// The widest load that is aligned in every thread.

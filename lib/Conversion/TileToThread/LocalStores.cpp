@@ -11,10 +11,14 @@ Value qgemm::buildSwizzledOffset(ImplicitLocOpBuilder &b, SharedType tile,
   AffineExpr row, byte;
   bindDims(b.getContext(), row, byte);
   int64_t width = tile.getPanelBytes();
-  Value twist = buildAffineI32(
-      b, b.getLoc(),
-      (row * width).floorDiv(SharedType::kMaxPanelBytes) * kVectorBytes % width,
-      atRow, {});
+  // Otherwise each panel starts a period of the swizzle.
+  AffineExpr place =
+      tile.isShort() ? byte.floorDiv(width) * tile.getRows() + row : row;
+  Value twist =
+      buildAffineI32(b, b.getLoc(),
+                     (place * width).floorDiv(SharedType::kMaxPanelBytes) *
+                         kVectorBytes % width,
+                     {atRow, atByte}, {});
   Value plain = buildAffineI32(
       b, b.getLoc(),
       (byte.floorDiv(width) * tile.getRows() + row) * width + byte % width,
@@ -22,7 +26,22 @@ Value qgemm::buildSwizzledOffset(ImplicitLocOpBuilder &b, SharedType tile,
   return arith::XOrIOp::create(b, plain, twist);
 }
 
-LogicalResult qgemm::buildLocalStore(ImplicitLocOpBuilder &b, LocalStoreOp op,
+Value qgemm::buildNextPlace(ImplicitLocOpBuilder &b, SharedType tile) {
+  Location loc = b.getLoc();
+  Value places =
+      ScratchOp::create(b, getSharedPointerType(b.getContext()),
+                        2 * tile.getBytes(), 8 * tile.getPanelBytes());
+  Value latest = buildVariable(b, loc, 0);
+  Value next =
+      arith::XOrIOp::create(b, LLVM::LoadOp::create(b, b.getI32Type(), latest),
+                            buildI32(b, loc, tile.getBytes()));
+  LLVM::StoreOp::create(b, next, latest);
+  return UnrealizedConversionCastOp::create(
+             b, tile, buildByteOffset(b, loc, places, next))
+      .getResult(0);
+}
+
+LogicalResult qgemm::buildLocalStore(ImplicitLocOpBuilder &b, Value target,
                                      Value fragment, LayoutAttr layout) {
   constexpr int64_t kPeriod = 8;
   // The thread's and the register's part of a coordinate must not share bits.
@@ -31,7 +50,7 @@ LogicalResult qgemm::buildLocalStore(ImplicitLocOpBuilder &b, LocalStoreOp op,
       if (number > 0 && !llvm::isPowerOf2_64(digit.extent))
         return failure();
   Location loc = b.getLoc();
-  SharedType tile = op.getTile().getType();
+  auto tile = cast<SharedType>(target.getType());
   int64_t bytes = getStorageBytes(tile.getElementType()),
           panel = tile.getPanelBytes();
   int64_t width = std::gcd(layout.getRun(), kVectorBytes / bytes);
@@ -49,7 +68,7 @@ LogicalResult qgemm::buildLocalStore(ImplicitLocOpBuilder &b, LocalStoreOp op,
                                 buildThreadOffset(b, layout, 1), {});
   Value own =
       buildSwizzledOffset(b, tile, buildThreadOffset(b, layout, 0), column);
-  Value base = castToPointer(b, loc, op.getTile());
+  Value base = castToPointer(b, loc, target);
   OpBuilder::InsertionGuard guard(b);
   if (Value isFirstCopy = buildIsFirstCopy(b, layout, getRole(b).warps))
     enterIf(b, isFirstCopy);

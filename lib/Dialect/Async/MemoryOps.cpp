@@ -14,19 +14,28 @@ void QGemmDialect::registerMemoryOps() {
 }
 
 static LogicalResult expectPlain(Operation *op, SharedType tile, Type element) {
-  if (!tile.getDense() && tile.getRun() == SharedType::kPlainRun &&
+  if (!tile.getDense() && !tile.isShort() &&
+      tile.getRun() == SharedType::kPlainRun &&
       tile.getElementType() == element)
     return success();
   return op->emitOpError() << "expected a swizzled tile of " << element
                            << " in plain order, but got " << tile;
 }
 
+static LogicalResult expectRoom(Operation *op, RankedTensorType value,
+                                SharedType tile) {
+  if (value.getShape() != ArrayRef<int64_t>{tile.getRows(), tile.getColumns()})
+    return op->emitOpError() << "expected a tile of the shape of " << value
+                             << ", but got " << tile;
+  return expectPlain(op, tile, value.getElementType());
+}
+
 LogicalResult LocalStoreOp::verify() {
-  RankedTensorType value = getValue().getType();
-  if (value.getShape() != getAsTensor(getTile().getType()).getShape())
-    return emitOpError() << "expected a tile of the shape of " << value
-                         << ", but got " << getTile().getType();
-  return expectPlain(*this, getTile().getType(), value.getElementType());
+  return expectRoom(*this, getValue().getType(), getTile().getType());
+}
+
+LogicalResult ShareOp::verify() {
+  return expectRoom(*this, getValue().getType(), getType());
 }
 
 LogicalResult CopyOutOp::verify() {

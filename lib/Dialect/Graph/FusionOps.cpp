@@ -123,6 +123,8 @@ LogicalResult ProductOp::verify() {
     return failure();
   if (getStrict() && (!atom.isElementwise() || !sum.isF32()))
     return emitOpError("expected fma and a result of f32 with 'strict'");
+  if (getDecodes() && atom.getSumStorage() != Storage::Tensor)
+    return emitOpError("expected sums in tensor memory with 'decodes'");
   if (atom.isElementwise()) {
     if (element != sum || rhs.getElementType() != sum || getDepth() != 1 ||
         promotesEachStep())
@@ -143,12 +145,13 @@ LogicalResult ProductOp::verify() {
   if (getRhsOffsets() && atom.readsShared(1))
     return emitOpError() << "expected no offsets for "
                          << stringifyAtom(getAtom());
+  int64_t most =
+      atom.getMaxDepth(element) * (getDecodes() && promotesEachStep() ? 2 : 1);
   if (!llvm::isPowerOf2_64(getDepth()) ||
       getDepth() < uint64_t(atom.getDepth(element)) ||
-      getDepth() > uint64_t(atom.getMaxDepth(element)))
+      getDepth() > uint64_t(most))
     return emitOpError() << "expected a step of a power of two from "
-                         << atom.getDepth(element) << " to "
-                         << atom.getMaxDepth(element) << " elements, but got "
-                         << getDepth();
+                         << atom.getDepth(element) << " to " << most
+                         << " elements, but got " << getDepth();
   return success();
 }

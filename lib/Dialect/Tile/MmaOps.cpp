@@ -11,7 +11,8 @@ RankedTensorType qgemm::getAsTensor(Type tile) {
   auto shared = dyn_cast<SharedType>(tile);
   if (!shared)
     return cast<RankedTensorType>(tile);
-  Extents shape = {shared.getRows(), shared.getColumns()};
+  Extents shape = {shared.getRows() * shared.countHolders(),
+                   shared.getColumns()};
   if (shared.getTransposed())
     std::swap(shape[0], shape[1]);
   return RankedTensorType::get(shape, shared.getElementType());
@@ -32,6 +33,10 @@ static LogicalResult verifyMmaPlace(Operation *op, MmaAtom atom, Type tile,
       !atom.readsTransposed(shared.getElementType()))
     return op->emitOpError()
            << "expected " << name << " with K last for "
+           << stringifyAtom(atom.getKind()) << ", but got " << tile;
+  if (shared && shared.getPaired() && (side == 0 || !atom.pairsBlocks()))
+    return op->emitOpError()
+           << "expected a whole " << name << " for "
            << stringifyAtom(atom.getKind()) << ", but got " << tile;
   if (shared && side == 0 && shared.getRun() != SharedType::kPlainRun)
     return op->emitOpError() << "expected lhs in plain order, but got a run of "

@@ -232,17 +232,29 @@ bool qgemm::movesBits(AffineExpr expr, int64_t count, int64_t limit) {
              [&](int64_t at) { return evaluateAt(expr, at) == values[at]; });
 }
 
+bool qgemm::movesBits(AffineExpr expr, Extents counts, int64_t limit) {
+  if (counts[0] < 1 || counts[0] > kMaxExtent || counts[1] > kMaxExtent)
+    return false;
+  AffineExpr both = getAffineDimExpr(0, expr.getContext());
+  if (counts[1] > 1)
+    expr = expr.replaceDims({both % counts[0], both.floorDiv(counts[0])});
+  return movesBits(expr, counts[0] * counts[1], limit);
+}
+
 LogicalResult GatherOp::verify() {
   SharedType tile = getTile().getType();
+  int64_t band = getType().getDimSize(0) / tile.getRows();
   if (tile.getDense() || tile.getRun() != SharedType::kPlainRun ||
-      tile.getRows() != getType().getDimSize(0) ||
+      !llvm::isPowerOf2_64(band) ||
+      tile.getRows() * band != getType().getDimSize(0) ||
       tile.getElementType() != getType().getElementType())
     return emitOpError() << "expected a swizzled tile in plain order, with the "
                             "rows and elements of the result, but got "
                          << tile;
-  if (failed(expectMap(*this, "the columns", getColumns(), 1, 0, 1)))
+  if (failed(expectMap(*this, "the columns", getColumns(), band > 1 ? 2 : 1, 0,
+                       1)))
     return failure();
-  if (!movesBits(getColumns().getResult(0), getType().getDimSize(1),
+  if (!movesBits(getColumns().getResult(0), {getType().getDimSize(1), band},
                  tile.getColumns()))
     return emitOpError() << "expected a map that moves bits and stays below "
                          << tile.getColumns() << ", but got "

@@ -58,11 +58,14 @@ Type SharedType::parse(AsmParser &parser) {
       parser.parseDimensionList(shape, /*allowDynamic=*/false) ||
       parser.parseType(element))
     return {};
-  bool dense = false, transposed = false;
-  while (!dense && !transposed && succeeded(parser.parseOptionalComma())) {
-    dense = succeeded(parser.parseOptionalKeyword("dense"));
-    transposed = !dense && succeeded(parser.parseOptionalKeyword("transposed"));
-    if (!dense && !transposed &&
+  bool dense = false, transposed = false, paired = false;
+  auto take = [&](StringRef keyword, bool &flag) {
+    return flag = succeeded(parser.parseOptionalKeyword(keyword));
+  };
+  while (!dense && !transposed && !paired &&
+         succeeded(parser.parseOptionalComma())) {
+    if (!take("dense", dense) && !take("transposed", transposed) &&
+        !take("paired", paired) &&
         (parser.parseKeyword("run") || parser.parseEqual() ||
          parser.parseInteger(run)))
       return {};
@@ -75,7 +78,7 @@ Type SharedType::parse(AsmParser &parser) {
   }
   return parser.getChecked<SharedType>(loc, parser.getContext(), shape[0],
                                        shape[1], element, run, dense,
-                                       transposed);
+                                       transposed, paired);
 }
 
 void SharedType::print(AsmPrinter &printer) const {
@@ -84,13 +87,15 @@ void SharedType::print(AsmPrinter &printer) const {
     printer << ", run = " << getRun();
   if (getTransposed())
     printer << ", transposed";
+  if (getPaired())
+    printer << ", paired";
   printer << (getDense() ? ", dense>" : ">");
 }
 
 int64_t SharedType::locate(int64_t row, int64_t byte) const {
-  int64_t width = getPanelBytes(), plain = row * width + byte % width;
-  int64_t twist = plain / kMaxPanelBytes * kVectorBytes % width;
-  return byte / width * getRows() * width + (plain ^ twist);
+  int64_t width = getPanelBytes();
+  int64_t plain = (byte / width * getRows() + row) * width + byte % width;
+  return plain ^ (plain / kMaxPanelBytes * kVectorBytes % width);
 }
 
 bool SharedType::canBeDense(int64_t elements, Type element) {
@@ -118,7 +123,7 @@ LogicalResult TmemType::verify(function_ref<InFlightDiagnostic()> emitError,
 LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t rows, int64_t columns,
                                  Type elementType, int64_t run, bool dense,
-                                 bool transposed) {
+                                 bool transposed, bool paired) {
   if (failed(verifyStored(emitError, elementType)))
     return failure();
   if (transposed &&
@@ -150,7 +155,10 @@ LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError() << "expected a run that is a power of two from 2 to 64, "
                           "but got "
                        << run;
-  if (!canHaveHeight(rows, run))
+  bool isShort = llvm::is_contained({1, 2, 4}, rows) && run == kPlainRun &&
+                 !paired && !transposed &&
+                 columns * getStorageBytes(elementType) >= kMaxPanelBytes;
+  if (!isShort && !canHaveHeight(rows, run))
     return emitError() << "expected at most 256 rows, a multiple of " << 4 * run
                        << ", but got " << rows;
   return success();

@@ -60,7 +60,7 @@ SmallVector<int64_t> shareRegisters(int64_t warps, int64_t copyWarps,
       kRegistersPerLane / (warps + copyWarps) >= kMaxRegisters)
     return {};
   // Three groups that compute need what the producer can spare.
-  int64_t copying = warps > 8 ? 32 : holdsScales ? 80 : 40;
+  int64_t copying = warps > 8 ? 32 : holdsScales ? 88 : 40;
   // A block only has what its threads start with.
   int64_t all = warps + copyWarps;
   int64_t pool = all * int64_t(llvm::alignDown(kRegistersPerLane / all, 8));

@@ -166,6 +166,23 @@ static std::optional<Box> describeBox(PlannedLaunch &planned, OpTy op,
     addDimension(rows, rows * 0 + strided->outerBytes, 1, strided->outer);
   if (strided->shift != 0 || strided->outer)
     box.extendToBuffer(box.extents.size() - 1);
+  if (!tile.isShort())
+    return box;
+
+  // Its panels are too small for a copy each, so they become a dimension.
+  int64_t line = box.box.front();
+  if (!areEqual(columns % line, columns * 0) || box.extents.size() > 4) {
+    op.emitOpError() << "expected a multiple of " << line
+                     << " columns, and a dimension to spare, for a short tile";
+    return std::nullopt;
+  }
+  addDimension(columns.floorDiv(line), rows * 0 + tile.getPanelBytes(),
+               tile.countPanels(), rows * 0);
+  box.extents.front() = rows * 0 + line;
+  std::swap(box.coordinates.front(), box.coordinates.back());
+  box.coordinates.back() = buildAffineI32(
+      builder, op.getLoc(), builder.getAffineDimExpr(0).floorDiv(line),
+      op.getColumn(), {});
   return box;
 }
 
@@ -205,11 +222,13 @@ LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
                      : box->addMap(planned, op.getLoc(), /*trimmed=*/true);
   }
   OpBuilder builder(op);
-  for (int64_t panel = 0; panel < tile.countPanels(); ++panel) {
-    coordinates.front() =
-        buildAffineI32(builder, op.getLoc(),
-                       builder.getAffineDimExpr(0) + panel * box->box.front(),
-                       op.getColumn(), {});
+  int64_t boxes = tile.isShort() ? 1 : tile.countPanels();
+  for (int64_t panel = 0; panel < boxes; ++panel) {
+    if (!tile.isShort())
+      coordinates.front() =
+          buildAffineI32(builder, op.getLoc(),
+                         builder.getAffineDimExpr(0) + panel * box->box.front(),
+                         op.getColumn(), {});
     auto copy = CopyBoxOp::create(builder, op.getLoc(), map, op.getRing(),
                                   coordinates, op.getTile(), op.getMulticast(),
                                   panel, missing, edge);

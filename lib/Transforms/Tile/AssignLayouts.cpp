@@ -220,7 +220,11 @@ LogicalResult assignOperandLayouts(gpu::GPUFuncOp kernel,
                                    atom.getScaleLayout(plan, side, count))))
           return failure();
       }
-      auto type = dyn_cast<RankedTensorType>(op->getOperand(side).getType());
+      OpOperand *use = &op->getOpOperand(side);
+      if (auto share = use->get().getDefiningOp<ShareOp>();
+          share && share->hasOneUse())
+        use = &share.getValueMutable();
+      auto type = dyn_cast<RankedTensorType>(use->get().getType());
       if (!type)
         continue;
       LayoutAttr layout = atom.getOperandLayout(plan, side, type.getDimSize(1));
@@ -229,7 +233,7 @@ LogicalResult assignOperandLayouts(gpu::GPUFuncOp kernel,
                << "expected a multiple of four times the depth_run along K, "
                   "but got "
                << type;
-      if (failed(layouts.require(op->getOpOperand(side), layout)))
+      if (failed(layouts.require(*use, layout)))
         return failure();
     }
     return WalkResult::advance();

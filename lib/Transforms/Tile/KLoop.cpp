@@ -1,5 +1,6 @@
 // The loop over K in its one canonical form.
 #include "TileBuilder.h"
+#include "qgemm/Dialect/MemoryOps.h"
 
 #include "qgemm/Utils/PassUtils.h"
 
@@ -69,6 +70,16 @@ private:
   Value buildOperand(unsigned side) {
     if (atom.isElementwise())
       return readAcrossSums(op->getOperand(side), side);
+    if (side == 1 && op.getDecodes()) {
+      Value tile = readAlongK(op.getRhs(), side, /*step=*/1, /*refines=*/true);
+      auto type = cast<ShapedType>(tile.getType());
+      return ShareOp::create(
+          builder, op.getLoc(),
+          SharedType::get(op.getContext(), type.getDimSize(0), shape.depth,
+                          type.getElementType(), SharedType::kPlainRun,
+                          /*dense=*/false),
+          tile);
+    }
     if (atom.readsShared(side))
       return tiles.stage(read, side, k, shape.depth,
                          side == 1 ? shape.run : SharedType::kPlainRun,
@@ -105,7 +116,7 @@ scf::ForOp buildKLoop(OpBuilder &builder, const KernelContext &kernel,
   Location loc = first.getLoc();
   AffineExpr total = kernel.shapes.getShape(first.getLhs())[1];
   SmallVector<KernelContext, 2> operands;
-  if (first.getMmaAtom().computesOperands())
+  if (first.getMmaAtom().computesOperands() || first.getDecodes())
     for (unsigned side : {0, 1})
       operands.push_back({kernel.shapes,
                           kernel.rules,

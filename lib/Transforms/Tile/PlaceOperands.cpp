@@ -1,6 +1,8 @@
 #include "TileBuilder.h"
 #include "qgemm/Analysis/Boxes.h"
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/PlanOps.h"
+#include "qgemm/Distributions/Distributions.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
@@ -14,51 +16,129 @@ using namespace mlir::qgemm;
 
 namespace {
 
-/// Null if no tensor map can bring the tile of `op`.
-GatherOp readThroughShared(LoadOp op, unsigned side, bool multicast) {
+/// The tile of a load, as the copy engine sees it.
+struct Source {
+  AffineExpr offset;
+  /// The symbol that is the first row of a group, and what that is a multiple
+  /// of. `offset` takes the quotient instead.
+  unsigned start = 0;
+  int64_t alignment = 1;
+};
+
+Source findSource(LoadOp op, ForTilesOp tiles) {
+  Source source = {op.getMap().getResult(0)};
+  auto grouped = dyn_cast<GroupedAttr>(tiles.getDistribution());
+  if (!grouped)
+    return source;
+  auto found = llvm::find(op.getSymbols(), tiles.getBody()->getArgument(2));
+  if (found == op.getSymbols().end())
+    return source;
+  source.start = found - op.getSymbols().begin();
+  source.alignment = grouped.getGrouping().getAlign();
+  AffineExpr start = getAffineSymbolExpr(source.start, op.getContext());
+  source.offset = source.offset.replace(start, start * source.alignment);
+  return source;
+}
+
+/// Whether the buffer of `op` ends where a band does, so that none is cut
+/// short.
+bool holdsWholeBands(PlanLaunchOp launch, LoadOp op, const StepWindow &window) {
+  unsigned number = cast<BlockArgument>(op.getBuffer()).getArgNumber();
+  auto buffer =
+      launch && number < launch.getParameters().size()
+          ? launch.getParameters()[number].getDefiningOp<PlanBufferOp>()
+          : nullptr;
+  if (!buffer)
+    return false;
+  AffineExpr fixed = withoutSymbols(window.offset), size = fixed * 0 + 1;
+  for (AffineExpr extent : buffer.getShape().getResults())
+    size = size * extent;
+  return areEqual(
+      size % (evaluateAt(fixed, {1, 0}) - evaluateAt(fixed, {0, 0})), size * 0);
+}
+
+/// Where the tile of `op` starts in a window that is larger; null if none is.
+Value buildFirstColumn(ImplicitLocOpBuilder &b, LoadOp op,
+                       const StepWindow &window) {
+  AffineExpr k, row;
+  bindDims(b.getContext(), k, row);
+  int64_t depth = op.getType().getDimSize(1) * op.getStep()[1];
+  AffineExpr first =
+      window.column.replaceDims({window.span > depth ? k % window.span : k * 0,
+                                 window.band > op.getType().getDimSize(0)
+                                     ? row % window.band
+                                     : row * 0}) +
+      window.first;
+  return first == 0 ? Value()
+                    : buildAffineI32(b, b.getLoc(), first,
+                                     {op.getColumn(), op.getRow()}, {});
+}
+
+/// Null if no tensor map can bring the tile of `op`. If it `widens`, one may
+/// bring more than that.
+GatherOp readThroughShared(LoadOp op, PlanLaunchOp launch, bool widens) {
   BufferType buffer = op.getBuffer().getType();
   if (op.getOffsets() || op.getStep()[0] != 1 ||
       !isa<BlockArgument>(op.getBuffer()) ||
       !getConstant(op.getLimits().getResult(1)) ||
       buffer.getAlignment() < kVectorBytes)
     return {};
+  auto tiles = op->getParentOfType<ForTilesOp>();
   Type element = buffer.getElementType();
   int64_t rows = op.getType().getDimSize(0), step = op.getStep()[1];
   int64_t depth = op.getType().getDimSize(1) * step;
   AffineExpr allRows = op.getLimits().getResult(0);
-  std::optional<StepWindow> window =
-      describeSteps(op.getMap().getResult(0), allRows,
-                    getConstant(op.getLimits().getResult(1)).value_or(1), depth,
-                    getStorageBytes(element));
+  Source source =
+      widens ? findSource(op, tiles) : Source{op.getMap().getResult(0)};
+  std::optional<StepWindow> window = (widens ? findWindow : describeSteps)(
+      source.offset, allRows,
+      getConstant(op.getLimits().getResult(1)).value_or(1), depth,
+      getStorageBytes(element));
   if (!window || rows % window->rowMultiple != 0 ||
-      !SharedType::canHaveHeight(rows))
+      !SharedType::canHaveHeight(rows) ||
+      (window->band > 1 &&
+       (!llvm::isPowerOf2_64(rows) || !holdsWholeBands(launch, op, *window))))
     return {};
 
   ImplicitLocOpBuilder b(op.getLoc(), op);
   AffineExpr at = b.getAffineDimExpr(0);
-  Value column = buildAffineI32(
-      b, b.getLoc(), at.floorDiv(depth) * window->columns, op.getColumn(), {});
-  unsigned symbols = op.getSymbols().size();
+  auto apply = [&](AffineExpr expr, Value value) {
+    return expr == at ? value : buildAffineI32(b, b.getLoc(), expr, value, {});
+  };
+  Value column =
+      apply(at.floorDiv(window->span) * window->columns, op.getColumn());
+  Value row = apply(at.floorDiv(window->band), op.getRow());
+  SmallVector<Value> symbols = op.getSymbols();
+  if (source.alignment > 1)
+    symbols[source.start] =
+        apply(at.floorDiv(source.alignment), symbols[source.start]);
+  int64_t band = std::min(window->band, rows);
   Value staged = StageOp::create(
       b,
-      SharedType::get(b.getContext(), rows, window->columns, element,
+      SharedType::get(b.getContext(), rows / band, window->columns, element,
                       SharedType::kPlainRun, /*dense=*/false),
-      op.getBuffer(), op.getRow(), column, op.getSymbols(),
-      AffineMap::get(2, symbols, window->offset),
-      AffineMap::get(0, symbols,
-                     {allRows, b.getAffineConstantExpr(window->extent)},
+      op.getBuffer(), row, column, symbols,
+      AffineMap::get(2, symbols.size(), window->offset),
+      AffineMap::get(0, symbols.size(),
+                     {allRows.ceilDiv(window->band),
+                      b.getAffineConstantExpr(window->extent)},
                      b.getContext()),
-      side == 1 && multicast);
-  return GatherOp::create(
-      b, op.getType(), staged,
-      AffineMap::get(1, 0, window->column.replace(at, at * step)));
+      op.getSide() == 1 && tiles.getDealing().multicast > 1);
+  return GatherOp::create(b, op.getType(), staged,
+                          AffineMap::get(band > 1 ? 2 : 1, 0,
+                                         window->column.replace(at, at * step)),
+                          buildFirstColumn(b, op, *window));
 }
 
-void stageLoads(scf::ForOp loop, bool multicast) {
+void stageLoads(scf::ForOp loop, PlanLaunchOp launch) {
+  // MMAs into tensor memory can only have a warp of their own if it loads
+  // nothing.
+  bool widens = llvm::any_of(loop.getOps<AccumulateOp>(), [](AccumulateOp op) {
+    return op.getAtom().getSumStorage() == Storage::Tensor;
+  });
   for (LoadOp op : llvm::to_vector(loop.getOps<LoadOp>())) {
-    std::optional<uint64_t> side = op.getSide();
     GatherOp gather =
-        side ? readThroughShared(op, *side, multicast) : GatherOp();
+        op.getSide() ? readThroughShared(op, launch, widens) : GatherOp();
     if (!gather)
       continue;
     op.replaceAllUsesWith(gather.getResult());
@@ -72,13 +152,13 @@ void stageLoads(scf::ForOp loop, bool multicast) {
   }
 }
 
-LogicalResult placeOperands(gpu::GPUFuncOp kernel) {
+LogicalResult placeOperands(gpu::GPUFuncOp kernel, PlanLaunchOp launch) {
   bool stages = takeDecision(kernel, Decision::StageOperands);
   bool isLate = takeDecision(kernel, Decision::LateOperands);
   for (ForTilesOp tiles : collectOps<ForTilesOp>(kernel)) {
     scf::ForOp loop = findKLoop(tiles);
     if (loop && stages)
-      stageLoads(loop, tiles.getDealing().multicast > 1);
+      stageLoads(loop, launch);
     if (loop && isLate)
       loop->setAttr(kLateOperandsAttr, UnitAttr::get(kernel.getContext()));
   }
@@ -90,7 +170,14 @@ LogicalResult placeOperands(gpu::GPUFuncOp kernel) {
 
 struct PlaceOperands : qgemm::impl::PlaceOperandsPassBase<PlaceOperands> {
   void runOnOperation() override {
-    if (failed(forEachKernel(getOperation(), placeOperands)))
+    DenseMap<StringAttr, PlanLaunchOp> launches;
+    getOperation().walk([&](PlanLaunchOp op) {
+      launches[op.getKernel().getLeafReference()] = op;
+    });
+    auto place = [&](gpu::GPUFuncOp kernel) {
+      return placeOperands(kernel, launches.lookup(kernel.getNameAttr()));
+    };
+    if (failed(forEachKernel(getOperation(), place)))
       signalPassFailure();
   }
 };

@@ -130,6 +130,7 @@ LogicalResult checkDecisions(FusionOp fusion, const Launch &launch,
           rules.getWindow(read, side, launch.domain[side], [&](Value value) {
             return isInputOf(fusion, value);
           });
+      window.isTransposed &= side == 0 || !product.getDecodes();
       int64_t own =
           llvm::is_contained(launch.products, read)
               ? depth
@@ -142,7 +143,7 @@ LogicalResult checkDecisions(FusionOp fusion, const Launch &launch,
                   read.first.getDefiningOp()->getOperand(side)),
               side == 1 ? peekDecision(fusion, Decision::Run)
                         : SharedType::kPlainRun,
-              /*dense=*/false, window.isTransposed)))
+              /*dense=*/false, window.isTransposed, /*paired=*/false)))
         return failure();
     }
   }

@@ -100,3 +100,24 @@ func.func @f() {
   %p = qgemm.scratch 64 align 24 : !llvm.ptr<3>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<64x64xf16>) {
+  // expected-error @+1 {{expected a tile of the shape of 'tensor<64x64xf16>'}}
+  %tile = qgemm.share %x : tensor<64x64xf16> -> !qgemm.shared<32x64xf16>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{expected at most 256 rows, a multiple of 8, but got 2}}
+func.func private @short_rows(!qgemm.shared<2x64xi8>)
+
+// -----
+
+func.func @f(%a: !qgemm.shared<64x64xf16>, %w: !qgemm.shared<64x64xf16, paired>) {
+  // expected-error @+1 {{expected a whole rhs for wgmma}}
+  %c = qgemm.mma wgmma %a, %w : !qgemm.shared<64x64xf16>, !qgemm.shared<64x64xf16, paired> -> tensor<64x128xf32>
+  return
+}

@@ -265,7 +265,15 @@ func.func @f(%a: tensor<8x8xf16>, %w: tensor<64x8xf16>) {
 
 func.func @f(%t: !qgemm.shared<8x64xi8>) {
   // expected-error @+1 {{with the rows and elements of the result}}
-  %r = qgemm.gather %t at affine_map<(c) -> (c)> : !qgemm.shared<8x64xi8> -> tensor<16x64xi8>
+  %r = qgemm.gather %t at affine_map<(c) -> (c)> : !qgemm.shared<8x64xi8> -> tensor<24x64xi8>
+  return
+}
+
+// -----
+
+func.func @f(%t: !qgemm.shared<1x512xi8>) {
+  // expected-error @+1 {{expected a map that moves bits and stays below 512}}
+  %r = qgemm.gather %t at affine_map<(c, r) -> (c + r * 2)> : !qgemm.shared<1x512xi8> -> tensor<128x4xi8>
   return
 }
 

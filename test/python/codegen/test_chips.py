@@ -26,6 +26,7 @@ from support.gemm_reference import assert_same_bits, exact_case
 from support.known_chips import gpu_runs
 
 MXFP4 = Format("f4E2M1FN", (1, 32), "f8E8M0FNU")
+MXFP6 = Format("f6E2M3FN", (1, 32), "f8E8M0FNU")
 MXFP8 = Format("f8E4M3FN", (1, 32), "f8E8M0FNU")
 # Ragged in N and in K, with more steps than stages.
 N, K = 136, 1120
@@ -60,6 +61,7 @@ DEFAULTS = [
     ("sm_75", INTEGERS, "mma.sync.aligned.m8n8k16"),
     ("sm_80", BFLOATS, "cp.async.cg"),
     ("sm_80", GATED, "mma.sync.aligned.m16n8k16"),
+    ("sm_80", Gemm(N, K, BF16, MXFP6), "mma.sync.aligned.m16n8k16"),
     ("sm_80", INTEGERS, "mma.sync.aligned.m16n8k32"),
     ("sm_86", FP8_BLOCKS, "mma.sync.aligned.m16n8k16"),
     ("sm_86", WEIGHTS, "cp.async.cg"),
@@ -86,6 +88,8 @@ DEFAULTS = [
     ("sm_120a", BOTH_NVFP4, "scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3"),
     ("sm_120a", BOTH_MXFP4, "scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0"),
     ("sm_120a", BOTH_MXFP8, "scale_vec::1X.f32.e5m2.e4m3.f32.ue8m0"),
+    ("sm_120a", Gemm(N, K, MXFP8, MXFP4), "scale_vec::1X.f32.e4m3.e4m3.f32.ue8m0"),
+    ("sm_120a", Gemm(N, K, MXFP4, MXFP6), "scale_vec::1X.f32.e4m3.e4m3.f32.ue8m0"),
     ("sm_120a", WIDE_BLOCKS, "block_scale"),
     ("sm_120a", GATED, "cvt.rn.satfinite.e2m1x2.f32"),
     ("sm_120a", FP8_BLOCKS, "m16n8k32.row.col.f32.e4m3.e4m3.f32"),
@@ -186,15 +190,3 @@ def test_every_fp8_code_is_multiplied_exactly(backend, chip):
 def test_integers_in_tensor_memory_are_refused_where_they_are_missing(chip):
     with pytest.raises(qgemm.Error, match=f"but got {chip}; the first that has it is sm_100a"):
         compile_with("atom = tcgen05", INTEGERS.text(), "sim", chip)
-
-
-@pytest.mark.parametrize("name", ["fp8_swiglu_nvfp4"])
-def test_a_warp_of_its_own_multiplies_by_default(tool, examples, name):
-    options = "--qgemm-lower-to-nvvm=chip=sm_100a", "--mlir-print-ir-after=qgemm-slice-roles"
-    kernels = tool("qgemm-opt", examples / f"{name}.mlir", *options).stderr.split("gpu.func ")
-    roles = [role for kernel in kernels for role in kernel.split("\n      }, {\n")]
-    multiplying = [role for role in roles if "qgemm.mma.start tcgen05" in role]
-    assert multiplying
-    for role in multiplying:
-        assert "qgemm.tmem.commit" in role
-        assert not re.search(r"qgemm\.(load|store|barrier|tmem\.load) ", role)

@@ -442,7 +442,7 @@ STORE = "tcgen05.st.sync.aligned.32x32b.x1.b32 [r0], {r1};"
         (f"{ADDRESS} mov.b32 r0, 0; {STORE}", "columns 0 to 0 of tensor memory, which no"),
         (f"{ADDRESS} add.u32 r0, r0, 0x200000; {STORE}", "own lanes .* 0, but got those from 32"),
         (f"{ADDRESS} mad.lo.u32 r0, thread, 65536, r0; {STORE}", "same address in the whole warp"),
-        (ADDRESS.replace("::1", "::2"), "does not model .* expected one of .cta_group::1"),
+        (ADDRESS.replace("::1", "::2"), "a cluster of whole pairs of blocks, but got one of 1"),
         (STORE.replace("32x32b", "16x64b"), "does not model .* expected one of .32x32b"),
     ],
 )

@@ -20,6 +20,7 @@ class Format:
     # Outputs only. A scale or tensor scale that is "given" is an argument.
     scales: str = "computed"
     tensor_scale: str | None = None
+    # That of the scales. An operand's can only be "tiled_128x4".
     order: str | None = None
 
     def attribute(self) -> str:
@@ -177,6 +178,11 @@ def _types(values: Sequence[_Value]) -> str:
     return ", ".join(value.type for value in values)
 
 
+def _pad_to_tiles(shape: Shape) -> Shape:
+    rows, columns = shape
+    return rows and -(-rows // 128) * 128, columns and -(-columns // 4) * 4
+
+
 class _Writer:
     def __init__(self, gemm: Gemm) -> None:
         self.gemm = gemm
@@ -204,9 +210,17 @@ class _Writer:
             codes = self.argument((rows, self.gemm.k), form.element)
         if not form.block:
             return codes
-        both = [codes, self.argument(form.scale_shape(codes.shape), form.scale)]
+        both = [codes, self.scales(form.scale_shape(codes.shape), form)]
         text = f"qgemm.dequantize {_names(both)} format({form.attribute()}) : {_types(both)} ->"
         return self.op(text, codes.shape)
+
+    def scales(self, shape: Shape, form: Format) -> _Value:
+        if not form.order:
+            return self.argument(shape, form.scale)
+        stored = self.argument(_pad_to_tiles(shape), form.scale)
+        sizes = "sizes(%m)" if shape[0] is None else ""
+        text = f"qgemm.unpack {stored} order(#qgemm.order<{form.order}>) {sizes} : {stored.type} ->"
+        return self.op(text, shape, form.scale)
 
     def product(self, a: _Value, rows: int) -> _Value:
         w = self.operand(rows, self.gemm.weights)
@@ -297,11 +311,8 @@ class _Writer:
             results[0] = self.op(f"qgemm.pack {codes} : {codes.type} ->", shape, "i8")
         if form.order:
             scales = results[1]
-            if form.order == "transposed":
-                stored = scales.shape[::-1]
-            else:
-                rows, columns = scales.shape
-                stored = (rows and -(-rows // 128) * 128, columns and -(-columns // 4) * 4)
+            is_transposed = form.order == "transposed"
+            stored = scales.shape[::-1] if is_transposed else _pad_to_tiles(scales.shape)
             text = f"qgemm.pack {scales} order(#qgemm.order<{form.order}>) : {scales.type} ->"
             results[1] = self.op(text, stored, form.scale)
         return results
@@ -309,8 +320,12 @@ class _Writer:
     def write(self) -> str:
         gemm = self.gemm
         a = self.operand(gemm.static_m, gemm.activations)
-        self.lines.append("%c0 = arith.constant 0 : index")
-        self.lines.append(f"%m = tensor.dim %arg0, %c0 : {self.arguments[0].type}")
+        # The order of the activations' scales needs it.
+        place = 0 if gemm.activations.order else len(self.lines)
+        self.lines[place:place] = [
+            "%c0 = arith.constant 0 : index",
+            f"%m = tensor.dim %arg0, %c0 : {self.arguments[0].type}",
+        ]
         sums = self.split([self.product(a, rows) for rows in gemm.weight_rows()])
         y = self.epilogue(sums, EPILOGUES[gemm.epilogue]) if gemm.epilogue else sums[0]
         results = [result for form in gemm.outputs for result in self.output(y, form)]

@@ -147,6 +147,10 @@ def draw_operand(
     arguments = [codes.astype(DTYPES[form.element]), scales.astype(DTYPES[form.scale])]
     if form.element in NIBBLES:
         arguments[0] = _pack_nibbles(arguments[0])
+    if form.element.startswith("f6"):
+        arguments[0] = arguments[0].view(np.int8)
+    if form.order:
+        arguments[1] = tile_128x4(arguments[1])
     return arguments, codes * _spread(scales, form.block, shape)
 
 
