@@ -92,6 +92,12 @@ private:
 
   /// Whether ptxas is known to spill on such a tile, although it seems to fit.
   bool isWasteful(const Choice &choice) const {
+    // For the newest chips, it starts more of a deep step's loads early.
+    constexpr int64_t kEarlyRegisters = 48;
+    if (chip.has(Feature::Fp4Conversion) && loadsWeights && !given.depth &&
+        choice.depth > 128 && (promotes || countProducts() > 1))
+      return countLoopRegisters(choice) + kEarlyRegisters >
+             getLoopRegisterRoom(choice);
     if (!isFitted || !isAsync || !loadsWeights || given.rows || given.columns)
       return false;
     int64_t sums = countAccumulators(choice);
