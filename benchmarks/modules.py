@@ -109,7 +109,7 @@ SCHEMES = {
         {"activations": "int8_row"},
     ),
     "GPTQ, INT4 per 128": Scheme(
-        {"quant_method": "gptq", "bits": 4, "group_size": 128}, draw_gptq, {"round_weights": True}
+        {"quant_method": "gptq", "bits": 4, "group_size": 128}, draw_gptq, {}
     ),
     "NVFP4": Scheme({"quant_method": "modelopt", "quant_algo": "NVFP4"}, draw_nvfp4, {}),
     "NF4": Scheme({"quant_method": "bitsandbytes"}, draw_nf4, {"round_weights": True}),

@@ -27,6 +27,8 @@ _CHIPS_WITH_BLOCK_SCALES = (
 _CHIPS_WITH_FP8 = ("sm_89", "sm_90a", *_CHIPS_WITH_BLOCK_SCALES)
 # Scales of shorter blocks of floats are applied by the instruction, or at a loss.
 _LONG_BLOCK = 64
+# Scaling the sums of groups this long costs less than rounding their weights through f32.
+_LONG_GROUP = 128
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,8 @@ class Numerics:
     round_weights: bool | None = None
     may_round: bool = False
 
-    def choose(self, weight: Format, chip: str | None) -> Choice:
-        """Without a chip, speed is no concern."""
+    def choose(self, weight: Format, chip: str | None, dtype: Any) -> Choice:
+        """Without a chip, speed is no concern. `dtype` is the module's."""
         activations = None if self.quantizes is False else self.activations
         if activations and chip and not self.quantizes:
             is_fast = _has_tensor_cores(chip, read_format(activations).format, weight)
@@ -102,8 +104,9 @@ class Numerics:
         rounds = self.round_weights
         if rounds is None:
             # Unrounded, such groups each scale their own sums, which is slow with many rows.
-            has_groups = "int" in weight.code and weight.block[-1] not in (None, 1)
-            rounds = self.may_round and has_groups and not activations
+            group = (weight.block[-1] or 1) if "int" in weight.code else 1
+            gains = 1 < group < _LONG_GROUP or (group > 1 and not _rounds_in_f32(weight, dtype))
+            rounds = self.may_round and (gains or bool(weight.table)) and not activations
         return Choice(activations, self.batch_invariant, rounds, activations and self.recipe)
 
     def store(self) -> Tensor:
@@ -157,13 +160,19 @@ def _has_tensor_cores(chip: str, x: Format, w: Format) -> bool:
     return chip in (_CHIPS_WITH_BLOCK_SCALES if is_scaled else _CHIPS_WITH_FP8)
 
 
-def choose_order(spec: TensorSpec, activations: str | None, chip: str | None) -> str:
+def _rounds_in_f32(w: Format, dtype: Any) -> bool:
+    """Whether rounding a weight takes more than one multiplication in the type of the input."""
+    real = "float16" if dtype == torch.float16 else "bfloat16"
+    return bool(w.scale != real or w.table or w.offset or w.has_global_scale)
+
+
+def choose_order(spec: TensorSpec, choice: Choice, chip: str | None, dtype: Any) -> str:
     """Codes that are decoded to 16 bits gain from repacking. Those that go to the tensor cores as
-    they are stored would lose that way."""
+    they are stored, or through f32, would lose that way."""
     if chip is None or spec.format.bits > 8 or len(spec.encoding.shape) > 2:
         return spec.order
-    if activations:
-        x = read_format(activations).format
+    if choice.activations:
+        x = read_format(choice.activations).format
         if x.bits == spec.format.bits == 8 or _has_tensor_cores(chip, x, spec.format):
             return "plain"
-    return "pairs_v1"
+    return "plain" if choice.round_weights and _rounds_in_f32(spec.format, dtype) else "pairs_v1"

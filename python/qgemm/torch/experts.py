@@ -164,10 +164,15 @@ class QuantizedExperts(Holder):
 
     def _settle(self) -> None:
         chip = find_chip(self._get_device())
-        choices = {n: self._numerics[n].choose(self._specs[n].format, chip) for n in self._specs}
+        choices = {
+            n: self._numerics[n].choose(spec.format, chip, self._dtype)
+            for n, spec in self._specs.items()
+        }
+        self._rounds = all(choice.round_weights for choice in choices.values())
         formats = {}
         for name, choice in choices.items():
-            self._reorder(name, choose_order(self._specs[name], choice.activations, chip))
+            joint = choice._replace(round_weights=self._rounds)
+            self._reorder(name, choose_order(self._specs[name], joint, chip, self._dtype))
             if choice.activations:
                 formats[name] = read_format(choice.activations).format
         # Both encodings have one recipe, so a whole tensor's scale is static in both or neither.
@@ -184,7 +189,6 @@ class QuantizedExperts(Holder):
                 self._static[scale] = f"{name}_activation_scale"
         if len(recipes := {_UNIT_SCALES if is_static else choices[n].recipe for n in formats}) == 1:
             self._options["recipe"] = recipes.pop()
-        self._rounds = all(choice.round_weights for choice in choices.values())
         self._calls = EagerCalls()
 
     def get_activations(self) -> str | None:

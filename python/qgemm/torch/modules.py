@@ -134,8 +134,8 @@ class QuantizedLinear(Holder):
 
     def _settle(self) -> None:
         spec, chip = self._specs["weight"], find_chip(self._get_device())
-        self._choice = choice = self._numerics.choose(spec.format, chip)
-        self._reorder("weight", choose_order(spec, choice.activations, chip))
+        self._choice = choice = self._numerics.choose(spec.format, chip, self._dtype)
+        self._reorder("weight", choose_order(spec, choice, chip, self._dtype))
         static = [name for name in STATIC if getattr(self, name) is not None]
         self._static = tuple(static if choice.activations else ())
         self._pick_operands = operator.itemgetter(*self._keys["weight"], *self._static)

@@ -115,6 +115,7 @@ def _build(module: Module, weight: Weight, bias: Tensor | None, options: dict[st
     new = QuantizedLinear(weight, bias, **options)
     new._dtype = module.weight.dtype
     new._was_transposed = _find_usual_class(module) is not torch.nn.Linear
+    new._settle()
     return new
 
 
@@ -219,6 +220,7 @@ def _build_experts(
         _check_shape(matrices, new._specs[name].shape)
     new.follow(trace)
     new._dtype, new._was_transposed = module.down_proj.dtype, layout.is_transposed
+    new._settle()
     return new
 
 

@@ -113,6 +113,26 @@ def test_weights_are_rounded_if_the_producer_rounds_them():
     assert torch.equal(qt.QuantizedLinear(q)(rows), exact)
 
 
+@pytest.mark.parametrize(
+    ("format", "dtype", "rounds", "order"),
+    [
+        ("uint4_1x128_f16", "float16", True, "pairs_v1"),
+        ("uint4_1x128_f16", "bfloat16", False, "pairs_v1"),
+        ("uint4_1x32_f16", "bfloat16", True, "plain"),
+    ],
+)
+def test_rounding_and_the_order_follow_the_type(monkeypatch, format, dtype, rounds, order):
+    monkeypatch.setattr(qt.modules, "find_chip", lambda device: "sm_90a")
+    (q, w), dtype = draw(format), getattr(torch, dtype)
+    linear = torch.nn.Linear(K, len(w), bias=False, dtype=dtype)
+    qt.swapping.swap(linear, qt.Weight(q, is_rounded=True))
+    rows = torch.eye(K, dtype=dtype)[:8] - torch.eye(K, dtype=dtype)[40:48]
+    exact, rounded = ((rows.double() @ each.T).to(dtype) for each in (w, w.to(dtype).double()))
+    assert not torch.equal(exact, rounded)
+    assert torch.equal(linear(rows), rounded if rounds else exact)
+    assert linear.weight.order == order
+
+
 def test_options_come_back():
     (q, _), x = draw("fp8_tensor"), torch.randn(3, K)
     weight = qt.Weight(q, activations=qt.Activations("fp8_tensor", 0.0123))
