@@ -132,9 +132,9 @@ std::optional<Matrix> findRowMajor(Value value, AffineExpr rows,
 
 class Aligner {
 public:
-  Aligner(const SetVector<Value> &followers, const Groups &groups,
+  Aligner(const SetVector<Value> &dependents, const Groups &groups,
           const Shapes &shapes, AffineExpr rows, int64_t width)
-      : followers(followers), shapes(shapes), rows(rows), width(width),
+      : dependents(dependents), shapes(shapes), rows(rows), width(width),
         rules(shapes, {rows, rows * 0 + width}, groups) {
     state.launch.groups = groups;
     state.launch.domain = {rows, rows * 0 + width};
@@ -196,7 +196,7 @@ private:
     found.insert(matrix.read(rules, rows * 0 + (matrix.width - 1) * isLast));
     for (size_t next = 0; next < std::min(found.size(), kMaxVisits); ++next) {
       Read read = found[next];
-      if (!followers.contains(read.first))
+      if (!dependents.contains(read.first))
         continue;
       Operation *op = read.first.getDefiningOp();
       SmallVector<AffineExpr> index(read.second.getResults());
@@ -367,7 +367,7 @@ private:
     Interval columns = getColumns(output);
     SetVector<Need> needs;
     auto need = [&](Read read, Extents step) {
-      if (followers.contains(read.first))
+      if (dependents.contains(read.first))
         needs.insert({read, {step[0], step[1]}});
     };
     need(output.read, output.step);
@@ -409,7 +409,7 @@ private:
            getConstant(simplify(at.replace(column, column + 1) - at)) > 0;
   }
 
-  const SetVector<Value> &followers;
+  const SetVector<Value> &dependents;
   const Shapes &shapes;
   AffineExpr rows;
   int64_t width;
@@ -421,10 +421,10 @@ private:
 
 } // namespace
 
-SetVector<Value> qgemm::findFollowers(ArrayRef<Value> roots,
-                                      const Shapes &shapes,
-                                      Launch::IsMemory isMemory) {
-  SetVector<Value> found(roots.begin(), roots.end()), followers;
+SetVector<Value> qgemm::findDependents(ArrayRef<Value> roots,
+                                       const Shapes &shapes,
+                                       Launch::IsMemory isMemory) {
+  SetVector<Value> found(roots.begin(), roots.end()), dependents;
   DenseMap<Value, SmallVector<Value, 2>> users;
   for (size_t next = 0; next < found.size(); ++next) {
     Value value = found[next];
@@ -437,32 +437,32 @@ SetVector<Value> qgemm::findFollowers(ArrayRef<Value> roots,
     Rule rule = ReadRules::classify(value, shapes);
     ReadRules rules(shapes, shapes.getMatrixShape(value));
     if (rule == Rule::Product)
-      followers.insert(value);
+      dependents.insert(value);
     else if (rule == Rule::Merge)
       add(value.getDefiningOp()->getOperand(0));
     else
       for (Read read : rules.getOperandReads(rules.readMatrix(value, {1, 1})))
         add(read.first);
   }
-  for (size_t next = 0; next < followers.size(); ++next)
-    followers.insert_range(users.lookup(followers[next]));
-  return followers;
+  for (size_t next = 0; next < dependents.size(); ++next)
+    dependents.insert_range(users.lookup(dependents[next]));
+  return dependents;
 }
 
 void qgemm::alignWithProducts(ArrayRef<Output> outputs,
-                              const SetVector<Value> &followers,
+                              const SetVector<Value> &dependents,
                               const Groups &groups, const Shapes &shapes,
                               function_ref<bool(Launch)> accept) {
   if (!llvm::all_of(outputs, [&](const Output &output) {
-        return followers.contains(output.read.first) && !output.scatter;
+        return dependents.contains(output.read.first) && !output.scatter;
       }))
     return;
-  Shape product = shapes.getShape(followers.front());
+  Shape product = shapes.getShape(dependents.front());
   if (product[0] == 0)
     return;
   // A gated activation, for one, makes a domain narrower than its product.
   SmallVector<int64_t> widths;
-  for (Value value : followers)
+  for (Value value : dependents)
     if (std::optional<Matrix> matrix = findRowMajor(value, product[0], shapes);
         matrix && matrix->width <= getConstant(product[1]) &&
         !llvm::is_contained(widths, matrix->width))
@@ -471,7 +471,7 @@ void qgemm::alignWithProducts(ArrayRef<Output> outputs,
 
   SmallVector<Launch, 0> wasteful;
   for (int64_t width : ArrayRef(widths).take_front(kMaxDomains)) {
-    Aligner aligner(followers, groups, shapes, product[0], width);
+    Aligner aligner(dependents, groups, shapes, product[0], width);
     if (!llvm::all_of(
             outputs,
             [&](const Output &output) { return aligner.add(output); }) ||

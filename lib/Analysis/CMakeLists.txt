@@ -10,4 +10,7 @@ qgemm_add_library(QGemmAnalysis
   Reads.cpp
   ShapeSolver.cpp
   Shapes.cpp
+  TraceProducts.cpp
+  TraceResults.cpp
+  Tracer.cpp
   LINK QGemmDialect MLIRAnalysis MLIRFuncDialect MLIRGPUDialect MLIRTransformUtils)

@@ -1,0 +1,197 @@
+// Places stored values in a launch's domain, and checks that a tile holds the
+// blocks that merge into them.
+#include "Tracer.h"
+
+#include "qgemm/Analysis/IndexMath.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+SmallVector<Value> Tracer::getAlignedOperands(Value value) const {
+  SmallVector<Value> aligned;
+  Shape matrix = shapes.getMatrixShape(value);
+  ReadRules own(shapes, matrix);
+  for (Read read : own.getOperandReads(own.readMatrix(value, {1, 1})))
+    if (shapes.getMatrixShape(read.first) == matrix &&
+        (isReshape(value.getDefiningOp()) ||
+         read == own.readMatrix(read.first, {1, 1})))
+      aligned.push_back(read.first);
+  return aligned;
+}
+
+Operation *Tracer::findMerge(Value value) const {
+  SetVector<Value> found;
+  found.insert(value);
+  for (size_t next = 0; next < found.size(); ++next) {
+    if (follows(found[next], Rule::Merge))
+      return found[next].getDefiningOp();
+    if (!isMemory(found[next]))
+      found.insert_range(getAlignedOperands(found[next]));
+  }
+  return nullptr;
+}
+
+Output Tracer::peel(Value value) {
+  auto peel = [&] {
+    launch.computed.insert(value);
+    value = value.getDefiningOp()->getOperand(0);
+  };
+  while (!isMemory(value) && isReshape(value.getDefiningOp()))
+    peel();
+  OrderAttr order;
+  ScatterOp scatter;
+  if (follows(value, Rule::Reorder)) {
+    order = value.getDefiningOp<PackOp>().getOrderAttr();
+    peel();
+  } else if (follows(value, Rule::Scatter)) {
+    scatter = value.getDefiningOp<ScatterOp>();
+    launch.hasIndices = true;
+    peel();
+  }
+  return {{value, {}}, {1, 1}, order, scatter, unsigned(launch.outputs.size())};
+}
+
+void Tracer::addOutput(Value stored) {
+  Output output = peel(stored);
+  Value value = output.read.first;
+
+  // The domain is that of the finest values that merge into this one.
+  Extents step = {1, 1};
+  Value finest = value;
+  while (Operation *merge = findMerge(finest)) {
+    std::optional<Extents> block = ReadRules::getMatrixBlock(merge, shapes);
+    Shape source = shapes.getMatrixShape(merge->getOperand(0));
+    // Without rows, nothing shows that a block stays inside a tile.
+    if (!block || (source[0] == 0 && isa<BlockReduceOp>(merge)))
+      break;
+    Extents merged = {step[0] * (*block)[0], step[1] * (*block)[1]};
+    if (!canMergeInTile(merged,
+                        getConstant(source[1]).value_or(ShapedType::kDynamic)))
+      break;
+    step = merged;
+    finest = merge->getOperand(0);
+  }
+  Shape domain = shapes.getMatrixShape(finest);
+  if (launch.outputs.empty())
+    launch.domain = domain;
+  else if (!llvm::equal(domain, launch.domain, areEqual))
+    cut({}, "the results have different shapes");
+  output.read = rules().readMatrix(value, step);
+  output.step = step;
+  launch.outputs.push_back(output);
+  checkCoarse(value, step);
+  enqueue(output.read);
+  if (output.scatter)
+    enqueue(rules().getIndexing(output.scatter, output.read).indices);
+}
+
+SmallVector<Value> Tracer::findAnchors(Value value, bool passesMerges) const {
+  SmallVector<Value> anchors;
+  SetVector<Value> found;
+  found.insert(value);
+  for (size_t next = 0; next < found.size(); ++next) {
+    Value at = found[next];
+    if (isMemory(at) || follows(at, Rule::Source))
+      continue;
+    if (follows(at, Rule::Merge) || follows(at, Rule::Product) ||
+        follows(at, Rule::PerGroup)) {
+      anchors.push_back(at);
+      if (passesMerges && follows(at, Rule::Merge))
+        found.insert(at.getDefiningOp()->getOperand(0));
+      continue;
+    }
+    if (follows(at, Rule::Take))
+      anchors.push_back(at);
+    for (Read read : rules().getOperandReads(rules().readMatrix(at, {1, 1})))
+      found.insert(read.first);
+  }
+  return anchors;
+}
+
+void Tracer::checkCoarse(Value value, Extents step) {
+  if (step == Extents{1, 1})
+    return;
+  for (Value anchor : findAnchors(value, /*passesMerges=*/false))
+    if (follows(anchor, Rule::Product))
+      cut(anchor, kOddOrder);
+}
+
+Value Tracer::raiseCut(Value value) const {
+  Value raised = value;
+  while (!isMemory(raised) && raised.hasOneUse()) {
+    SmallVector<Value> operands = getAlignedOperands(raised);
+    if (operands.size() != 1 || isMemory(operands[0]))
+      break;
+    raised = operands[0];
+  }
+  return raised;
+}
+
+void Tracer::visitMerge(Read read) {
+  if (std::optional<LocalMerge> merge = launch.getLocalMerge(rules(), read)) {
+    merges.push_back(read.first);
+    if (*llvm::max_element(merge->resultStep) > kMaxMergedExtentAfterProduct)
+      wideMerges.push_back(read.first);
+    for (unsigned dim : {0, 1})
+      launch.minTile[dim] =
+          std::max(launch.minTile[dim], merge->resultStep[dim]);
+    checkCoarse(merge->source.first, merge->sourceStep);
+    return enqueue(merge->source);
+  }
+  bool isStored = llvm::any_of(launch.outputs, [&](const Output &output) {
+    return output.read == read;
+  });
+  StringRef reason = "its blocks do not stay inside a tile of its users";
+  if (!isStored || !read.first.getDefiningOp<BlockReduceOp>())
+    return cut(read.first, reason);
+  launch.hasSerialReduction = true;
+  reason = "it is reduced over blocks that no tile holds";
+  // Terms may be many more than the merged values that they repeat.
+  Read terms = rules().getSerialRead(read);
+  SmallVector<Value> anchors = findAnchors(terms.first);
+  if (!anchors.empty() && llvm::all_of(anchors, [&](Value anchor) {
+        return follows(anchor, Rule::Merge);
+      })) {
+    anchors.push_back(terms.first);
+    return cut(anchors, reason);
+  }
+  enqueueInLoop(terms, reason);
+}
+
+void Tracer::checkTileSize() {
+  auto [rows, columns] = launch.minTile;
+  StringRef reason = "it is reduced over blocks that are larger than the "
+                     "tile of the launch that computes it";
+  if (rows * columns > kMaxMergedElements)
+    return cut(merges, reason);
+  int64_t products = launch.countAccumulators();
+  if (products == 0 ||
+      (std::max(rows, columns) <= kMaxMergedExtentAfterProduct &&
+       columns * products <= kMaxAccumulatorColumns))
+    return;
+  // A merge that needs no product, such as an operand's scales, is small.
+  SmallVector<Value> cuts =
+      llvm::filter_to_vector(wideMerges, [&](Value merge) {
+        return findAnchors(merge.getDefiningOp()->getOperand(0)).empty();
+      });
+  // So are the partial results that a wide merge combines.
+  for (Value merge : wideMerges) {
+    SmallVector<Value> parts = findAnchors(merge.getDefiningOp()->getOperand(0),
+                                           /*passesMerges=*/false);
+    if (llvm::all_of(parts,
+                     [&](Value part) { return follows(part, Rule::Merge); }))
+      for (Value part : parts)
+        if (!llvm::is_contained(wideMerges, part))
+          cuts.push_back(part);
+  }
+  for (Value merge : merges) {
+    Value source = merge.getDefiningOp()->getOperand(0);
+    SmallVector<Value> anchors = findAnchors(source);
+    if (!anchors.empty() && llvm::all_of(anchors, [&](Value anchor) {
+          return follows(anchor, Rule::Product);
+        }))
+      cuts.push_back(raiseCut(source));
+  }
+  llvm::append_range(cuts, llvm::make_first_range(launch.products));
+  cut(cuts, reason);
+}
