@@ -47,7 +47,7 @@ MOE_OPTIONS: dict[str, tuple[str, Any]] = {
     "weigh_hidden": ("bool", False),
     "round_weights": ("bool", False),
     "gated": ("bool", True),
-    "empty_slots": ("bool", True),
+    "empty_slots": ("bool", False),
     "expert_map": ("Tensor?", None),
     "batch_invariant": ("bool", False),
 }

@@ -115,7 +115,7 @@ class QuantizedExperts(Holder):
         activation: Callable[..., Any] | str = _SWIGLU,
         *,
         gated: bool = True,
-        empty_slots: bool = True,
+        empty_slots: bool = False,
         interleave: int | None = None,
         gate_up_scales: Tensor | None = None,
         gate_up_bias: Tensor | None = None,

@@ -70,6 +70,7 @@ def expect(found, exact):
 )
 def test_an_empty_slot_adds_nothing(backend, options):
     """Its weight is NaN, and so is all of expert 0, which no token picks."""
+    options = {"empty_slots": True, **options}
     gate_up = np.where(np.arange(E)[:, None, None] == 0, BF16("nan"), GATE_UP)
     encode = functools.partial(reference.round_trip, spec=SPECS.get(options.get("hidden"), BF16))
     for count in (3, 140) if options.get("sort", True) else (3,):
@@ -90,7 +91,7 @@ def test_an_empty_slot_adds_nothing(backend, options):
 def test_without_empty_slots_minus_one_is_an_error(backend):
     x, picks, weights = make_tokens(3)
     with pytest.raises(qgemm.Error, match=r"expected (an index|indices)"):
-        qgemm.moe(x, picks - 1, weights, GATE_UP, DOWN, reglu, empty_slots=False, backend=backend)
+        qgemm.moe(x, picks - 1, weights, GATE_UP, DOWN, reglu, backend=backend)
 
 
 def test_a_map_selects_the_experts_that_are_here(backend):

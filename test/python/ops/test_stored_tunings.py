@@ -34,7 +34,7 @@ def run_moe():
     routing = np.int32([[0, 1]]), np.ones((1, 2), np.float32)
     weights = make_weight("fp8_128x128", 2, 256, 256), make_weight("fp8_128x128", 2, 256, 128)
     options = {"inputs": "fp8_1x128", "sort": True, "down_bias": np.ones((2, 256), np.float32)}
-    qgemm.moe(X, *routing, *weights, qgemm.SwiGLU(7), empty_slots=False, **options, **WHERE)
+    qgemm.moe(X, *routing, *weights, qgemm.SwiGLU(7), **options, **WHERE)
 
 
 def run_onnx():

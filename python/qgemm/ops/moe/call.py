@@ -252,7 +252,7 @@ def describe_layer(
     fast_math: bool = False,
     round_weights: bool = False,
     gated: bool = True,
-    empty_slots: bool = True,
+    empty_slots: bool = False,
     expert_map: Any = None,
     router_bias: Any = None,
     shared: Any = None,
