@@ -199,6 +199,10 @@ private:
     auto weightBytes = double(choice.columns * columnBytes);
 
     double busy = onSm * double(llvm::alignTo(own, teams)) * step;
+    // Blocks start wherever the kernel before has left room, so an SM may get
+    // more small ones than its share.
+    if (together > 2 && onSm <= double(together))
+      busy *= costs.smallBlocks;
     auto rows = double(extents[0]), columns = double(extents[1]);
     double bytes = double(steps) * (rows * double(rowBytes) +
                                     columns * double(columnBytes)) +

@@ -76,15 +76,18 @@ void RangeCosts::priceOptions(const Cell &cell, size_t number) {
       std::vector<double> &own = cycles.emplace_back();
       for (auto [index, option] : llvm::enumerate(launch.options)) {
         Problem problem = option.problem.with(workload);
-        // A schedule for one row of tiles has no plan to share the weights.
-        bool isOutgrown = compares && option.choice.band == 1 &&
-                          workload.extents[0] > option.choice.rows;
+        // A schedule for one row of tiles has no plan to share the weights,
+        // and one for several leaves room for blocks that never come.
+        bool isMisplaced = compares && (workload.extents[0] > option.choice.rows
+                                            ? option.choice.band == 1
+                                            : option.choice.band > 1 &&
+                                                  option.choice.blocks > 1);
         // A guess of a group's rows is too rough to weigh schedules by.
         if (!usesTensorCores(problem) || problem.launch.groups)
           own.push_back(index == launch.leaders[number] ? 1 : kUnknownRatio);
         else
           own.push_back(estimate(problem, option.choice) *
-                        (isOutgrown ? 1.1 : 1));
+                        (isMisplaced ? 1.1 : 1));
       }
       least.push_back(*llvm::min_element(own));
     }

@@ -44,6 +44,8 @@ struct Costs {
   // Their rate of instructions, the warps with which half of it is reached, and
   // the power of the imbalance among an SM's quarters.
   double issueRate, stalledWarps, unevenness;
+  // A factor on the steps where one wave puts over two blocks on an SM.
+  double smallBlocks;
 
   // Memory: the bytes for each GB/s, and the weight of those written. Then
   // factors on its time: for short pieces of rows, shallow steps and deep
