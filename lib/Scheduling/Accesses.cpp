@@ -68,6 +68,12 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
       storeRun =
           std::max(storeRun, kVectorBytes / getElementBytes(output.read) *
                                  output.step[1]);
+  scalesColumns =
+      llvm::any_of(launch.outputs,
+                   [](const Output &output) {
+                     return output.step[0] > 1 && output.step[1] == 1;
+                   }) &&
+      encodes(fusion);
   fusion->walk([&](Operation *op) {
     isPiecewise |= isa<math::ErfOp, math::ErfcOp, math::ExpM1Op, math::Log1pOp,
                        math::PowFOp>(op);

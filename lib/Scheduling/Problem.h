@@ -79,6 +79,8 @@ public:
   int64_t storeRun = 0;
   /// Whether the epilogue computes both pieces of a piecewise function.
   bool isPiecewise = false;
+  /// Whether it encodes results with scales that each span rows of one column.
+  bool scalesColumns = false;
 
 private:
   Window getStaged(Read read, unsigned side) const;

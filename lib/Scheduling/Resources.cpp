@@ -183,8 +183,13 @@ int64_t Resources::countLoopRegisters(const Choice &choice) const {
 int64_t Resources::countEpilogueRegisters(const Choice &choice) const {
   int64_t strip =
       choice.rows * choice.getStripColumns() / (kWarpSize * choice.warps);
+  // Each scale of a column comes with its inverse, an address and its partners.
+  constexpr int64_t kRegistersOfColumn = 5, kLanesOfRow = 4;
   return countAccumulators(choice) +
          accesses.countLoadRegisters(choice, false) +
+         (accesses.scalesColumns
+              ? kRegistersOfColumn * choice.getStripColumns() / kLanesOfRow
+              : 0) +
          (accesses.isPiecewise ? 2 * strip : 0);
 }
 
