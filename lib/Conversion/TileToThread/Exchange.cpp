@@ -147,6 +147,31 @@ Value resize(ImplicitLocOpBuilder &b, Value vector, Type element) {
   return arith::BitcastOp::create(b, type.clone(element), vector);
 }
 
+/// If the indices are 4-bit codes, values that have them in their lowest bits
+/// and anything above.
+SmallVector<Value> shiftCodes(ImplicitLocOpBuilder &b, Value indices) {
+  constexpr int64_t kCodesInWord = 8;
+  auto widened = indices.getDefiningOp<arith::ExtUIOp>();
+  int64_t count = cast<VectorType>(indices.getType()).getNumElements();
+  if (!widened || !getElementTypeOrSelf(widened.getIn()).isInteger(4))
+    return {};
+  if (auto cut = widened.getIn().getDefiningOp<arith::TruncIOp>())
+    return vector::ToElementsOp::create(b,
+                                        resize(b, cut.getIn(), b.getI32Type()))
+        .getResults();
+  if (count % kCodesInWord != 0)
+    return {};
+  Value words = vector::BitCastOp::create(
+      b, VectorType::get(count / kCodesInWord, b.getI32Type()),
+      widened.getIn());
+  SmallVector<Value> codes;
+  for (Value word : vector::ToElementsOp::create(b, words).getResults())
+    for (int64_t code : llvm::seq(kCodesInWord))
+      codes.push_back(b.createOrFold<arith::ShRUIOp>(
+          word, buildI32(b, b.getLoc(), 4 * code)));
+  return codes;
+}
+
 } // namespace
 
 Value qgemm::broadcastFragment(ImplicitLocOpBuilder &b, Value coarse,
@@ -242,14 +267,18 @@ Value qgemm::lookUpFragment(ImplicitLocOpBuilder &b, Value table, int64_t count,
   Type element = cast<BufferType>(table.getType()).getElementType();
   Type bits = b.getIntegerType(element.getIntOrFloatBitWidth());
   Value pointer = castToPointer(b, b.getLoc(), table);
-  Value place =
-      arith::MinUIOp::create(b, buildLaneNumber(b, b.getLoc()), i32(count - 1));
+  // A shuffle reads five bits, so codes need no mask if the table repeats.
+  SmallVector<Value> values = shiftCodes(b, indices);
+  Value place = buildLaneNumber(b, b.getLoc());
+  if (values.empty())
+    values = vector::ToElementsOp::create(b, indices).getResults();
+  else
+    place = arith::AndIOp::create(b, place, i32(15));
+  place = arith::MinUIOp::create(b, place, i32(count - 1));
   Value own = LLVM::LoadOp::create(
       b, bits, LLVM::GEPOp::create(b, pointer.getType(), bits, pointer, place));
   if (!bits.isInteger(32))
     own = arith::ExtUIOp::create(b, b.getI32Type(), own);
-  SmallVector<Value> values =
-      vector::ToElementsOp::create(b, indices).getResults();
   for (Value &value : values)
     value = NVVM::ShflOp::create(b, own.getType(), i32(-1), own, value,
                                  i32(kWarpSize - 1), NVVM::ShflKind::idx,

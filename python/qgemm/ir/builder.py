@@ -200,6 +200,11 @@ class Builder:
         literal = to_literal(type, number)
         return self.emit(result, f"arith.constant dense<{literal}> : {result.mlir}")
 
+    def table(self, numbers: Sequence[float], type: Type) -> Value:
+        result = Tensor(type, (len(numbers),))
+        literals = ", ".join(to_literal(type, number) for number in numbers)
+        return self.emit(result, f"arith.constant dense<[{literals}]> : {result.mlir}")
+
     # Element by element.
 
     def generic(

@@ -175,4 +175,5 @@ def choose_order(spec: TensorSpec, choice: Choice, chip: str | None, dtype: Any)
         x = read_format(choice.activations).format
         if x.bits == spec.format.bits == 8 or _has_tensor_cores(chip, x, spec.format):
             return "plain"
-    return "plain" if choice.round_weights and _rounds_in_f32(spec.format, dtype) else "pairs_v1"
+    is_wide = spec.format.table or (choice.round_weights and _rounds_in_f32(spec.format, dtype))
+    return "plain" if is_wide else "pairs_v1"
