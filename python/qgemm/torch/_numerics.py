@@ -27,6 +27,7 @@ _CHIPS_WITH_BLOCK_SCALES = (
 _CHIPS_WITH_FP8 = ("sm_89", "sm_90a", *_CHIPS_WITH_BLOCK_SCALES)
 # Scales of shorter blocks of floats are applied by the instruction, or at a loss.
 _LONG_BLOCK = 64
+_MX_BLOCK = 32
 # Scaling the sums of groups this long costs less than rounding their weights through f32.
 _LONG_GROUP = 128
 
@@ -154,7 +155,8 @@ def _has_tensor_cores(chip: str, x: Format, w: Format) -> bool:
     """Whether the chip multiplies these without making them 16 bits wide."""
     if x.code.endswith("int8"):
         return "int" in w.code and w.bits <= 8 and chip not in _CHIPS_WITHOUT_INT8
-    if "int" in x.code or "int" in w.code or x.bits != w.bits:
+    is_mx = x.scale == w.scale == "float8_e8m0fnu" and x.block[-1] == w.block[-1] == _MX_BLOCK
+    if "int" in x.code or "int" in w.code or (x.bits != w.bits and not is_mx):
         return False
     is_scaled = x.bits < 8 or any(1 < (f.block[-1] or 1) < _LONG_BLOCK for f in (x, w))
     return chip in (_CHIPS_WITH_BLOCK_SCALES if is_scaled else _CHIPS_WITH_FP8)

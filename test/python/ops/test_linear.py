@@ -6,7 +6,7 @@ import pytest
 import qgemm
 from qgemm.ops.linear import Linear
 from support import quantization_reference as reference
-from support.gemm_programs import count_launches
+from support.gemm_programs import count_launches, list_launches
 from support.quantization_reference import BF16, E4M3, F16, F32, SPECS, assert_same_bits
 from support.weight_checks import count_workspace
 from support.weight_reference import FORMATS, Weight
@@ -142,7 +142,8 @@ def test_activations_with_a_scale_per_row_are_quantized_once(m, device_backend):
     function = qgemm.compile(linear.write(), backend=device_backend)
     assert np.array_equal(function(*w.parts.values(), F32(x)), x @ weight.decode().T)
     assert count_launches(function.plan) == {2}
-    kernels = function.ptx.split(".entry")[1:]
+    entries = {each.partition("(")[0].strip(): each for each in function.ptx.split(".entry")}
+    kernels = [entries[launch["symbol"]] for launch in list_launches(function.plan)]
     assert sorted(
         ("mma" in kernel or "dp4a" in kernel, "cvt.rni" in kernel) for kernel in kernels
     ) == [

@@ -84,6 +84,8 @@ def test_activations_as_the_weight_says(device, scheme):
         ("sm_90a", "nvfp4", "nvfp4", None, False, "pairs_v1"),
         ("sm_90a", "nvfp4", "nvfp4", True, True, "pairs_v1"),
         ("sm_100a", "nvfp4", "nvfp4", None, True, "plain"),
+        ("sm_90a", "mxfp4", "mxfp8", None, False, "pairs_v1"),
+        ("sm_120a", "mxfp4", "mxfp8", None, True, "plain"),
     ],
 )
 def test_the_chip_decides(monkeypatch, chip, format, activations, option, applies, order):
