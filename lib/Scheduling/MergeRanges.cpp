@@ -100,13 +100,15 @@ private:
     return success();
   }
 
-  /// Each order of magnitude is as likely as another, but the first cell is
-  /// that of decoding, which runs most.
+  /// Each order of magnitude is as likely as another, but the first cells
+  /// are those of decoding, which runs most.
   static double weigh(int64_t least, std::optional<int64_t> most) {
-    constexpr double kDecoding = 4;
+    constexpr double kDecoding = 4, kBatchedDecoding = 2;
     if (!most)
       return 1;
-    return (least == 0 ? kDecoding : 1) *
+    return (least == 0                 ? kDecoding
+            : *most <= 2 * kRowsOfCell ? kBatchedDecoding
+                                       : 1) *
            std::log((double(*most) + 0.5) / std::max(double(least) - 0.5, 1.0));
   }
 
