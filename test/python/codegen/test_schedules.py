@@ -206,13 +206,13 @@ def test_interleaved_runs_that_indexing_maps_take_apart(device_backend):
     check_on_tensor_cores(device_backend, after_product(body, "tensor<?x128xf32>"), [A, W], [y])
 
 
-def test_slices_of_one_product_take_a_launch_per_shape(device_backend):
+def test_slices_of_different_shapes_share_the_products_launch(device_backend):
     body = """%q = tensor.extract_slice %c[0, 0] [%m, 128] [1, 1] : !c to tensor<?x128xf32>
       %k = tensor.extract_slice %c[0, 128] [%m, 64] [1, 1] : !c to tensor<?x64xf32>
       %v = tensor.extract_slice %c[0, 192] [%m, 64] [1, 1] : !c to tensor<?x64xf32>
       return %q, %k, %v"""
     text = after_product(body, "tensor<?x128xf32>, tensor<?x64xf32>, tensor<?x64xf32>")
-    check_on_tensor_cores(device_backend, text, [A, W], np.hsplit(C, [128, 192]), launch_count=2)
+    check_on_tensor_cores(device_backend, text, [A, W], np.hsplit(C, [128, 192]))
 
 
 def test_slices_of_decoded_weights(device_backend):
