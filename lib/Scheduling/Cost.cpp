@@ -186,6 +186,18 @@ private:
     return cycles;
   }
 
+  /// Many rows of 16 bits are also limited by the copies, whose constants were
+  /// fitted beside an H100's memory. Picks lose if only the bandwidth rises.
+  double getBandwidthOfSm() const {
+    constexpr int64_t kManyRows = 64;
+    double own = model->getBandwidthOfSm();
+    return extents[0] <= kManyRows || accesses.operandBytes == 1
+               ? own
+               : std::min(
+                     own,
+                     findCardModel("", /*hasTma=*/true).getBandwidthOfSm());
+  }
+
   /// The K loops of one SM's blocks.
   double estimateLoops() const {
     int64_t steps = countSteps(depth), teams = choice.countTeams();
@@ -209,7 +221,7 @@ private:
                    costs.writes * rows * columns * accesses.resultBytes;
     double memory =
         double(groups) * bytes /
-        (costs.memory * model->getBandwidthOfSm() * double(multiprocessors));
+        (costs.memory * getBandwidthOfSm() * double(multiprocessors));
     memory *= std::pow(onSm * double(multiprocessors) /
                            double(countTiles(choice) * choice.countSplits()),
                        costs.imbalance);
