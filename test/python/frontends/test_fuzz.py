@@ -21,7 +21,7 @@ def test_no_mutant_crashes_a_pass(mutator, build_dir):
             outcomes[trial.outcome] += 1
             pipelines.add(trial.pipeline)
     assert outcomes["passed"] > 100 and outcomes["refused"] > 5, outcomes
-    assert "builtin.module(qgemm-lower-async)" in pipelines
+    assert "builtin.module(qgemm-lower-async{chip=sm_90a})" in pipelines
 
 
 @pytest.mark.parametrize("seed", [2, 3], ids=["text", "bytecode"])

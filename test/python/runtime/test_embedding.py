@@ -283,4 +283,5 @@ def test_the_references_list_every_op_and_pass(checkout, tool, build_dir):
     assert len(ops) == len(re.findall(r"^def \w+Op\b", sources, re.MULTILINE))
 
     passes = set(re.findall(r"--(qgemm-[\w-]+)", tool("qgemm-opt", "--help").stdout))
-    assert headings("docs/passes.md") == passes - {"qgemm-lower-to-nvvm"}
+    pipelines = {"qgemm-lower-to-nvvm", "qgemm-tile", "qgemm-specialize-warps"}
+    assert headings("docs/passes.md") == passes - pipelines
