@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import importlib.machinery
 import sys
 import threading
 from pathlib import Path
@@ -23,9 +24,12 @@ def _import(tree: Path) -> ModuleType:
         raise qgemm.Error(f"expected a release or a checkout with python/qgemm, but got {tree}")
     ours = _take_modules()
     sys.path.insert(0, str(tree / "python"))
+    # An editable installation has a finder of its own, which ignores the path.
+    sys.meta_path.insert(0, importlib.machinery.PathFinder)
     try:
         return importlib.import_module("qgemm")
     finally:
+        sys.meta_path.pop(0)
         sys.path.pop(0)
         _take_modules()
         sys.modules.update(ours)

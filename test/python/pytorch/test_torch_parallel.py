@@ -78,7 +78,8 @@ def share_experts():
     outputs = torch.einsum("tsh,tsnh->tsn", sums[..., :32].relu(), torch.stack(w_down)[picks])
     expected = (outputs * weights[..., None])[:, 0]
     ups, picks[:, 1] = [qgemm.shard(each, 0, 0, 2) for each in gate_up], -1
-    whole = qt.QuantizedExperts(ups, down, torch.relu, gated=False, gate_up_bias=first[:, :32])
+    options = {"gated": False, "empty_slots": True, "gate_up_bias": first[:, :32]}
+    whole = qt.QuantizedExperts(ups, down, torch.relu, **options)
     for split in ("experts", "hidden"):
         assert torch.equal(qt.ParallelExperts(whole, split)(x, picks, weights), expected)
 
