@@ -116,15 +116,14 @@ private:
     int64_t mmas = choice.parts * countProducts();
     auto bytes = double(depth * accesses.operandBytes);
     // Each instruction reads all of its operands that are in shared memory.
+    int64_t bands = choice.rows / atom->unit[0];
     double reading =
-        sharesWeights
-            ? double(choice.rows * mmas +
-                     countWeightRows() * (choice.rows / atom->unit[0])) *
-                  bytes / costs.sharedReads
-            : (double(choice.rows * countWeightRows()) / double(atom->unit[1]) *
-                   bytes +
-               double(choice.columns * countRowBytes(1, depth))) /
-                  costs.swappedReads;
+        sharesWeights ? double(choice.rows * mmas + countWeightRows() * bands) *
+                            bytes / costs.sharedReads
+                      : (double(choice.rows * countWeightRows()) /
+                             double(atom->unit[1]) * bytes +
+                         double(choice.columns * countRowBytes(1, depth))) /
+                            costs.swappedReads;
     double instructions = countInstructions(costs.asyncRead, costs.promotion);
     // Without partial sums, a set goes on while its MMA runs.
     double sets = double(choice.warps) / double(atom->warps);

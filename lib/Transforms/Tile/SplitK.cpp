@@ -24,7 +24,7 @@ Value addWorkspace(PlanLaunchOp launch, gpu::GPUFuncOp kernel, Type element,
       b, BufferType::get(b.getContext(), element, kVectorBytes),
       Role::Workspace,
       AffineMap::get(0, sizes, b.getAffineConstantExpr(elements)), TypeAttr(),
-      /*per_block=*/true);
+      /*perBlock=*/true);
   return addParameter(launch, kernel, buffer);
 }
 
