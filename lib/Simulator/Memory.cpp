@@ -249,7 +249,9 @@ static std::string describeAddress(ArrayRef<Extent> memory, uint64_t address) {
       llvm::min_element(memory, [&](const Extent &a, const Extent &b) {
         return getDistance(a) < getDistance(b);
       });
-  if (nearest == memory.end() || getDistance(*nearest) >> 36)
+  // A heap may lie low enough for a null pointer to seem near it.
+  if (nearest == memory.end() || getDistance(*nearest) >> 36 ||
+      getDistance(*nearest) > address)
     return "address " + toHex(address);
   return ("offset " + Twine(getOffsetIn(*nearest, address)) + " of " +
           nearest->name + ", which has " + Twine(nearest->bytes) + " bytes")
