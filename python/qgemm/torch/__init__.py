@@ -4,7 +4,7 @@ from typing import Any
 
 from qgemm.torch import ops  # noqa: F401
 from qgemm.torch._products import SlowPathWarning
-from qgemm.torch.checkpoints import Checkpoint, from_subclass
+from qgemm.torch.checkpoints import Checkpoint, from_subclass, from_tensors
 from qgemm.torch.experts import QuantizedExperts
 from qgemm.torch.loading.api import from_pretrained, load_checkpoint
 from qgemm.torch.loading.registration import register_on_use
@@ -28,6 +28,7 @@ __all__ = [
     "Weight",
     "from_pretrained",
     "from_subclass",
+    "from_tensors",
     "load_checkpoint",
     "quantize_model",
 ]

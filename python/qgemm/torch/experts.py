@@ -122,6 +122,8 @@ class QuantizedExperts(Holder):
         down_scales: Tensor | None = None,
         down_bias: Tensor | None = None,
         activations: ActivationsOption = None,
+        expert_map: Tensor | None = None,
+        batch_invariant: bool = False,
     ):
         super().__init__()
         self._start(torch.get_default_dtype() if gate_up_bias is None else gate_up_bias.dtype)
@@ -130,7 +132,10 @@ class QuantizedExperts(Holder):
         first, second = PROJECTIONS[self._is_gated]
         self._add(first, gate_up, gate_up_scales, gate_up_bias, activations)
         self._add(second, down, down_scales, down_bias, activations)
-        self._hold_beside("expert_map", None)
+        self._hold_beside("expert_map", expert_map, is_exact=True)
+        self._numerics[first] = replace(
+            self._numerics[first], batch_invariant=bool(batch_invariant)
+        )
         self.num_experts, _, columns = self._specs[first].shape
         self._interleave, self._epilogue = interleave, trace_activation(activation, False, gated)
         self._reads: list[Reads] = []
@@ -180,6 +185,7 @@ class QuantizedExperts(Holder):
             not any(format.block) and getattr(self, f"{name}_activation_scale") is not None
             for name, format in formats.items()
         )
+        self._is_invariant = any(choice.batch_invariant for choice in choices.values())
         self._options: dict[str, Any] = {}
         self._static = {}
         for name, format in formats.items():
@@ -233,6 +239,7 @@ class QuantizedExperts(Holder):
             "gated": self._is_gated,
             "empty_slots": self._has_empty_slots,
             "expert_map": self.expert_map,
+            "batch_invariant": self._is_invariant,
             **self._options,
         }
         arguments: list[Any] = []

@@ -211,6 +211,10 @@ class QuantizedLinear(Holder):
             lambda x: prepare_linear(x, *self._list_arguments(bias)),
         )
 
+    def multiply(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        """`forward` for a caller that holds the bias."""
+        return self._multiply(x, bias)
+
     def forward(self, input: Tensor) -> Tensor:
         return self._multiply(input, self.bias if self._parameters else self._buffers.get("bias"))
 

@@ -9,11 +9,23 @@ import torch
 from qgemm.errors import Error
 from qgemm.torch._parts import Tensor
 from qgemm.torch.checkpoints._gguf import GgufFiles
+from qgemm.torch.checkpoints._layer import Config, Layer
 from qgemm.torch.checkpoints._safetensors import SafetensorsFiles
+from qgemm.torch.checkpoints._schemes import read_weight
 from qgemm.torch.checkpoints._subclasses import from_subclass
 from qgemm.torch.modules import Weight
 
-__all__ = ["Checkpoint", "from_subclass"]
+__all__ = ["Checkpoint", "from_subclass", "from_tensors"]
+
+
+def from_tensors(tensors: Mapping[str, Tensor], config: Config) -> Weight:
+    """The weight of one layer, from its tensors by the ends of their names in a checkpoint, such as
+    "qweight", and a `quantization_config`. It is on their device, and may share their memory."""
+
+    def read_shared(name: str, _: int) -> Tensor:
+        raise Error(f"expected a layer that shares no tensor with others, but it needs '{name}'")
+
+    return read_weight(Layer("weight", dict(tensors), config, None, read_shared))
 
 
 class Checkpoint(Mapping[str, Tensor | Weight]):

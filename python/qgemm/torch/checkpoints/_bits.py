@@ -15,6 +15,8 @@ from qgemm.torch._parts import Tensor
 # The narrowest codes of qgemm that hold each width.
 _WIDTHS = {1: 2, 2: 2, 3: 4, 4: 4, 5: 5, 6: 6, 7: 8, 8: 8}
 _PIECE_BYTES = 1 << 20
+# There, launches take the time of a small piece.
+_PIECE_BYTES_ON_GPU = 1 << 25
 
 
 def name_code(bits: object, is_signed: bool = False) -> str:
@@ -51,7 +53,8 @@ def _join(fields: Tensor, bits: int, count: int) -> Tensor:
 
 def split_rows(tensor: Tensor) -> Iterable[Tensor]:
     """Pieces to unpack in turn, because unpacking takes many times their memory."""
-    rows = _PIECE_BYTES * len(tensor) // max(tensor.nbytes, 1) if tensor.ndim > 1 else len(tensor)
+    size = _PIECE_BYTES_ON_GPU if tensor.is_cuda else _PIECE_BYTES
+    rows = size * len(tensor) // max(tensor.nbytes, 1) if tensor.ndim > 1 else len(tensor)
     pieces: Iterable[Tensor] = tensor.split(max(rows, 1))
     return pieces
 

@@ -91,7 +91,7 @@ def _sort_groups(groups: Tensor | None, columns: int, block: Block) -> Tensor | 
     """The order of the columns in which each group is contiguous, unless they have it."""
     if groups is None:
         return None
-    regular = torch.arange(columns) // (block[1] or columns)
+    regular = torch.arange(columns, device=groups.device) // (block[1] or columns)
     found, order = groups.long().flatten().sort(stable=True)
     if not torch.equal(found, regular):
         raise Error(
