@@ -15,6 +15,10 @@ from support.mock_gpu import MockGpu
 
 # Blocks that a test of their own reads, by their page and language.
 OWN_TESTS = {
+    **dict.fromkeys(
+        [("README.md", "console"), ("docs/guide/vllm.md", "console")],
+        "serving/test_vllm_switch.py::test_the_documented_switch",
+    ),
     ("docs/reference/launch-plan.md", "json"): "runtime/test_runtime.py::test_the_documented_plan",
     ("docs/reference/performance.md", "sh"): (
         "docs/test_docs.py::test_the_benchmarks_have_the_flags"

@@ -63,6 +63,14 @@ def test_python_uses_the_wheels_library(python, site, run):
     assert run(f'{python} -c "{script}"') == f"{site}/qgemm/lib/libqgemm.so\n[119]\n"
 
 
+def test_vllm_finds_the_plugin(python, run):
+    script = (
+        "from importlib.metadata import entry_points;"
+        "print(entry_points(group='vllm.general_plugins')['qgemm'].load().__module__)"
+    )
+    assert run(f'{python} -c "{script}"') == "qgemm.vllm\n"
+
+
 def test_every_tool_is_on_the_path(site, run, examples):
     assert sorted(os.listdir(site / "bin")) == sorted(os.listdir(site / "qgemm/bin"))
     lower = f"qgemm-opt {examples}/quantize_nvfp4.mlir --qgemm-lower-to-nvvm=chip=sm_90a"

@@ -1,0 +1,378 @@
+"""All that the plugin knows of vLLM, from 0.26 to 0.36.
+
+vLLM's own quantization methods create each layer's parameters, and vLLM loads and shards them. Just
+before those methods would rearrange the parameters for their kernels, ours take their place. vLLM's
+registry of kernels comes too late for that: by then, it has rounded merged parts to one scale.
+"""
+
+import functools
+import hashlib
+import importlib.util
+import inspect
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from vllm import envs
+from vllm.config import get_current_vllm_config
+from vllm.model_executor.layers import linear
+from vllm.model_executor.layers.fused_moe.fused_moe_method_base import FusedMoEMethodBase
+from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
+from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+from vllm.model_executor.model_loader import base_loader
+from vllm.platforms import current_platform
+
+import qgemm
+import qgemm.torch
+from qgemm import Error, epilogue
+from qgemm.vllm import SKIP, SWITCH, log
+from qgemm.vllm._products import build
+from qgemm.vllm._stored import Experts, Linear, Matrix, Tensor
+from qgemm.vllm._takeover import take_over
+
+Tensors = dict[str, Tensor]
+Scheme = tuple[Tensors, dict[str, Any]]
+
+# What compiled graphs depend on, for the keys of vLLM's caches.
+_choices = hashlib.sha256()
+
+
+def check_interfaces() -> None:
+    """Raises `TypeError` unless what we replace has the parameters that ours has."""
+    for theirs, ours in (
+        (base_loader.process_weights_after_loading, _process_model),
+        (linear.LinearMethodBase.apply, _LinearMethod.apply),
+        (
+            linear.LinearMethodBase.process_weights_after_loading,
+            _Method.process_weights_after_loading,
+        ),
+        (FusedMoEMethodBase.apply, _ExpertsMethod.apply),
+    ):
+        found, wanted = (list(inspect.signature(f).parameters) for f in (theirs, ours))
+        if found != wanted:
+            raise TypeError(f"expected {theirs.__qualname__} to take {wanted}, but got {found}")
+    for name in ("is_monolithic", "skip_forward_padding", "has_unpadded_output"):
+        getattr(FusedMoEMethodBase, name)
+    for name in ("VLLM_BATCH_INVARIANT", "VLLM_MOE_SKIP_PADDING"):
+        getattr(envs, name)
+
+
+def install() -> None:
+    if SWITCH in envs.environment_variables:
+        return
+    # vLLM passes its variables on to its workers, and hashes their values.
+    envs.environment_variables[SWITCH] = _choices.hexdigest
+    envs.environment_variables[SKIP] = lambda: os.environ.get(SKIP)
+    base_loader.process_weights_after_loading = _process_model
+    if importlib.util.find_spec(name := "vllm.model_executor.model_loader.reload.direct"):
+        # A direct reload needs the loaded parameters to stay. vLLM then reloads layer by layer.
+        vars(importlib.import_module(name))["direct_reload_refusal"] = lambda config: "qgemm"
+
+
+_process_as_usual = base_loader.process_weights_after_loading
+
+
+def _process_model(model: Any, model_config: Any, target_device: Any) -> None:
+    if reason := _find_objection(model, target_device):
+        log.warning("qgemm stays off, because %s", reason)
+    elif taken := take_over(
+        _Candidate(name, layer) for name, layer in model.named_modules() if _is_quantized(layer)
+    ):
+        _choices.update(repr(sorted(taken.items())).encode())
+    _process_as_usual(model, model_config, target_device)
+
+
+def _find_objection(model: Any, device: Any) -> str | None:
+    config = get_current_vllm_config()
+    offload = config.offload_config
+    if not current_platform.is_cuda() or (device.type == "cuda" and not qgemm.gpu_chip()):
+        return "there is no GPU that it can use"
+    if config.lora_config is not None:
+        return "LoRA needs vLLM's kernels"
+    if offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size:
+        return "weights are offloaded"
+    if config.load_config.load_format in ("sharded_state", "runai_streamer_sharded"):
+        return "the checkpoint is already arranged for vLLM's kernels"
+    if getattr(envs, "VLLM_RELOAD_MODE", None) == "direct":
+        return "VLLM_RELOAD_MODE is 'direct'"
+    if any(type(module).__module__.startswith("vllm.models.") for module in model.modules()):
+        return "this model has kernels of its own, which read the weights"
+    return None
+
+
+def _is_quantized(layer: Any) -> bool:
+    is_product = isinstance(layer, linear.LinearBase | RoutedExperts | ParallelLMHead)
+    return is_product and not type(layer.quant_method).__name__.startswith("Unquantized")
+
+
+# Each of these gives the tensors and the config of a matrix as its producer would store it.
+
+
+def _as_gptq(layer: Any, method: Any, tensors: Tensors, columns: int) -> Scheme:
+    own = method.quant_config
+    if own.desc_act and isinstance(layer, RoutedExperts):
+        raise Error("each expert has its own activation order")
+    if not own.is_sym:
+        raise Error("expected symmetric GPTQ weights")
+    tensors = {name: t for name, t in tensors.items() if own.desc_act or "g_idx" not in name}
+    # vLLM never reads the stored zero points. Each byte of these has only the middle code.
+    middles = {4: 0x88, 8: 0x80}[own.weight_bits]
+    zeros = tensors["qzeros"]
+    tensors["qzeros"] = zeros.new_full((*zeros.shape, 4), middles, dtype=torch.uint8)
+    tensors["qzeros"] = tensors["qzeros"].view(torch.int32)[..., 0]
+    config = {"bits": own.weight_bits, "group_size": own.group_size, "desc_act": own.desc_act}
+    return tensors, {"quant_method": "gptq", "format": "gptq_v2", **config}
+
+
+def _as_awq(layer: Any, method: Any, tensors: Tensors, columns: int) -> Scheme:
+    own = method.quant_config
+    if not own.zero_point:
+        raise Error("expected AWQ weights with zero points")
+    return tensors, {"quant_method": "awq", "bits": own.weight_bits, "group_size": own.group_size}
+
+
+def _as_fp8(layer: Any, method: Any, tensors: Tensors, columns: int) -> Scheme:
+    scheme = "static" if "input_scale" in tensors else "dynamic"
+    block = getattr(method.quant_config, "weight_block_size", None)
+    return tensors, {"quant_method": "fp8", "activation_scheme": scheme, "weight_block_size": block}
+
+
+def _as_mxfp4(layer: Any, method: Any, tensors: Tensors, columns: int) -> Scheme:
+    blocks, scales = tensors.pop("weight").unflatten(1, (-1, 16)), tensors.pop("weight_scale")
+    return {**tensors, "blocks": blocks, "scales": scales}, {"quant_method": "mxfp4"}
+
+
+def _as_modelopt(layer: Any, method: Any, tensors: Tensors, columns: int) -> Scheme:
+    if hasattr(method, "spec"):
+        # One class has all algorithms.
+        is_plain = type(method.fmt).__name__ in ("FormatScheme", "_DropInputScale")
+        is_weight_only = method.spec.activation is None
+    else:
+        is_plain, is_weight_only = True, method.quant_config.quant_method == "W4A16_NVFP4"
+    if is_weight_only:
+        tensors.pop("input_scale", None)
+    if is_plain and "weight_scale_2" in tensors:
+        size = columns // tensors["weight_scale"].shape[1]
+        return tensors, {"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": size}
+    is_fp8 = tensors["weight"].dtype == torch.float8_e4m3fn and tensors["weight_scale"].ndim == 1
+    if not is_plain or not is_fp8 or is_weight_only:
+        raise Error("expected ModelOpt's NVFP4, or its W8A8 in FP8 without blocks")
+    scheme = "static" if "input_scale" in tensors else "dynamic"
+    return tensors, {"quant_method": "fp8", "activation_scheme": scheme}
+
+
+def _as_compressed_tensors(layer: Any, method: Any, tensors: Tensors, columns: int) -> Scheme:
+    is_experts = isinstance(layer, RoutedExperts)
+    name = f"{layer.layer_name}.0.down_proj" if is_experts else layer.prefix
+    group = {
+        key: value.model_dump(mode="json") if hasattr(value, "model_dump") else value
+        for key, value in layer.quant_config.get_scheme_dict(layer, name).items()
+    }
+    weights = group["weights"]
+    if weights["strategy"] == "tensor":
+        weights["strategy"] = "channel"
+    is_reordered = weights.get("actorder") in ("group", "dynamic")
+    if is_reordered and is_experts:
+        raise Error("each expert has its own activation order")
+    tensors = {name: t for name, t in tensors.items() if is_reordered or "g_idx" not in name}
+    if not group.get("input_activations"):
+        tensors.pop("input_global_scale", None)
+    if "weight_shape" in tensors:
+        # The stored one is that of a single part, before sharding.
+        shape = len(tensors["weight_packed"]), columns
+        tensors["weight_shape"] = torch.tensor(shape, device="cpu")
+    groups = {"all": {**group, "targets": ["Linear"]}}
+    return tensors, {"quant_method": "compressed-tensors", "config_groups": groups}
+
+
+# By exact class, because a subclass may compute something else.
+_SCHEMES: dict[str, Callable[[Any, Any, Tensors, int], Scheme]] = {
+    name: read
+    for read, names in {
+        _as_gptq: "AutoGPTQLinearMethod AutoGPTQMoEMethod",
+        _as_awq: "AutoAWQLinearMethod AutoAWQMarlinLinearMethod AutoAWQMoEMethod",
+        _as_fp8: "Fp8LinearMethod Fp8MoEMethod",
+        _as_mxfp4: "GptOssMxfp4MoEMethod",
+        _as_modelopt: """
+            ModelOptLinearMethod ModelOptFp8LinearMethod ModelOptFp8PcPtLinearMethod
+            ModelOptNvFp4LinearMethod ModelOptNvFp4W4A16LinearMethod
+            ModelOptFp8MoEMethod ModelOptNvFp4FusedMoE""",
+        _as_compressed_tensors: """
+            CompressedTensorsWNA16 CompressedTensorsW8A8Fp8 CompressedTensorsW8A16Fp8
+            CompressedTensorsW8A8Int8 CompressedTensorsW4A4Fp4 CompressedTensorsW4A4Mxfp4
+            CompressedTensorsWNA16MoEMethod CompressedTensorsWNA16MarlinMoEMethod
+            CompressedTensorsW8A8Fp8MoEMethod CompressedTensorsW4A4Nvfp4MoEMethod
+            CompressedTensorsW4A4Mxfp4MoEMethod PackedMxfp4MoEMethod""",
+    }.items()
+    for name in names.split()
+}
+# By vLLM's name: options of `QuantizedExperts`.
+_ACTIVATIONS: dict[str, dict[str, Any]] = {
+    "silu": {"activation": qgemm.SwiGLU()},
+    "swigluoai": {"activation": qgemm.SwiGLU(7, alpha=1.702, shift=1), "interleave": 1},
+    "gelu": {"activation": lambda gate, up: epilogue.gelu(gate) * up},
+    "gelu_tanh": {"activation": lambda gate, up: epilogue.gelu(gate, "tanh") * up},
+    "relu2_no_mul": {"activation": lambda x: epilogue.relu(x) * epilogue.relu(x), "gated": False},
+}
+
+
+def _list_loaded(layer: Any) -> Tensors:
+    """The parameters that the layer's quantization method created."""
+    prefixes = ("w13_", "w2_") if isinstance(layer, RoutedExperts) else ""
+    return {
+        name: parameter
+        for name, parameter in layer.named_parameters(recurse=False)
+        if name.startswith(prefixes) and name != "bias" and not name.startswith("qgemm_")
+    }
+
+
+def _list_replaced(layer: Any) -> list[str]:
+    """Each merged part brings the same small tensors, even once a reload counts as complete."""
+    return [name for name in _list_loaded(layer) if not name.endswith(("g_idx", "weight_shape"))]
+
+
+def _join_experts(stack: Tensor, is_by_column: bool) -> Tensor:
+    """A tensor of each expert, as that of one tall matrix."""
+    if stack.ndim < 3:
+        return stack.data.flatten()
+    if is_by_column:
+        return stack.data.transpose(0, 1).flatten(1)
+    return (stack.data.mT if getattr(stack, "is_transposed", False) else stack.data).flatten(0, 1)
+
+
+class _Candidate:
+    def __init__(self, name: str, layer: Any):
+        self.name, self.layer, self.method = name, layer, layer.quant_method
+
+    def describe(self) -> Linear | Experts:
+        layer = self.layer
+        try:
+            if (pattern := os.environ.get(SKIP)) and re.search(pattern, self.name):
+                raise Error(f"{SKIP} matches")
+        except re.error as problem:
+            raise Error(f"expected a regular expression in {SKIP}, but got: {problem}") from None
+        is_compressed = type(self.method).__name__ == "CompressedTensorsLinearMethod"
+        scheme = type(layer.scheme if is_compressed else self.method).__name__
+        if scheme not in _SCHEMES:
+            raise Error(f"it has no counterpart of {scheme}")
+        describe = self._describe_experts if isinstance(layer, RoutedExperts) else self._describe
+        try:
+            return describe(functools.partial(_SCHEMES[scheme], layer, self.method))
+        except (AttributeError, KeyError) as problem:
+            raise Error(f"this vLLM's {scheme} differs: {problem!r}") from None
+
+    def _describe(self, read: Callable[[Tensors, int], Scheme]) -> Linear:
+        layer = self.layer
+        if type(layer).forward.__module__ != linear.__name__:
+            raise Error(f"a {type(layer).__name__} is no plain linear")
+        if self.name.endswith("kv_b_proj") or getattr(layer, "is_bmm", False):
+            raise Error("attention reads its weight")
+        tensors = {name: t.data for name, t in _list_loaded(layer).items() if t.numel()}
+        columns = getattr(layer, "input_size_per_partition", layer.input_size)
+        matrix = Matrix(*read(tensors, columns), list(layer.output_partition_sizes))
+        is_added_elsewhere = isinstance(layer, linear.RowParallelLinear) and layer.tp_rank > 0
+        bias = None if layer.skip_bias_add or is_added_elsewhere else layer.bias
+        return Linear(matrix, bias, layer.params_dtype, envs.VLLM_BATCH_INVARIANT)
+
+    def _describe_experts(self, read: Callable[[Tensors, int], Scheme]) -> Experts:
+        layer, config = self.layer, self.layer.moe_config
+        if config.dp_size > 1 or config.pcp_size > 1 or config.is_sequence_parallel:
+            raise Error("its kernel also exchanges tokens between ranks")
+        if config.moe_parallel_config.enable_eplb:
+            raise Error("load balancing moves its weights")
+        if layer.apply_router_weight_on_input:
+            raise Error("it applies the routing weights to its input")
+        activation = layer.activation.value
+        if activation not in _ACTIVATIONS or layer.swiglu_alpha or layer.swiglu_beta:
+            raise Error(f"it has no counterpart of this {activation}")
+        options = _ACTIVATIONS[activation] | {
+            "expert_map": layer.expert_map,
+            "empty_slots": envs.VLLM_MOE_SKIP_PADDING,
+            "batch_invariant": envs.VLLM_BATCH_INVARIANT,
+        }
+        if (limit := layer.swiglu_limit) is not None:
+            if activation != "silu":
+                raise Error(f"it has no counterpart of {activation} with a limit")
+            options["activation"] = qgemm.SwiGLU(limit)
+
+        count, loaded, matrices = layer.local_num_experts, _list_loaded(layer), []
+        outer, inner = config.hidden_dim, config.intermediate_size_per_partition
+        parts = 2 if options.get("gated", True) else 1
+        for prefix, name, widths, columns in (
+            ("w13_", "gate_up", [inner] * parts, outer),
+            ("w2_", "down", [outer], inner),
+        ):
+            own = {n.removeprefix(prefix): t for n, t in loaded.items() if n.startswith(prefix)}
+            options[f"{name}_bias"] = own.pop("bias", None)
+            tensors = {role: _join_experts(t, "qweight" in own) for role, t in own.items()}
+            matrices.append(Matrix(*read(tensors, columns), widths * count))
+        picks = config.experts_per_token
+        return Experts(matrices[0], matrices[1], count, picks, config.in_dtype, options)
+
+    def store(self, product: Any) -> None:
+        for name in _list_replaced(self.layer):
+            delattr(self.layer, name)
+        product.share_with(self.layer)
+
+    def adopt(self, product: Any) -> None:
+        self.store(product)
+        method: Any
+        if isinstance(self.layer, RoutedExperts):
+            # vLLM loads experts according to their method's attributes, and the name of its class.
+            usual = type(self.method)
+            method = object.__new__(type(usual.__name__, (_ExpertsMethod, usual), {}))
+            vars(method).update(vars(self.method), moe_kernel=None, moe_quant_config=None)
+        else:
+            method = _LinearMethod()
+            # With these, the layer before it would quantize for vLLM's kernel.
+            for name in ("input_quant_key", "_input_quant_key"):
+                vars(self.layer).pop(name, None)
+        method.candidate, method.product = self, product
+        self.layer.quant_method = method
+
+
+class _Method:
+    candidate: _Candidate
+    product: Any
+
+    def process_weights_after_loading(self, layer: Any) -> None:
+        """After a reload, vLLM copies the new parameters into the old ones, which graphs read."""
+        if _list_replaced(layer):
+            try:
+                self.candidate.store(build(self.candidate.describe(), like=self.product))
+            except Error as problem:
+                raise Error(f"cannot reload {self.candidate.name}: {problem}") from None
+
+
+class _LinearMethod(_Method, linear.LinearMethodBase):
+    def create_weights(self, *arguments: Any, **options: Any) -> None:
+        self.candidate.method.create_weights(*arguments, **options)
+
+    def apply(self, layer: Any, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        return self.product.multiply(x, bias)
+
+
+class _ExpertsMethod(_Method):
+    """vLLM routes, pads, adds shared experts, and sums over the ranks."""
+
+    is_monolithic = skip_forward_padding = has_unpadded_output = False
+    topk_indices_dtype = torch.int32
+
+    def get_fused_moe_quant_config(self, layer: Any) -> None:
+        return None
+
+    def maybe_make_prepare_finalize(self, routing_tables: Any = None) -> None:
+        return None
+
+    def apply(
+        self,
+        layer: Any,
+        x: Tensor,
+        topk_weights: Tensor,
+        topk_ids: Tensor,
+        shared_experts: Any,
+        shared_experts_input: Tensor | None,
+    ) -> Tensor:
+        return self.product.multiply(x, topk_ids, topk_weights)

@@ -1,0 +1,131 @@
+"""`vllm serve` with and without the switch, on the checkpoint that QGEMM_TEST_VLLM_MODEL names."""
+
+import contextlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import tomllib
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+MODEL = os.environ.get("QGEMM_TEST_VLLM_MODEL")
+GROUP = "vllm.general_plugins"
+TEXT = (
+    "The river rises in the hills to the north of the town and flows south for about forty miles "
+    "before it reaches the sea. In the nineteenth century it drove a dozen mills, most of which "
+    "ground corn, although two made paper. Only one of them is still standing, and it is now a "
+    "museum. Each spring, salmon swim upstream to lay their eggs in the gravel, and people gather "
+    "on the old stone bridge to watch them leap over the weir. The capital of France is"
+)
+# In nats. Both sides round every activation to bf16, and at different places.
+MEAN_BOUND, WORST_BOUND = 0.05, 0.3
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(
+        not MODEL or not importlib.util.find_spec("vllm"), reason="no vllm or model"
+    ),
+]
+
+
+def declare_entry_point(folder):
+    """As installing the wheel does."""
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    (record := folder / "qgemm-0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: qgemm\nVersion: 0\n")
+    target = project["entry-points"][GROUP]["qgemm"]
+    (record / "entry_points.txt").write_text(f"[{GROUP}]\nqgemm = {target}\n")
+
+
+class Server:
+    def __init__(self, folder, switch):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self._port = probe.getsockname()[1]
+        self.log = folder / f"server{switch}.log"
+        options = {
+            "host": "127.0.0.1",
+            "port": self._port,
+            "served-model-name": "model",
+            "max-model-len": 256,
+            "max-num-seqs": 4,
+            "gpu-memory-utilization": 0.01,
+            "kv-cache-memory-bytes": 1 << 27,
+            "attention-backend": "TRITON_ATTN",
+        }
+        command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", MODEL]
+        environment = os.environ | {
+            "VLLM_QGEMM": switch,
+            "VLLM_HOST_IP": "127.0.0.1",
+            "VLLM_NO_USAGE_STATS": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "QGEMM_CACHE_DIR": str(folder / "kernels"),
+            "PYTHONPATH": f"{os.environ['PYTHONPATH']}{os.pathsep}{folder}",
+        }
+        with self.log.open("w") as log:
+            self._process = subprocess.Popen(
+                [*command, *(f"--{name}={value}" for name, value in options.items())],
+                env=environment,
+                stdout=log,
+                stderr=log,
+                process_group=0,
+            )
+
+    def request(self, path, body=None):
+        data, headers = body and json.dumps(body).encode(), {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"http://127.0.0.1:{self._port}/{path}", data, headers)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        return json.load(direct.open(request, timeout=120))
+
+    def wait(self):
+        for _ in range(1200):
+            assert self._process.poll() is None, self.log.read_text()[-8000:]
+            with contextlib.suppress(OSError):
+                return self.request("v1/models")
+            time.sleep(0.5)
+        pytest.fail("the server did not start")
+
+    def complete(self, prompt, tokens):
+        body = {"model": "model", "prompt": prompt, "max_tokens": tokens, "temperature": 0}
+        answer = self.request("v1/completions", body | {"echo": True, "logprobs": 0})
+        return answer["choices"][0]
+
+    def close(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+
+def test_the_same_server_gives_the_same_log_probabilities(tmp_path):
+    if "qgemm" not in importlib.metadata.entry_points(group=GROUP).names:
+        declare_entry_point(tmp_path)
+    with contextlib.ExitStack() as stack:
+        usual, ours = (stack.enter_context(contextlib.closing(Server(tmp_path, s))) for s in "01")
+        usual.wait(), ours.wait()
+        compiled = sorted((tmp_path / "kernels").rglob("*.zip"))
+
+        # Ours decodes, in CUDA graphs, and the usual one scores that text.
+        found = ours.complete(TEXT, 24)
+        wanted = usual.complete(found["text"], 1)
+        for words in (1, 3, 20):
+            ours.complete([" ".join(TEXT.split()[:words])] * 3, 2)
+
+    assert found["logprobs"]["tokens"] == wanted["logprobs"]["tokens"][:-1]
+    scores = found["logprobs"]["token_logprobs"][1:], wanted["logprobs"]["token_logprobs"][1:-1]
+    errors = np.abs(np.subtract(*scores))
+    print(f"{len(errors)} tokens differ by {errors.mean():.4f}, at most by {errors.max():.4f}")
+    print(f"Their mean is {np.mean(scores[0]):.4f}. The text goes on: {found['text'][len(TEXT) :]}")
+    assert errors.mean() < MEAN_BOUND and errors.max() < WORST_BOUND
+    assert "qgemm took" in ours.log.read_text() and "qgemm leaves" not in ours.log.read_text()
+    assert "qgemm took" not in usual.log.read_text()
+    # Nothing was compiled during a request.
+    assert compiled and compiled == sorted((tmp_path / "kernels").rglob("*.zip"))
