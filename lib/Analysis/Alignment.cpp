@@ -58,6 +58,8 @@ struct Matrix {
   size_t rotation = 0;
 
   static Matrix of(Value value, const Shape &shape, unsigned rowDims) {
+    // As a digit of the columns, a single row would only obscure them.
+    rowDims |= unsigned(!shape.empty() && shape[0] == 1);
     Matrix matrix = {value, shape, rowDims, 1, 0};
     int64_t width =
         getConstant(multiply(value.getContext(), matrix.getExtents(false)))

@@ -33,3 +33,14 @@ func.func @ranges_of_columns(%a: !a) -> (tensor<256x192xf32>, tensor<256x64xf32>
   %k = tensor.extract_slice %c[0, 192] [256, 64] [1, 1] : !c to tensor<256x64xf32>
   return %q, %k : tensor<256x192xf32>, tensor<256x64xf32>
 }
+
+// CHECK-LABEL: @ranges_of_one_row
+// CHECK: %{{.*}}:2 = qgemm.fusion
+// CHECK-NOT: qgemm.fusion
+// TILE-LABEL: gpu.func @qgemm_ranges_of_one_row
+func.func @ranges_of_one_row(%x: tensor<1x64xf16>, %a: !a) -> (tensor<1x192xf32>, tensor<1x64xf32>) {
+  %c = qgemm.product wgmma %x, %a depth 64 : tensor<1x64xf16>, !a -> tensor<1x256xf32>
+  %q = tensor.extract_slice %c[0, 0] [1, 192] [1, 1] : tensor<1x256xf32> to tensor<1x192xf32>
+  %k = tensor.extract_slice %c[0, 192] [1, 64] [1, 1] : tensor<1x256xf32> to tensor<1x64xf32>
+  return %q, %k : tensor<1x192xf32>, tensor<1x64xf32>
+}
