@@ -69,7 +69,7 @@ def check_global(name: str, value: Any) -> Any:
     tensor = as_tensor(name, value)
     if math.prod(tensor.shape) != 1:
         raise Error(f"expected {name} to be one number, but got shape {tuple(tensor.shape)}")
-    if is_on_gpu(tensor):
+    if is_on_gpu(tensor) or getattr(tensor, "is_meta", False):
         expect_type(name, tensor, "float32")
         return recast(tensor, ())
     expect_one_of(f"the type of {name}", name_type(tensor.dtype), (*REAL_TYPES, "float64"))

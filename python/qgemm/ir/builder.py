@@ -138,9 +138,13 @@ class Builder:
     def _apply(self, result: Tensor, op: str, *sources: Value, arrow: str = "->") -> Value:
         return self.emit(result, f"{op} : {_types(sources)} {arrow} {result.mlir}")
 
-    def argument(self, type: Type, shape: Extents, name: str = "arg") -> Value:
+    def argument(
+        self, type: Type, shape: Extents, name: str = "arg", settled: bool = False
+    ) -> Value:
+        """No running kernel writes an argument that is `settled`."""
         value = self._value(Tensor(type, shape), self._name(name))
-        self._arguments.append(f"{value.name}: {value.mlir}{spell_location(self.place)}")
+        suffix = " {qgemm.settled}" * settled + spell_location(self.place)
+        self._arguments.append(f"{value.name}: {value.mlir}{suffix}")
         return value
 
     # Extents.
@@ -299,6 +303,13 @@ class Builder:
     def scatter(self, source: Value, at: Value, rows: Extent) -> Value:
         op = f"qgemm.scatter {source.name}[{at.name}]{self._sizes_clause((rows,))}"
         return self._apply(Tensor(source.type, (rows, *source.shape[at.rank :])), op, source, at)
+
+    def update(self, target: Value, rows: Value, at: Value) -> Value:
+        """`target`, but with `rows` at the distinct places `at` along its first dimension."""
+        groups = [[dim] for dim in range(at.rank - 1)] + [[at.rank - 1, at.rank]]
+        at = self.expand(at, (*at.shape, 1), groups)
+        op = f"tensor.scatter {rows.name} into {target.name}[{at.name}] scatter_dims([0]) unique"
+        return self.emit(target, f"{op} : ({_types([rows, target, at])}) -> {target.mlir}")
 
     def per_group(self, values: Value, groups: Groups, rows: Extents) -> Value:
         op = f"qgemm.per_group {values.name} {groups}{self._sizes_clause(rows)}"

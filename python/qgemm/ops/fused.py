@@ -2,6 +2,8 @@
 
 import functools
 import math
+import uuid
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -33,6 +35,9 @@ from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import as_tensor_of, find_real_type, name_type, recast
 from qgemm.runtime.eager import Call, EagerCalls
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
+
+# A traced graph can hold a string, but no object.
+FUSED_BY_KEY: "weakref.WeakValueDictionary[str, Fused]" = weakref.WeakValueDictionary()
 
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
@@ -114,6 +119,8 @@ class Fused:
         chip: str | None = None,
     ):
         self._function, self._fast_math = epilogue, bool(fast_math)
+        self._key = uuid.uuid4().hex
+        FUSED_BY_KEY[self._key] = self
         self._trace = functools.cache(self._trace_elements)
         self._write_arrays = functools.lru_cache(REMEMBERED_FUNCTIONS)(self._try_arrays)
         self._where, self._layout = (chip, backend), scale_layout
@@ -236,6 +243,10 @@ class Fused:
     def __call__(self, x: Any, weights: Any, *extras: Any, global_scale: Any = None) -> Any:
         """`x` and the weight or list of weights are arrays or `QuantizedTensor`s. An extra is a
         number or an array. `global_scale` is that of each result whose format has one."""
+        if pytorch.is_traced():
+            from qgemm.torch import _traced
+
+            return _traced.fused(self._key, x, weights, extras, global_scale)
         weights = weights if isinstance(weights, list | tuple) else [weights]
         specs, (first, *others) = list_arrays([x, *weights])
         expect_presence("global_scale", global_scale, self._has_global)

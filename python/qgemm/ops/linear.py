@@ -91,6 +91,11 @@ def linear(
     each decoded weight to the type of `x`. With `batch_invariant`, the bits of a row of the result
     do not depend on the other rows or on their number.
     """
+    if pytorch.is_traced():
+        from qgemm.torch import _traced
+
+        numerics = activations, round_weights, batch_invariant
+        return _traced.linear(x, w, bias, *numerics, backend=backend, chip=chip)
     if not isinstance(w, QuantizedTensor):
         raise Error(f"expected w to be a QuantizedTensor, but got {type(w).__name__}")
     format = None if activations is None else get_format(activations)

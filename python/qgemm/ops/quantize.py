@@ -27,6 +27,7 @@ from qgemm.formats.tensor import (
 )
 from qgemm.ir import F32, TYPES, Builder
 from qgemm.ir.types import Shape
+from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import as_tensor, as_tensor_of, copy_of, is_on_gpu, name_type, recast
 from qgemm.runtime.device_array import DeviceArray
 from qgemm.runtime.eager import Call, EagerCalls
@@ -138,6 +139,12 @@ def quantize(
     computed on the back end unless they are given. `scale_layout` is "row", "transposed" or
     "128x4". `inverse_global_scale` serves producers that store the reciprocal.
     """
+    if pytorch.is_traced():
+        from qgemm.torch import _traced
+
+        others = {"backend": backend, "chip": chip, "scales": scales, "zero_points": zero_points}
+        others["inverse_global_scale"] = inverse_global_scale
+        return _traced.quantize(x, format, recipe, global_scale, scale_layout, **others)
     format, x = get_format(format), as_tensor("x", x)
     expect_one_of("scale_layout", scale_layout, SCALE_LAYOUTS)
     spec = describe_result(format, tuple(x.shape), scale_layout)
@@ -195,6 +202,10 @@ def dequantize(
     q: QuantizedTensor, dtype: Any = "float32", backend: str | None = None, chip: str | None = None
 ) -> Any:
     """Decodes to float32, float16 or bfloat16, as an array of the same kind as `q.data`."""
+    if pytorch.is_traced():
+        from qgemm.torch import _traced
+
+        return _traced.dequantize(q, dtype, backend=backend, chip=chip)
     if not isinstance(q, QuantizedTensor):
         raise Error(f"expected a QuantizedTensor, but got {type(q).__name__}")
     spec, parts = q.spec, q.parts

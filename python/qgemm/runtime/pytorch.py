@@ -17,6 +17,12 @@ def tensor_class() -> Any:
     return getattr(sys.modules.get("torch"), "Tensor", ())
 
 
+def is_traced() -> bool:
+    """Whether Dynamo follows the caller, instead of Python running it."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
 def element_of(dtype: Any) -> str:
     return to_element(str(dtype).removeprefix("torch."))
 

@@ -22,18 +22,20 @@ def _refuse_fake(gradient: Tensor, place: str) -> Tensor:
 
 class _Barrier(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, place: str) -> Tensor:
-        context.place = place
+    def forward(context: Any, x: Tensor, place: str, *sources: Tensor) -> Tensor:
+        context.place, context.shapes = place, [each.shape for each in (x, *sources)]
         return x.view_as(x)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _refuse(gradient, context.place).expand_as(gradient), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        own, *others = map(_refuse(gradient, context.place).expand, context.shapes)
+        return own, None, *others
 
 
-def refuse_gradient(x: Tensor, place: str) -> Tensor:
-    """`x`, but a backward pass that reaches it fails."""
-    return _Barrier.apply(x, place) if x.requires_grad else x
+def refuse_gradient(x: Tensor, place: str, *sources: Tensor) -> Tensor:
+    """`x`, but a backward pass that reaches it fails. It follows from `sources`, unseen."""
+    needy = [each for each in sources if each.requires_grad]
+    return _Barrier.apply(x, place, *needy) if x.requires_grad or needy else x
 
 
 def _find_shapes(value: Any) -> Any:

@@ -138,6 +138,10 @@ class Holder(torch.nn.Module):
                 with on_device(self._get_device()):
                     parts = list_parts(self._join(name).repack("plain"))
                 state.update({f"{prefix}{name}_{key}": part for key, part in parts.items()})
+            for key in (prefix + each for each in self._keys[name]):
+                # Savers refuse a share of a joint allocation, or save all of it.
+                if state[key].nbytes < state[key].untyped_storage().nbytes():
+                    state[key] = pytorch.copy(state[key])
             state[f"{prefix}{name}_spec"] = store_text(replace(spec, order="plain").json)
             state[f"{prefix}{name}"] = store_text(_MARKER)
 

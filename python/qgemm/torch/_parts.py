@@ -10,10 +10,11 @@ import numpy as np
 import torch
 
 from qgemm.errors import Error
-from qgemm.formats.format import get_format
+from qgemm.formats.format import Format, get_format
 from qgemm.formats.spec import TensorSpec
+from qgemm.formats.storage import store_shape
 from qgemm.formats.tensor import QuantizedTensor
-from qgemm.ir.types import Shape
+from qgemm.ir.types import Shape, count_blocks
 from qgemm.runtime import pytorch
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS
 
@@ -38,6 +39,16 @@ def find_shape(format: str, data: Shape, item_bytes: int) -> Shape:
     per_item = spec.format.codes_per_item
     columns = data[-1] * per_item * (item_bytes if per_item > 1 else 1)
     return *data[:-1], spec.shape[-1] if spec.shape else columns
+
+
+def list_part_types(format: Format, shape: Shape, layout: str) -> dict[str, tuple[Shape, Any]]:
+    """The shapes and types of a tensor's parts. Its own shape may be symbolic."""
+    types = {}
+    for name, part in TensorSpec(format, (1,) * len(shape)).parts.items():
+        own = count_blocks(shape, part.block) if part.shape else ()
+        own = store_shape(own, layout) if name in format.per_block else own
+        types[name] = own, getattr(torch, part.dtype)
+    return types
 
 
 def list_types(tensors: Sequence[Tensor]) -> Types:

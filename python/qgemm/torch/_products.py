@@ -75,7 +75,7 @@ def follow_autocast(x: Tensor) -> Tensor:
     return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
-def _read_formulas(recipe: str | None) -> Recipe:
+def read_formulas(recipe: str | None) -> Recipe:
     """An op takes a recipe's name, or its formulas as JSON."""
     try:
         return json.loads(recipe) if recipe and recipe.startswith("{") else recipe
@@ -83,11 +83,11 @@ def _read_formulas(recipe: str | None) -> Recipe:
         raise Error(f"expected a recipe's name or JSON, but got {recipe!r:.200}") from None
 
 
-def _describe_input(format: str | None, recipe: str | None, static: int) -> InputQuantizer | None:
+def describe_input(format: str | None, recipe: str | None, static: int) -> InputQuantizer | None:
     """`static` counts the given scales."""
     quantizer = None
     if format is not None:
-        formulas = read_recipe(_read_formulas(recipe))
+        formulas = read_recipe(read_formulas(recipe))
         quantizer = InputQuantizer(read_format(format).format, formulas, static > 0)
     if static != len(names := quantizer.given if quantizer else []):
         raise Error(f"expected the static_scales {names}, but got {static} tensors")
@@ -117,7 +117,7 @@ def _compile_product(
     expect_one_of("the type of x", real := name_type(x), REAL_TYPES)
     activations, batch_invariant, round_weights, recipe, static = options
     numerics: dict[str, Any] = {
-        "activations": _describe_input(activations, recipe, static),
+        "activations": describe_input(activations, recipe, static),
         "round_weights": round_weights,
         "batch_invariant": batch_invariant,
     }
@@ -200,7 +200,7 @@ def describe_moe(
     for name in ("inputs", "hidden"):
         if (named.get(name) or "").startswith("{"):
             named[name] = read_format(named[name]).format
-    named["recipe"] = _read_formulas(named.get("recipe"))
+    named["recipe"] = read_formulas(named.get("recipe"))
     if activation:
         named["activation"] = activation
     return describe_layer(x, experts, weights, *matrices, **named)

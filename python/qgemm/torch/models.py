@@ -17,6 +17,7 @@ from qgemm.ops.quantize import quantize
 from qgemm.torch import mlp
 from qgemm.torch._classes import Module
 from qgemm.torch._holder import Holder
+from qgemm.torch._joining import join_weights
 from qgemm.torch._numerics import ActivationsOption
 from qgemm.torch._parts import Tensor, on_device, read_format
 from qgemm.torch._stacking import ExpertWeights
@@ -214,6 +215,7 @@ def quantize_model(
             weight = quantize(get_matrix(module).detach(), format, recipe)
         swap(module, weight, activations=activations)
     fuse_mlps(model)
+    join_weights(model)
     mark_quantized(model)
     if progress:
         print(summarize(model, reasons), file=sys.stderr)

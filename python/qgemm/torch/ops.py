@@ -9,18 +9,16 @@ from typing import Any
 
 import torch
 
-from qgemm.formats.format import get_format
-from qgemm.formats.spec import TensorSpec
-from qgemm.formats.storage import store_shape
-from qgemm.ir.types import count_blocks
 from qgemm.ops import quantize as quantization
 from qgemm.runtime.eager import EagerCalls
 from qgemm.torch._gradients import register_gradient, skip_idle_autograd
 from qgemm.torch._parts import (
     Tensor,
     find_shape,
+    list_part_types,
     list_parts,
     mark_layout,
+    read_format,
     wrap_parts,
 )
 from qgemm.torch._products import (
@@ -29,7 +27,9 @@ from qgemm.torch._products import (
     prepare_fused_linear,
     prepare_linear,
     prepare_moe,
+    read_formulas,
 )
+from qgemm.torch._programs import register_run
 
 _LIBRARY = torch.library.Library("qgemm", "DEF")
 _LINEAR_CALLS = EagerCalls()
@@ -61,7 +61,9 @@ def _quantize(
     global_scale: Tensor | None = None,
     scale_layout: str = "row",
 ) -> list[Tensor]:
-    q = quantization.quantize(x, format, recipe, global_scale, scale_layout)
+    q = quantization.quantize(
+        x, read_format(format).format, read_formulas(recipe), global_scale, scale_layout
+    )
     return [
         part.view(mark_layout(tuple(part.shape), x.ndim, scale_layout))
         if name in q.format.per_block
@@ -77,14 +79,11 @@ def _quantize_fake(
     global_scale: Tensor | None = None,
     scale_layout: str = "row",
 ) -> list[Tensor]:
-    # The shape of `x` may be symbolic, and parts' blocks depend only on the rank.
-    spec, results = TensorSpec(get_format(format), (1,) * x.ndim), []
-    for name, part in spec.parts.items():
-        shape = count_blocks(tuple(x.shape), part.block) if part.shape else ()
-        if name in spec.format.per_block:
-            shape = mark_layout(store_shape(shape, scale_layout), x.ndim, scale_layout)
-        results.append(x.new_empty(shape, dtype=getattr(torch, part.dtype)))
-    return results
+    own = read_format(format).format
+    return [
+        x.new_empty(mark_layout(s, x.ndim, scale_layout) if name in own.per_block else s, dtype=t)
+        for name, (s, t) in list_part_types(own, tuple(x.shape), scale_layout).items()
+    ]
 
 
 def _dequantize(parts: Sequence[Tensor], format: str, dtype: Any = torch.float32) -> Tensor:
@@ -160,3 +159,4 @@ _register(
     lambda *arguments: prepare_moe(*arguments).run(),
     _moe_fake,
 )
+register_run(_LIBRARY)

@@ -337,6 +337,11 @@ def moe(
     call, unless it is a `SwiGLU` or what `epilogue.trace` returns. docs/guide/moe.md lists the
     `options`.
     """
+    if pytorch.is_traced():
+        from qgemm.torch import _traced
+
+        operands = [x, experts, weights, gate_up, down]
+        return _traced.moe(operands, activation, options, backend=backend, chip=chip, out=out)
     rebased = [isinstance(each, RebasedTensor) for each in (gate_up, down)]
     router = experts if isinstance(experts, Router) else None
     operands = [weights] if router else [experts, weights]

@@ -14,6 +14,7 @@ from qgemm.formats.recipes import Recipe
 from qgemm.ops.quantize import quantize
 from qgemm.torch import models, swapping
 from qgemm.torch._holder import Holder
+from qgemm.torch._joining import join_weights
 from qgemm.torch._numerics import ActivationsOption
 from qgemm.torch._parts import Tensor, on_device
 from qgemm.torch.checkpoints import Checkpoint
@@ -295,6 +296,7 @@ class Loader:
                 self._decode(target, "no quantized module holds it")
         if any(isinstance(module, Holder) for module in self.model.modules()):
             models.fuse_mlps(self.model)
+            join_weights(self.model)
             mark_quantized(self.model)
         if self.options.progress:
             print(models.summarize(self.model, self._reasons), file=sys.stderr)

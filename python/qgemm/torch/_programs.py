@@ -1,0 +1,107 @@
+"""The op that runs a region's program in a compiled graph."""
+
+import base64
+import functools
+import json
+import warnings
+import zlib
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import torch
+
+from qgemm.runtime.eager import Call, EagerCalls
+from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
+from qgemm.runtime.library import TensorType
+from qgemm.runtime.pytorch import element_of
+from qgemm.torch._joining import are_joined
+from qgemm.torch._parts import Tensor, on_device
+from qgemm.torch._products import SlowPathWarning, warn_if_slow
+
+_ALIGNMENT = 16
+
+
+@functools.lru_cache(REMEMBERED_FUNCTIONS)
+def load_program(text: str, device: Any) -> Function:
+    with on_device(device):
+        function = compile(text)
+        warn_if_slow(function, "a region of a compiled graph")
+    return function
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each of the `arguments` is some of the op's inputs and results, one after the other.
+
+    `settled` is `text`, but may declare that no running kernel writes the arguments that `weights`
+    numbers. That is not so if they have to be copied first.
+    """
+
+    text: str
+    settled: str
+    arguments: Sequence[Sequence[int]]
+    weights: Sequence[int]
+
+    def encode(self) -> str:
+        """Short and on one line, because Inductor pastes it into its code several times."""
+        return base64.b64encode(zlib.compress(json.dumps(astuple(self)).encode())).decode()
+
+
+class _Runner:
+    def __init__(self, recipe: Recipe):
+        self._recipe, self._calls = recipe, EagerCalls()
+        self._runs = [group for group in recipe.arguments if len(group) > 1]
+
+    def __call__(self, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        tensors = [*inputs, *results]
+        if all(are_joined([tensors[place] for place in group]) for group in self._runs):
+            rest = tensors[1:]
+            self._calls.run(
+                tensors[0], rest, lambda x: self._prepare([x, *rest], results, x is tensors[0])
+            )
+            return
+        problem = "copying weights in each call of a compiled graph; call qgemm.torch.join_weights"
+        warnings.warn(problem, SlowPathWarning, stacklevel=1)
+        self._prepare(tensors, results, False).run()
+
+    def _prepare(self, tensors: list[Tensor], results: Sequence[Tensor], is_own: bool) -> Call:
+        recipe = self._recipe
+        arguments = [_join([tensors[place] for place in group]) for group in recipe.arguments]
+        is_settled = is_own and all(
+            arguments[place].is_contiguous() and arguments[place].data_ptr() % _ALIGNMENT == 0
+            for place in recipe.weights
+        )
+        function = load_program(recipe.settled if is_settled else recipe.text, results[0].device)
+        # They have the right elements, but may count their rows in several dimensions.
+        for place, buffer in enumerate(function.entry.arguments):
+            shape = [size if isinstance(size, int) else -1 for size in buffer["shape"]]
+            if arguments[place].ndim != len(shape):
+                arguments[place] = arguments[place].reshape(shape)
+        types = [TensorType(element_of(each.dtype), tuple(each.shape)) for each in arguments]
+        shapes = [shape for _, shape in function.entry.infer_results(types)]
+        return Call(function, arguments, (), out=[*map(torch.Tensor.view, results, shapes)])
+
+
+def _join(parts: Sequence[Tensor]) -> Tensor:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    shape = sum(map(len, parts)), first.shape[1]
+    if are_joined(parts):
+        return first.as_strided(shape, (shape[1], 1))
+    return torch.cat([part.contiguous().view(torch.uint8) for part in parts]).view(first.dtype)
+
+
+@functools.lru_cache(4 * REMEMBERED_FUNCTIONS)
+def _find_runner(program: str) -> _Runner:
+    return _Runner(Recipe(*json.loads(zlib.decompress(base64.b64decode(program)))))
+
+
+def register_run(library: Any) -> None:
+    schema = "run(str program, Tensor[] inputs, Tensor(a!)[] results) -> ()"
+    name = library.define(schema, tags=[torch.Tag.needs_contiguous_strides])
+    library.impl(
+        name, lambda program, *tensors: _find_runner(program)(*tensors), "CompositeExplicitAutograd"
+    )
+    torch.library.register_fake(f"qgemm::{name}", lambda *_: None, lib=library)

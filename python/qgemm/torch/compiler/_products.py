@@ -1,0 +1,161 @@
+"""The product ops of a graph, and the matmuls that they become."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from qgemm import ir
+from qgemm.errors import Error
+from qgemm.formats.encoding import Encoding
+from qgemm.formats.spec import TensorSpec
+from qgemm.ir import F32, TYPES, Builder, Value
+from qgemm.ops.product import InputQuantizer
+from qgemm.torch._joining import can_join, follows, list_row_parts
+from qgemm.torch._parts import describe_parts, read_format
+from qgemm.torch._products import describe_input
+from qgemm.torch.compiler._graph import (
+    Node,
+    Unsupported,
+    bind_arguments,
+    expect_static,
+    fake,
+    get_shape,
+)
+
+PRODUCTS = torch.ops.qgemm.linear.default, torch.ops.qgemm.fused_linear.default
+
+# Adds an argument that is these tensors, one after the other, and says whether it is a weight's.
+AddArgument = Callable[[Sequence[Node], ir.Tensor, bool], Value]
+
+
+@dataclass(frozen=True)
+class Numerics:
+    activations: InputQuantizer | None
+    static_scales: tuple[Node, ...]
+    round_weights: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    spec: TensorSpec
+    parts: dict[str, Node]
+    numerics: Numerics
+
+    def precedes(self, other: "Weight") -> bool:
+        """Whether the two are one matrix in memory, and one matmul can stand for both."""
+        return (
+            self.numerics == other.numerics
+            and can_join(self.spec, other.spec)
+            and not (self.numerics.round_weights and _list_factors(self.spec))
+            and all(
+                follows(fake(self.parts[name]), fake(other.parts[name]))
+                for name in list_row_parts(self.spec)
+            )
+        )
+
+
+@dataclass(frozen=True)
+class Product:
+    """Without an `epilogue`, there is one weight, and any extra is its bias."""
+
+    node: Node
+    x: Node
+    weights: tuple[Weight, ...]
+    epilogue: str | None
+    extras: tuple[Node, ...]
+
+
+def read_product(node: Node) -> Product:
+    given = bind_arguments(node)
+    if given["batch_invariant"]:
+        raise Unsupported("it is batch invariant")
+    static, parts, weights = tuple(given["static_scales"] or ()), iter(given["parts"]), []
+    try:
+        quantizer = describe_input(given["activations"], given["recipe"], len(static))
+        numerics = Numerics(quantizer, static, given["round_weights"])
+        for format in given.get("formats") or [given["format"]]:
+            own = dict(zip(read_format(format).parts, parts, strict=False))
+            types = tuple((fake(n).dtype, expect_static(get_shape(n))) for n in own.values())
+            weights.append(Weight(describe_parts(format, types), own, numerics))
+    except Error as error:
+        raise Unsupported(str(error)) from None
+    shape = *get_shape(node)[-1:], *expect_static(get_shape(given["x"])[-1:])
+    if next(parts, None) or any(weight.spec.shape != shape for weight in weights):
+        raise Unsupported("its operands do not fit together")
+    extras = given.get("extras") or ([given["bias"]] if given.get("bias") else [])
+    return Product(node, given["x"], tuple(weights), given.get("epilogue"), tuple(extras))
+
+
+def _list_factors(spec: TensorSpec) -> list[str]:
+    """The parts that scale a whole weight. In a joint matmul, they scale its sums."""
+    return [name for name in spec.parts if name not in list_row_parts(spec)]
+
+
+def join_weights(products: Sequence[Product]) -> list[list[Weight]]:
+    """The weights of each matmul, in the order of their rows."""
+    weights = [weight for product in products for weight in product.weights]
+    runs: list[list[Weight]] = []
+    for weight in sorted(weights, key=_find_offset):
+        run = next((run for run in runs if run[-1].precedes(weight)), None)
+        runs.append([weight]) if run is None else run.append(weight)
+    return runs
+
+
+def _find_offset(weight: Weight) -> Any:
+    offset = fake(weight.parts["data"]).storage_offset()
+    return offset if type(offset) is int else 0
+
+
+def _decode(builder: Builder, add: AddArgument, run: Sequence[Weight], real: ir.Type) -> Value:
+    spec, parts = run[0].spec, {}
+    factors = _list_factors(spec) if len(run) > 1 else []
+    format = replace(spec.format, has_global_scale=False) if factors else spec.format
+    rows = sum(weight.spec.shape[0] for weight in run)
+    encoding = replace(spec, format=format, shape=(rows, spec.shape[1])).encoding
+    for name, tensor in encoding.list_arguments().items():
+        if name in factors:
+            parts[name] = builder.splat(1, tensor.type, tensor.shape)
+        else:
+            parts[name] = add([weight.parts[name] for weight in run], tensor, True)
+    return encoding.decode(builder, parts, real)
+
+
+def _quantize(builder: Builder, add: AddArgument, x: Value, numerics: Numerics) -> Value:
+    if (own := numerics.activations) is None:
+        return x
+    encoding = Encoding.of(own.format, x.shape)
+    tensors = encoding.list_arguments()
+    given = {
+        name: add([node], tensors[name], False)
+        for name, node in zip(own.given, numerics.static_scales, strict=True)
+    }
+    return encoding.round_trip(builder, x, own.recipe, given)
+
+
+def write_matmuls(
+    builder: Builder, add: AddArgument, x: Value, products: Sequence[Product]
+) -> dict[Weight, Value]:
+    """The sums of each weight."""
+    sums, inputs = {}, dict[Numerics, Value]()
+    for run in join_weights(products):
+        numerics = run[0].numerics
+        if numerics not in inputs:
+            inputs[numerics] = _quantize(builder, add, x, numerics)
+        real = x.type if numerics.round_weights else F32
+        joint = builder.matmul(inputs[numerics], _decode(builder, add, run, real))
+        if len(run) == 1:
+            sums[run[0]] = joint
+            continue
+        ends = itertools.accumulate((weight.spec.shape[0] for weight in run), initial=0)
+        for weight, (start, end) in zip(run, itertools.pairwise(ends), strict=True):
+            own = builder.slice(joint, {1: range(start, end)})
+            for name in _list_factors(weight.spec):
+                type = TYPES[weight.spec.parts[name].dtype]
+                factor = add([weight.parts[name]], ir.Tensor(type, ()), False)
+                reads = [(own, ir.loops(2)), (factor, ())]
+                own = builder.generic(own.shape, reads, lambda a, b: a * b.cast(F32))
+            sums[weight] = own
+    return sums

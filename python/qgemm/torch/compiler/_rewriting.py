@@ -1,0 +1,200 @@
+"""Replaces regions of a graph by calls of their programs."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+
+from qgemm.torch._programs import Recipe
+from qgemm.torch.compiler._graph import (
+    Node,
+    Size,
+    Unsupported,
+    aten,
+    fake,
+    get_shape,
+    is_tensor,
+    is_unit,
+    multiply,
+)
+from qgemm.torch.compiler._regions import Region
+from qgemm.torch.compiler._values import Layout
+from qgemm.torch.compiler._writer import Argument
+
+
+def _compute(*_: Any) -> Any:
+    """Stands for a program, as a pure function, for as long as nodes may still move."""
+    raise NotImplementedError
+
+
+class Rewriter:
+    def __init__(self, graph: Any):
+        self._graph, self._pending = graph, dict[Node, Recipe]()
+        self._made: dict[Any, Node] = {}
+        self._inputs = [node for node in graph.find_nodes(op="placeholder") if "val" in node.meta]
+        self._mode = detect_fake_mode([fake(node) for node in graph.nodes if is_tensor(node)][:1])
+
+    def _emit(self, op: Any, *arguments: Any, is_shared: bool = True, **options: Any) -> Node:
+        """All regions share what they derive from one tensor, such as the tables of RoPE."""
+        key = op, repr(arguments), repr(options)
+        if not is_shared or key not in self._made or self._made[key]._erased:
+            node = self._made[key] = self._graph.call_function(op, arguments, options)
+            _hoist_inputs(node)
+            with self._mode:
+                node.meta["val"] = op(*torch.fx.map_arg(arguments, fake), **options)
+        return self._made[key]
+
+    def _find_size(self, size: Size) -> Any:
+        return size if type(size) is int else self._build_size(size.node.expr)
+
+    def _build_size(self, expression: Any) -> Any:
+        if expression.is_Integer:
+            return int(expression)
+        for node in self._inputs:
+            sizes = fake(node).shape if is_tensor(node) else [fake(node)]
+            for dim, size in enumerate(sizes):
+                if isinstance(size, torch.SymInt) and size.node.expr == expression:
+                    return self._emit(aten.sym_size.int, node, dim) if is_tensor(node) else node
+        op = {"Mul": operator.mul, "Add": operator.add, "FloorDiv": operator.floordiv}.get(
+            type(expression).__name__
+        )
+        if op is None:
+            raise Unsupported("the number of rows does not follow from the inputs' shapes")
+        total, *rest = map(self._build_size, expression.args)
+        for operand in rest:
+            total = self._emit(op, total, operand)
+        return total
+
+    def _reshape(self, node: Node, shape: Sequence[Size]) -> Node:
+        if str(get_shape(node)) == str(tuple(shape)):
+            return node
+        return self._emit(aten.reshape.default, node, [*map(self._find_size, shape)])
+
+    def _permute(self, node: Node, order: Sequence[int]) -> Node:
+        is_same = list(order) == sorted(order)
+        return node if is_same else self._emit(aten.permute.default, node, list(order))
+
+    def _prepare(self, argument: Argument, count: Size, device: Any) -> list[Node]:
+        if len(argument.nodes) > 1:
+            return list(argument.nodes)
+        (node,) = argument.nodes
+        if fake(node).device != device:
+            # A Python number that the graph takes as a tensor on the host.
+            one = self._emit(aten.full.default, [], 1, dtype=fake(node).dtype, device=device)
+            node = self._emit(aten.mul.Tensor, one, node)
+        if layout := argument.layout:
+            own = dict(zip(argument.places, get_shape(node), strict=True))
+            shape = [own.get(dim, 1) for dim in range(len(layout.shape))]
+            node = self._reshape(node, shape)
+            if any(is_unit(shape[dim]) for dim in layout.rows):
+                sizes = [layout.shape[d] if d in layout.rows else n for d, n in enumerate(shape)]
+                node = self._emit(aten.expand.default, node, [*map(self._find_size, sizes)])
+            node = self._permute(node, _list_rows_first(layout))
+        elif str(get_shape(node)[1:]) == str(argument.shape[1:]) and fake(node).ndim == len(
+            argument.shape
+        ):
+            return [node]
+        return [self._reshape(node, [count if n == -1 else n for n in argument.shape])]
+
+    def _restore(self, matrix: Node, layout: Layout) -> Node:
+        order = _list_rows_first(layout)
+        tensor = self._reshape(matrix, [layout.shape[dim] for dim in order])
+        return self._permute(tensor, [order.index(dim) for dim in range(len(order))])
+
+    def replace(self, region: Region, settled: str) -> Node:
+        """Returns the node that stands for the region. If this fails, all that it added is dead."""
+        (text, writer), graph = region.write(), self._graph
+        device, replacements = fake(region.products[0].x).device, {}
+        caches = {node: node.args[0] for node in region.results if node in writer.updates}
+        with graph.inserting_before(region.results[0]):
+            groups = [self._prepare(each, region.count, device) for each in writer.arguments]
+            inputs = [node for group in groups for node in group if node not in caches.values()]
+            inputs, results = list(dict.fromkeys(inputs)), list[Node]()
+            for node in region.results:
+                if node in caches:
+                    results.append(caches[node])
+                    continue
+                layout = writer.held[node].layout
+                shape = [self._find_size(region.count), multiply(layout.measure(layout.columns))]
+                options = {"dtype": fake(node).dtype, "device": device}
+                results.append(
+                    self._emit(aten.empty.memory_format, shape, is_shared=False, **options)
+                )
+            call = graph.call_function(_compute, (inputs, results))
+            _hoist_inputs(call)
+            for place, node in enumerate(region.results):
+                item = replacements[node] = graph.call_function(operator.getitem, (call, place))
+                item.meta["val"] = fake(results[place])
+                if node not in caches:
+                    replacements[node] = self._restore(item, writer.held[node].layout)
+        tensors = inputs + results
+        recipe = Recipe(
+            text,
+            settled,
+            tuple(tuple(map(tensors.index, group)) for group in groups),
+            tuple(place for place, each in enumerate(writer.arguments) if each.is_weight),
+        )
+        call.meta = {k: v for k, v in region.products[0].node.meta.items() if k == "stack_trace"}
+        for node in caches:
+            graph.erase_node(
+                next(
+                    n
+                    for n in node.users
+                    if n.args[:2] == (caches[node], node) and n.target is aten.copy_.default
+                )
+            )
+        for node, replacement in replacements.items():
+            node.replace_all_uses_with(replacement)
+        self._erase(region.nodes)
+        self._pending[call] = recipe
+        return call
+
+    def _erase(self, nodes: Sequence[Node]) -> None:
+        for node in reversed(nodes):
+            for user in list(node.users):
+                if user.target is aten.sym_size.int:
+                    with self._graph.inserting_before(user):
+                        size = self._find_size(get_shape(node)[user.args[1]])
+                    for reader in list(user.users):
+                        reader.args, reader.kwargs = torch.fx.map_arg(
+                            (reader.args, reader.kwargs),
+                            lambda n, u=user, s=size: s if n is u else n,
+                        )
+                        _hoist_inputs(reader)
+                    self._graph.erase_node(user)
+            source = node.args[0] if node.target is operator.getitem else None
+            if not node.users:
+                self._graph.erase_node(node)
+            if source is not None and not source.users:
+                self._graph.erase_node(source)
+
+    def finish(self) -> None:
+        """From here on, the graph has ops that write to their arguments."""
+        self._graph.eliminate_dead_code(lambda node: node in self._pending or node.is_impure())
+        for node, recipe in self._pending.items():
+            inputs, results = node.args
+            for item in list(node.users):
+                item.replace_all_uses_with(results[item.args[1]])
+                self._graph.erase_node(item)
+            with self._graph.inserting_before(node):
+                arguments = recipe.encode(), inputs, results
+                call = self._graph.call_function(torch.ops.qgemm.run.default, arguments)
+            call.meta = {**node.meta, "val": None}
+            self._graph.erase_node(node)
+
+
+def _list_rows_first(layout: Layout) -> list[int]:
+    return [*layout.rows, *(dim for dim in range(len(layout.shape)) if dim not in layout.rows)]
+
+
+def _hoist_inputs(node: Node) -> None:
+    """Moves all that `node` needs in front of it."""
+    waiting = [node]
+    while waiting:
+        user = waiting.pop()
+        for source in user.all_input_nodes:
+            if user < source:
+                user.prepend(source)
+                waiting.append(source)

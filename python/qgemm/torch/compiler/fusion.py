@@ -1,0 +1,134 @@
+"""The pass over Inductor's graph."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torch._inductor.custom_graph_pass import CustomGraphPass
+
+import qgemm
+from qgemm.errors import Error
+from qgemm.runtime.library import library
+from qgemm.torch._programs import load_program
+from qgemm.torch.compiler._graph import (
+    Node,
+    Unsupported,
+    fake,
+    get_shape,
+    is_mutation,
+    is_view,
+    name_op,
+)
+from qgemm.torch.compiler._products import PRODUCTS, Product, join_weights, read_product
+from qgemm.torch.compiler._regions import Region, find_region
+from qgemm.torch.compiler._report import Fusion, Report
+from qgemm.torch.compiler._rewriting import Rewriter
+
+_APART = "the weights do not lie one after the other in one format; see qgemm.torch.join_weights"
+
+
+@functools.cache
+def _identify() -> str:
+    """Names the code that decides what the pass makes of a graph."""
+    digest = hashlib.sha256(library().identity.encode())
+    for path in sorted(Path(qgemm.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _name_shape(product: Node) -> str:
+    return f"{get_shape(product)[-1]}x{get_shape(product.args[0])[-1]}"
+
+
+def _describe(region: Region, program: str) -> Fusion:
+    products, nodes = [product.node for product in region.products], region.nodes
+    first = nodes.index(products[0])
+    names = [
+        tuple(name_op(node) for node in part if node not in products and not is_view(node))
+        for part in (nodes[:first], nodes[first:])
+    ]
+    notes = [f"not {name_op(node)}, because {why}" for node, why in region.refusals.items()]
+    if region.verdict.launches > 1 or region.verdict.is_slow:
+        is_apart = len(products) > 1 and len(join_weights(region.products)) > 1
+        reasons = [*region.verdict.reasons, *[_APART] * is_apart]
+        notes = [*(f"because {reason}" for reason in reasons), *notes]
+    shapes = tuple(
+        _name_shape(node) for each in region.products for node in [each.node] * len(each.weights)
+    )
+    launches = int(region.verdict.launches)
+    return Fusion(shapes, launches, names[0], names[1], tuple(dict.fromkeys(notes)), program)
+
+
+def _follows(nodes: Sequence[Node], calls: set[Node]) -> bool:
+    """Whether any of `nodes` depends on one of `calls`."""
+    seen, waiting = set(nodes), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) in calls:
+            return True
+        waiting += [each for each in node.all_input_nodes if each not in seen]
+        seen.update(node.all_input_nodes)
+    return False
+
+
+class FusionPass(CustomGraphPass):
+    """Grows each product of a functional graph into the largest region that the compiler fuses.
+
+    `reports` gets an entry for each graph.
+    """
+
+    def __init__(self) -> None:
+        self.reports: list[Report] = []
+
+    def uuid(self) -> str:
+        return _identify()
+
+    def __call__(self, graph: Any) -> None:
+        report, waiting = Report(), [node for node in graph.nodes if node.target in PRODUCTS]
+        self.reports.append(report)
+        if not waiting:
+            return
+        rewriter, calls = Rewriter(graph), set[Node]()
+        # Nothing may move across a write to memory. A functional graph has them all at its end.
+        last = next(node for node in graph.nodes if is_mutation(node) or node.op == "output").prev
+        with graph.inserting_after(last):
+            end = graph.call_function(_mark)
+        while waiting:
+            first = waiting[0]
+            group = [node for node in waiting if node.args[0] is first.args[0] and node < end]
+            for nodes in (group, [first]) if len(group) > 1 else ([first],):
+                try:
+                    if end < first:
+                        raise Unsupported("it comes after an op that writes to memory")
+                    products = [read_product(node) for node in nodes]
+                    fusion = self._fuse(products, end, rewriter, calls)
+                    break
+                except Unsupported as problem:
+                    fusion = Fusion((_name_shape(first),), notes=(f"because {problem}",))
+            report.fusions.append(fusion)
+            waiting = [node for node in waiting if node not in nodes]
+        graph.erase_node(end)
+        rewriter.finish()
+
+    @staticmethod
+    def _fuse(
+        products: Sequence[Product], end: Node, rewriter: Rewriter, calls: set[Node]
+    ) -> Fusion:
+        region = find_region(products, end)
+        # A kernel lets its successor start only once its own predecessor has ended. So after one
+        # of ours, nothing runs any more that came before this graph and could write its inputs.
+        settles = _follows([products[0].x], calls)
+        program = region.write(settles=settles)[0]
+        if type(region.count) is not int:
+            try:
+                load_program(program, fake(products[0].x).device)
+            except Error as error:
+                raise Unsupported(str(error)) from None
+        fusion = _describe(region, program)
+        calls.add(rewriter.replace(region, program))
+        return fusion
+
+
+def _mark() -> None:
+    """A place in a graph."""

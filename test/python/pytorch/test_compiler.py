@@ -1,0 +1,273 @@
+"""What the back end of `torch.compile` makes of small graphs. Eager calls are the reference."""
+
+import tomllib
+import warnings
+from pathlib import Path
+
+import pytest
+
+import qgemm
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+DEVICE = "cuda" if qgemm.gpu_chip() and torch.cuda.is_available() else "cpu"
+K = 256
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    import qgemm.torch  # noqa: F401
+
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def draw(*shape):
+    return torch.randn(shape).to(DEVICE, torch.bfloat16)
+
+
+def make_linears(*widths, format="int4_1x128_bf16", **options):
+    linears = torch.nn.ModuleList(torch.nn.Linear(K, n, bias=n == 128) for n in widths)
+    return qgemm.torch.quantize_model(
+        linears.to(DEVICE, torch.bfloat16), format, skip=(), progress=False, **options
+    )
+
+
+def fuse(function, **options):
+    """Also returns a function that lists the fusions of each graph."""
+    from qgemm.torch.compiler.backend import fuse_without_inductor
+
+    fusion = qgemm.torch.FusionPass()
+    backend = fuse_without_inductor(fusion)
+    compiled = torch.compile(function, backend=backend, fullgraph=True, **options)
+    return compiled, lambda: [report.fusions for report in fusion.reports]
+
+
+def check(function, *arguments, exact=False):
+    """Arguments that it changes are compared too. Returns the fusions."""
+    compiled, list_fusions = fuse(function)
+    copies = [each.clone() for each in arguments]
+    found, expected = (compiled(*arguments), arguments), (function(*copies), copies)
+    tolerances = (
+        {"rtol": 0, "atol": 0} if exact and DEVICE == "cpu" else {"rtol": 0.02, "atol": 0.02}
+    )
+    torch.testing.assert_close(found, expected, **tolerances)
+    (fusions,) = list_fusions()
+    return fusions
+
+
+def test_every_rounding_is_kept():
+    (linear,) = make_linears(64)
+
+    def run(x, a):
+        y = (linear(x) * 1.7 + a) / 3 - 0.001
+        return torch.where(y > 0.3, y * y, a.float() - y).to(torch.float16).clamp(max=1.1)
+
+    (fusion,) = check(run, draw(2, 5, K), draw(5, 1), exact=True)
+    assert (fusion.launches, fusion.notes) == (1, ())
+    assert "where" in fusion.after
+
+
+@pytest.mark.parametrize(
+    "epilogue",
+    [
+        lambda y, a: F.gelu(y) + F.gelu(y, approximate="tanh") * a.sigmoid(),
+        lambda y, a: F.silu(y[..., :64]) * y[..., 64:].relu() ** 2,
+        lambda y, a: y[..., ::2] - y[..., 1::2],
+        lambda y, a: torch.maximum(*y.chunk(2, -1)),
+        lambda y, a: y.unflatten(-1, (2, 64)).select(2, -1) * 2,
+        lambda y, a: y.unflatten(-1, (8, 16)).transpose(1, 2).abs().amax(-1) + 1,
+        lambda y, a: F.layer_norm(y.unflatten(-1, (2, 64)), [64]),
+        lambda y, a: y.transpose(0, 1) * a.transpose(0, 1)[:, :1],
+        lambda y, a: y.flatten(0, 1) + torch.arange(128, device=DEVICE),
+        lambda y, a: y * torch.arange(3, device=DEVICE)[:, None],
+    ],
+    ids=[
+        "gelu",
+        "halves",
+        "strided",
+        "chunks",
+        "select",
+        "heads",
+        "norm",
+        "transposed",
+        "columns",
+        "rows",
+    ],
+)
+def test_an_epilogue_joins_the_launch(epilogue):
+    (linear,) = make_linears(128)
+    (fusion,) = check(lambda x, a: epilogue(linear(x), a), draw(2, 3, K), draw(2, 3, 128))
+    assert (fusion.launches, fusion.notes) == (1, ())
+    assert fusion.after
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "note"),
+    [
+        (lambda y: y - y.mean(0), "not mean, because it works across rows"),
+        (lambda y: y + y.transpose(0, 1), "not add, because it combines values of different rows"),
+        (lambda y: y * y.cumsum(-1), "no translation"),
+        (lambda y: y.double() + 1, "it has elements of float64"),
+        (lambda y: (y.transpose(0, 2) * 2).as_strided((4,), (3,)), "its strides matter"),
+        (lambda y: y / y.abs().amax(-1, keepdim=True), "larger than the tile"),
+    ],
+    ids=["rows", "transposed", "unknown", "type", "strides", "wide"],
+)
+def test_what_stays_outside_has_a_reason(epilogue, note):
+    (linear,) = make_linears(512)
+    (fusion,) = check(lambda x: epilogue(linear(x)), draw(3, 3, K))
+    assert fusion.launches == 1
+    assert note in str(fusion)
+
+
+@pytest.mark.parametrize("format", ["int4_1x128_bf16", "nvfp4", "fp8_tensor", "fp8_128x128"])
+@pytest.mark.parametrize("rows", [1, 20])
+def test_products_of_one_input_are_one_launch(format, rows):
+    q, k, v = make_linears(256, 128, 128, format=format)
+    (fusion,) = check(lambda x: (v(x), q(x) * 2, k(x)), draw(rows, K))
+    assert (len(fusion.shapes), fusion.launches) == (3, 1)
+
+
+def test_joined_weights_have_no_second_copy():
+    linears = make_linears(256, 128)
+    parts = [linear.weight_data for linear in linears]
+    assert parts[0].untyped_storage().nbytes() == sum(part.nbytes for part in parts)
+    assert parts[1].data_ptr() == parts[0].data_ptr() + parts[0].nbytes
+    saved = linears.state_dict()["1.weight_data"]
+    assert saved.untyped_storage().nbytes() == saved.nbytes
+
+
+def test_weights_that_lie_apart_still_give_the_right_result():
+    q, k = linears = make_linears(640, 128)
+    x, (compiled, _) = draw(2, K), fuse(lambda x: (q(x), k(x)))
+    compiled(x)
+    k.weight_data = k.weight_data.flip(0)
+    with pytest.warns(qgemm.torch.SlowPathWarning, match="join_weights"):
+        torch.testing.assert_close(compiled(x), (q(x), k(x)))
+    (fusion,) = check(lambda x: (k(x), q(x)), x)
+    assert fusion.launches == 2
+    assert "join_weights" in str(fusion)
+
+    qgemm.torch.join_weights(linears)
+    with warnings.catch_warnings(action="error", category=qgemm.torch.SlowPathWarning):
+        torch.testing.assert_close(compiled(x), (q(x), k(x)))
+
+
+def test_a_product_may_need_its_sibling():
+    q, k = make_linears(128, 128)
+
+    def run(x):
+        return qgemm.linear(x, k.weight, q(x).cumsum(0)[-1])
+
+    assert [len(fusion.shapes) for fusion in check(run, draw(3, K))] == [1, 1]
+
+
+def test_argmax_treats_nan_and_infinity_as_pytorch_does():
+    (linear,) = make_linears(512)
+    shift = torch.zeros(4, 512, dtype=torch.bfloat16, device=DEVICE)
+    shift[0, [7, 300]] = shift[1, 9] = torch.inf
+    shift[1, [200, 400]], shift[2], shift[3, 511] = torch.nan, -torch.inf, 100
+    compiled, list_fusions = fuse(lambda x: (linear(x) + shift).argmax(-1))
+    assert compiled(draw(4, K)).tolist() == [7, 200, 0, 511]
+    assert list_fusions()[0][0].after == ("add", "argmax")
+
+
+def write_cache(linear):
+    def run(x, cache, places):
+        cache[:, :, places] = linear(x)[:, None] * 2
+        return cache.sum(2)
+
+    return run
+
+
+def test_a_cache_is_written_in_place():
+    run, places = write_cache(*make_linears(128)), torch.tensor([4, -1, 0], device=DEVICE)
+    (fusion,) = check(run, draw(2, 3, K), draw(2, 1, 8, 128), places, exact=True)
+    assert (fusion.launches, fusion.after) == (1, ("mul", "index_put"))
+
+
+def test_a_place_outside_a_cache_is_reported():
+    compiled, cache = fuse(write_cache(*make_linears(128)))[0], draw(2, 1, 8, 128)
+    with pytest.raises(qgemm.Error, match=r"index|indices"):
+        compiled(draw(2, 1, K), cache, torch.tensor([8], device=DEVICE)).cpu()
+        qgemm.check_indices()
+
+
+def test_a_cache_whose_old_rows_are_read_is_left_alone():
+    run = write_cache(*make_linears(128))
+
+    def read_before(x, cache, places):
+        return cache * 2, run(x, cache, places)
+
+    (fusion,) = check(
+        read_before, draw(2, 1, K), draw(2, 1, 8, 128), torch.tensor([3], device=DEVICE)
+    )
+    assert "not index_put, because it is not the only use" in str(fusion)
+
+
+def test_batch_and_sequence_may_be_dynamic():
+    (linear,) = make_linears(128)
+
+    def run(x, table):
+        x = F.rms_norm(x, [K])
+        return linear(x).unflatten(-1, (2, 64)).transpose(1, 2) * table
+
+    compiled, list_fusions = fuse(run)
+    for batch, length in ((2, 3), (3, 7), (5, 30)):
+        x, table = draw(batch, length, K), draw(length, 64)
+        for tensor, dim in ((x, 0), (x, 1), (table, 0)):
+            torch._dynamo.mark_dynamic(tensor, dim)
+        torch.testing.assert_close(compiled(x, table), run(x, table), rtol=0.02, atol=0.02)
+    ((fusion,),) = list_fusions()
+    assert "rsqrt" in fusion.before
+    assert fusion.after == ("mul",)
+
+
+def test_only_a_region_after_another_reads_its_weights_early():
+    """The kernel before the first may be the one that updates them."""
+    a, b, c = make_linears(K, K, K)
+    fusions = check(lambda x, other: (b(a(x)), c(other)), draw(1, K), draw(1, K))
+    assert ["qgemm.settled" in fusion.program for fusion in fusions] == [False, True, False]
+
+
+def test_explain_prints_equal_regions_once(capsys):
+    a, b = make_linears(K, K)
+    report = qgemm.torch.explain(lambda x, shift: b(a(x) + shift) + shift, draw(1, K), shift=1)
+    assert len(report.fusions) == 2
+    assert capsys.readouterr().out == "2 x 256x256: 1 launch\n    after: add\n"
+
+
+def test_inductor_runs_and_caches_the_graph(tmp_path, monkeypatch):
+    """It has no kernel to generate here, which would take long."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    first, second = make_linears(K, 128)
+    passes, call = [], qgemm.torch.FusionPass.__call__
+    monkeypatch.setattr(qgemm.torch.FusionPass, "__call__", lambda *a: passes.append(call(*a)))
+
+    def run(x, cache, places):
+        cache[:, places] = second(F.rms_norm(x := x + first(x), [K]))
+        return x
+
+    for _ in range(2):
+        torch._dynamo.reset()
+        compiled = torch.compile(run, backend="qgemm", fullgraph=True)
+        for place in (1, 2):
+            arguments = draw(2, 1, K), draw(2, 4, 128), torch.tensor([place], device=DEVICE)
+            copies = [each.clone() for each in arguments]
+            found, expected = (compiled(*arguments), arguments), (run(*copies), copies)
+            torch.testing.assert_close(found, expected, rtol=0.02, atol=0.02)
+            second.weight_scales.neg_()
+        assert len(passes) == 1
+
+
+def test_the_entry_point_names_the_back_end():
+    from importlib.metadata import EntryPoint
+
+    if not (path := Path(__file__).parents[3] / "pyproject.toml").exists():
+        pytest.skip("a release has no sources")
+    groups = tomllib.loads(path.read_text())["project"]["entry-points"]
+    backend = EntryPoint("qgemm", groups["torch_dynamo_backends"]["qgemm"], "").load()
+    assert backend is qgemm.torch.compiler.backend.compile_graph
