@@ -21,8 +21,8 @@ from safetensors.torch import save_file
 
 import qgemm.torch
 from harness.report import say
-from model import DEVICE, PROMPT_TOKENS, capture, wait
 from timing import use_gpu
+from workloads.models import DEVICE, PROMPT_TOKENS, wait
 
 CACHED_TOKENS = 64
 WRITERS = 8
@@ -103,6 +103,17 @@ def time_generate(model: Any, count: int) -> float:
     result = model.generate(prompt, min_new_tokens=count, max_new_tokens=count, **options)
     expect_finite(result.logits[-1])
     return wait() - start
+
+
+def capture(step: Callable[[], None]) -> Callable[[], None]:
+    step()
+    if DEVICE == "cpu":
+        return step
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    replay: Callable[[], None] = graph.replay
+    return replay
 
 
 def time_graph(model: Any, count: int) -> float:

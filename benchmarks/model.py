@@ -1,19 +1,21 @@
-"""Decodes with a Llama of random weights in bf16 and quantized, and times calls on the host.
+"""Times models of random weights under `torch.compile`, and calls on the host.
 
-    python benchmarks/model.py            # both tables, on Llama-3-8B's shapes
+    python benchmarks/model.py            # all tables, on Llama-3-8B's shapes
     python benchmarks/model.py --tiny     # a dry run that also works without a GPU
 
-Each model has a process of its own. They compile together and are timed one after another.
+Each model has a process and empty caches of its own. Models compile together, and are timed one
+after another.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from typing import Any
 
 import torch
@@ -22,142 +24,65 @@ import qgemm
 import qgemm.torch
 from harness.report import markdown_table
 from timing import card_name, use_gpu
+from workloads import chain, models
+from workloads.models import DEVICE, MODELS, ROUNDS, TINY, Case, Result, wait
 
-LLAMA_3_8B = {
-    "vocab_size": 128256,
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-}
-TINY = dict(zip(LLAMA_3_8B, (64, 128, 256, 2, 1), strict=True))
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-PROMPT_TOKENS = 16
-WARM_UP_TOKENS = 4
-ROUNDS = 5
+FORMAT = "int4_1x128_bf16"
 SPAWN = multiprocessing.get_context("spawn")
 
 
-def wait() -> float:
-    if DEVICE == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
+def run_case(case: Case, options: argparse.Namespace) -> Result:
+    torch.set_grad_enabled(False)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for name in ("QGEMM", "TORCHINDUCTOR", "TRITON"):
+            os.environ[f"{name}_CACHE_DIR"] = os.path.join(folder, name)
+        model = models.build(case, options.layers, options.tiny, options.quantize_head)
+        return models.measure(case, model, 1 if options.tiny or case.tokens > 1 else 20)
 
 
-def build(format: str, options: argparse.Namespace) -> Any:
-    """Part by part, so that the unquantized model never exists."""
-    import transformers
-
-    sizes = TINY if options.tiny else LLAMA_3_8B
-    config = transformers.LlamaConfig(**sizes, num_hidden_layers=options.layers)
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    body = model.eval().model
-    body.rotary_emb = type(body.rotary_emb)(config).to(DEVICE)
-    torch.manual_seed(0)
-    for part in (body.embed_tokens, *body.layers, body.norm, model.lm_head):
-        for parameter in part.to_empty(device=DEVICE).parameters():
-            parameter.normal_(float(parameter.ndim == 1), 0.02)
-        if format != "bf16" and part in body.layers:
-            qgemm.torch.quantize_model(part, format, progress=False)
-    if format != "bf16" and options.quantize_head:
-        qgemm.torch.quantize_model(model, format, skip=(), progress=False)
-    return model
-
-
-def check(layer: Any) -> None:
-    """The quantized modules against PyTorch on the decoded weights."""
-
-    def multiply(x: Any, module: Any) -> Any:
-        return x.float() @ qgemm.dequantize(module.weight).T
-
-    attention, mlp = layer.self_attn, layer.mlp
-    if not isinstance(mlp, qgemm.torch.GatedMLP):
-        raise SystemExit("error: the MLP was not fused")
-    x = torch.randn(1, mlp.gate_proj.in_features, dtype=torch.bfloat16, device=DEVICE)
-    hidden = torch.nn.functional.silu(multiply(x, mlp.gate_proj)) * multiply(x, mlp.up_proj)
-    expected = {module: multiply(x, module) for module in (attention.q_proj, attention.k_proj)}
-    expected[mlp] = multiply(hidden.bfloat16(), mlp.down_proj)
-    for module, wanted in expected.items():
-        # The second call takes the short way.
-        for _ in range(2):
-            if not (module(x) - wanted).abs().max() < 2**-7 * wanted.abs().max():
-                raise SystemExit(f"error: wrong results from {module}")
-
-
-def capture(step: Callable[[], None]) -> Callable[[], None]:
-    step()
-    if DEVICE == "cpu":
-        return step
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
-    replay: Callable[[], None] = graph.replay
-    return replay
-
-
-def decode(format: str, options: argparse.Namespace, ready: Any, turn: Any) -> tuple[float, float]:
-    """Milliseconds per token, and the peak of allocated GiB."""
-    import transformers
-
-    try:
-        torch.set_grad_enabled(False)
-        model = build(format, options)
-        if format != "bf16":
-            check(model.model.layers[0])
-        length = PROMPT_TOKENS + WARM_UP_TOKENS + 2 + ROUNDS * options.tokens
-        cache = transformers.StaticCache(config=model.config, max_cache_len=-(-length // 64) * 64)
-
-        def predict(tokens: Any, positions: Any) -> Any:
-            return model(tokens, position_ids=positions, past_key_values=cache).logits[:, -1:]
-
-        prompt = torch.arange(PROMPT_TOKENS, device=DEVICE)[None]
-        logits = predict(prompt, prompt).clone()
-        token, position = logits.argmax(-1), prompt[:, -1:] + 1
-        run = predict
-        if not options.no_compile:
-            run = torch.compile(predict, mode="reduce-overhead", fullgraph=True, dynamic=False)
-
-        def advance() -> None:
-            torch.argmax(logits.copy_(run(token, position)), -1, out=token)
-            position.add_(1)
-
-        step = capture(advance) if options.no_compile else advance
-        for _ in range(WARM_UP_TOKENS):
-            step()
-        wait()
-    finally:
-        # Also after a failure, so that the others are still measured.
-        ready.wait()
-
-    samples = []
-    with turn:
-        for _ in range(ROUNDS):
-            start = wait()
-            for _ in range(options.tokens):
-                step()
-            samples.append(1000 * (wait() - start) / options.tokens)
-    if not logits.isfinite().all():
-        raise SystemExit(f"error: {format} gave logits that are not finite")
-    if DEVICE == "cuda" and torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:
-        raise SystemExit(f"error: {format} ran without CUDA graphs, {min(samples):.3f} ms a token")
-    peak = torch.cuda.max_memory_allocated() / 2**30 if DEVICE == "cuda" else float("nan")
-    return statistics.median(samples), peak
-
-
-def decode_table(options: argparse.Namespace) -> str:
-    formats = ["bf16", *options.formats]
-    with SPAWN.Manager() as manager, ProcessPoolExecutor(len(formats), SPAWN) as pool:
-        shared = manager.Barrier(len(formats)), manager.Lock()
-        futures = [pool.submit(decode, format, options, *shared) for format in formats]
-        for format, future in zip(formats, futures, strict=True):
-            print(f"{format}: {future.exception() or future.result()}", flush=True)
-    results = [future.result() for future in futures]
-    rows = [
-        [format, f"{ms:.3f}", f"{results[0][0] / ms:.2f}", f"{peak:.2f}"]
-        for format, (ms, peak) in zip(formats, results, strict=True)
+def steps_table(options: argparse.Namespace) -> str:
+    lists = options.models, options.batches, options.tokens, options.formats, options.backends
+    # Without a quantized weight, the back ends are the same.
+    cases = [
+        case
+        for case in itertools.starmap(Case, itertools.product(*lists))
+        if case.format != "bf16" or case.backend == options.backends[0]
     ]
-    return markdown_table(["Weights", "ms per token", "Speed-up", "Peak GiB"], rows)
+    results = {}
+    with ProcessPoolExecutor(options.jobs, SPAWN, max_tasks_per_child=1) as pool:
+        futures = {pool.submit(run_case, case, options): case for case in cases}
+        for future in as_completed(futures):
+            case = futures[future]
+            if future.exception():
+                print(f"{case}: {future.exception()}", flush=True)
+                continue
+            result = results[case] = future.result()
+            print(f"{case}: {result[:-1]}", flush=True)
+            for name, (count, us) in result.kernels.items() if options.kernels else ():
+                print(f"{count:6} x {us / count:8.1f} us  {name[:100]}", flush=True)
+    rows = []
+    for case in filter(results.__contains__, cases):
+        ms, seconds, error, peak, kernels = results[case]
+        plain = results.get(case._replace(format="bf16", backend=options.backends[0]))
+        speed_up = f"{plain.milliseconds / ms:.2f}" if plain else ""
+        launches = sum(count for count, _ in kernels.values())
+        figures = f"{ms:.3f}", speed_up, launches, f"{seconds:.1f}", f"{error:.4f}", f"{peak:.2f}"
+        rows.append([*map(str, (*case, *figures))])
+    titles = ["Model", "Batch", "Tokens", "Format", "Back end", "ms", "Speed-up", "Launches"]
+    table = markdown_table([*titles, "Compiling, s", "Logits' error", "Peak GiB"], rows)
+    if len(results) < len(cases):
+        raise SystemExit(f"{table}\nerror: {len(cases) - len(results)} cases failed")
+    return table
+
+
+def chain_table(options: argparse.Namespace) -> str:
+    rows = []
+    for format in options.formats if DEVICE == "cuda" else ():
+        if format != "bf16" and "/" not in format:
+            with torch.no_grad(), torch.device(DEVICE):
+                times = chain.measure(format)
+            rows.append([format, *(f"{t:.1f} ({t / times['read']:.2f})" for t in times.values())])
+    return markdown_table(["Four products, us", "Eager", "Compiled", "One read"], rows)
 
 
 def time_on_host(call: Callable[[], object], count: int) -> float:
@@ -216,32 +141,39 @@ def time_calls(format: str, size: int, cache: str) -> tuple[float, dict[str, flo
 
 
 def calls_table(options: argparse.Namespace) -> str:
-    size = (TINY if options.tiny else LLAMA_3_8B)["hidden_size"]
+    size = TINY["hidden_size"] if options.tiny else 4096
     with (
         tempfile.TemporaryDirectory() as cache,
         ProcessPoolExecutor(1, SPAWN, max_tasks_per_child=1) as pool,
     ):
         (cold, _), (cached, warm) = (
-            pool.submit(time_calls, options.formats[0], size, cache).result() for _ in range(2)
+            pool.submit(time_calls, FORMAT, size, cache).result() for _ in range(2)
         )
     rows = [["First", f"{cold:.0f} ms"], ["First, from the disk cache", f"{cached:.1f} ms"]]
     rows += [[f"Warm, {name}", f"{us:.1f} us"] for name, us in warm.items()]
-    return markdown_table([f"Call, {options.formats[0]}, 1 x {size} x {size}", "Host time"], rows)
+    return markdown_table([f"Call, {FORMAT}, 1 x {size} x {size}", "Host time"], rows)
 
 
 def main() -> None:
-    tables = {"calls": calls_table, "decode": decode_table}
+    tables = {"calls": calls_table, "chain": chain_table, "steps": steps_table}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
-    parser.add_argument("--formats", nargs="+", default=["int4_1x128_bf16", "nvfp4"])
-    parser.add_argument("--layers", type=int, help="32, or 1 with --tiny")
-    parser.add_argument("--tokens", type=int, help="in each round: 20, or 1 with --tiny")
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS)[:1])
+    parser.add_argument(
+        "--formats",
+        nargs="+",
+        default=["bf16", FORMAT, "nvfp4"],
+        help="of the weights, or WEIGHTS/ACTIVATIONS",
+    )
+    parser.add_argument("--batches", nargs="+", type=int, default=[1])
+    parser.add_argument("--tokens", nargs="+", type=int, default=[1], help="more are a prompt")
+    parser.add_argument("--backends", nargs="+", default=["inductor", "qgemm"])
+    parser.add_argument("--layers", type=int, help="instead of the model's own number")
+    parser.add_argument("--jobs", type=int, default=3, help="models at a time")
     parser.add_argument("--tiny", action="store_true", help="small shapes")
     parser.add_argument("--quantize-head", action="store_true", help="it stays bf16 otherwise")
-    parser.add_argument("--no-compile", action="store_true", help="capture the eager model")
+    parser.add_argument("--kernels", action="store_true", help="list those of each step")
     options = parser.parse_args()
-    options.layers = options.layers or (1 if options.tiny else 32)
-    options.tokens = options.tokens or (1 if options.tiny else 20)
     if DEVICE == "cpu" and not options.tiny:
         parser.error("expected a GPU, or --tiny")
     print(card_name() if DEVICE == "cuda" else "No GPU: these times mean nothing", flush=True)

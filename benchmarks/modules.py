@@ -23,7 +23,7 @@ import qgemm
 import qgemm.torch
 import timing
 from harness.report import markdown_row, markdown_table, say
-from model import DEVICE
+from workloads.models import DEVICE
 
 SHAPE, TINY_SHAPE = (6144, 7168), (128, 128)
 ROWS = 1, 16, 256, 4096

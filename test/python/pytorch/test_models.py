@@ -1,9 +1,7 @@
 """Models of `transformers`: tiny random ones, and the first layer of a pretrained one."""
 
-import argparse
 import copy
 import importlib
-import threading
 import weakref
 from pathlib import Path
 
@@ -318,11 +316,17 @@ def test_gguf(pretrained, tmp_path):
 
 def test_the_benchmark_decodes_and_checks(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
-    benchmark = importlib.import_module("model")
-    options = argparse.Namespace(tiny=True, layers=1, tokens=1, no_compile=True, quantize_head=True)
+    benchmark = importlib.import_module("workloads.models")
+    case = benchmark.Case("Llama-3-8B", 1, 1, "nvfp4", "qgemm")
+
+    def compile_with_factor(factor):
+        def wrap(step, **_):
+            return lambda *arguments: ((found := step(*arguments))[0] * factor, *found[1:])
+
+        monkeypatch.setattr(torch, "compile", wrap)
+        return benchmark.measure(case, benchmark.build(case, None, True, True), 1)
+
     with torch.no_grad():
-        assert benchmark.decode("nvfp4", options, threading.Barrier(1), threading.Lock())[0] > 0
-        layer = benchmark.build("nvfp4", options).model.layers[0]
-        layer.mlp.register_forward_hook(lambda module, x, y: y * 1.02)
-        with pytest.raises(SystemExit, match="wrong results from GatedMLP"):
-            benchmark.check(layer)
+        assert compile_with_factor(1).error == 0
+        with pytest.raises(RuntimeError, match="the logits differ"):
+            compile_with_factor(1.2)
