@@ -98,7 +98,7 @@ Rule ReadRules::classify(Value value, const Shapes &shapes) {
       })
       .Case([](PackOp op) {
         if (!op.getOrder())
-          return Rule::Merge;
+          return op.straddlesWords() ? Rule::Unsupported : Rule::Merge;
         return op.getType().getElementType() ==
                        getElementTypeOrSelf(op.getSource())
                    ? Rule::Reorder
@@ -106,7 +106,7 @@ Rule ReadRules::classify(Value value, const Shapes &shapes) {
       })
       .Case([](UnpackOp op) {
         if (!op.getOrder())
-          return Rule::Unpack;
+          return op.straddlesWords() ? Rule::Unsupported : Rule::Unpack;
         return op.getType().getElementType() ==
                        getElementTypeOrSelf(op.getSource())
                    ? Rule::View
@@ -446,7 +446,7 @@ static bool keepsBits(Value value, const Shapes &shapes) {
   }
   auto unpack = value.getDefiningOp<UnpackOp>();
   return rule == Rule::View || value.getDefiningOp<arith::BitcastOp>() ||
-         (unpack && !unpack.getOrder() && unpack.getElementsPerWord() == 1);
+         (rule == Rule::Unpack && unpack.getElementsPerWord() == 1);
 }
 
 /// If all that `value` adds to a tensor is zeros after each row, the values

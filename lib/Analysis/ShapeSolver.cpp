@@ -205,14 +205,17 @@ private:
     return shape;
   }
 
-  static Shape getPackedShape(Shape shape, OrderAttr order, int64_t perWord) {
-    if (order) {
+  template <typename OpTy>
+  static Shape getPackedShape(Shape shape, OpTy op) {
+    if (OrderAttr order = op.getOrderAttr()) {
       for (auto [dim, extent] : llvm::enumerate(shape))
         extent = extent.ceilDiv(order.getPadding(dim)) * order.getPadding(dim);
       if (order.isTransposed())
         std::swap(shape[0], shape[1]);
     }
-    shape.back() = shape.back().ceilDiv(perWord);
+    shape.back() = op.straddlesWords()
+                       ? shape.back().floorDiv(4) * 3
+                       : shape.back().ceilDiv(op.getElementsPerWord());
     return shape;
   }
 
@@ -271,9 +274,7 @@ private:
                                      source, indices.size()));
         })
         .Case([&](PackOp pack) {
-          define(pack,
-                 getPackedShape(shapeOf(pack.getSource()), pack.getOrderAttr(),
-                                pack.getElementsPerWord()));
+          define(pack, getPackedShape(shapeOf(pack.getSource()), pack));
         })
         .Case([&](UnpackOp unpack) { visitUnpack(unpack); })
         .Case([&](BlockReduceOp reduce) {
@@ -381,6 +382,8 @@ private:
 
   void visitProduct(ProductOp op) {
     std::array<Shape, 2> sides = {shapeOf(op.getLhs()), shapeOf(op.getRhs())};
+    for (auto [side, shape] : llvm::enumerate(sides))
+      shape.back() = op.countCodes(side, shape.back());
     // Padding must not hide that both sides have one K.
     PackOp lhs = findPadding(op.getLhs()), rhs = findPadding(op.getRhs());
     if (lhs && rhs && !getConstant(sides[0].back()))
@@ -411,9 +414,7 @@ private:
     for (auto [extent, known] : llvm::zip(shape, getStaticShape(op)))
       extent = known ? known : extent;
     define(op, op.getSizes().empty() ? shape : withSizes(op, op.getSizes()));
-    equate(op, stored,
-           getPackedShape(shapeOf(op), op.getOrderAttr(),
-                          op.getElementsPerWord()));
+    equate(op, stored, getPackedShape(shapeOf(op), op));
   }
 
   /// Demands that `span` elements from `offset` on lie within `extent`.

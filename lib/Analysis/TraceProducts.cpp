@@ -39,7 +39,17 @@ static auto getLoop(Read read, const Shapes &shapes) {
   return std::make_tuple(op.getAtom(), op.getDepth(), op.promotesEachStep(),
                          op.getSumType(), op.getDecodes(),
                          getStorageBytes(getElementTypeOrSelf(op.getLhs())),
-                         shapes.getShape(op.getLhs())[1]);
+                         op.countCodes(0, shapes.getShape(op.getLhs())[1]));
+}
+
+/// Whether the copy engine can pad the `codes` in such rows of bytes.
+static bool canPad(const StridedRows &rows, AffineExpr bytes, Type codes) {
+  return bytes % (kPaddedCodes * codes.getIntOrFloatBitWidth() / 8) == 0 &&
+         rows.offsetBytes % kPaddedAlignment == 0 &&
+         rows.outerBytes % kPaddedAlignment == 0 &&
+         llvm::all_of(rows.digits, [](const RowDigit &digit) {
+           return getCommonFactor(digit.strideBytes) % kPaddedAlignment == 0;
+         });
 }
 
 ScheduleAttr Tracer::findGivenSchedule(Operation *product) {
@@ -75,6 +85,9 @@ bool Tracer::canStage(Read product, unsigned side, AffineExpr rows) const {
   // Only the kernel knows where a group's rows end.
   bool endsUnknown = side == 0 && launch.groups && !launch.groups.batchRows;
   if (!strided || (endsUnknown && (strided->outer || window.isTransposed)))
+    return false;
+  if (Type codes = op.getPackedCodes(side);
+      codes && !canPad(*strided, window.columns, codes))
     return false;
   return !window.isTransposed ||
          (op.getMmaAtom().readsTransposed(element) &&

@@ -26,6 +26,11 @@ LayoutAttr getTensorMemoryLayout(MLIRContext *context,
                                     {Owner::Reg, kRun}});
 }
 
+bool acceptsMixed(Type lhs, Type rhs) {
+  auto isCode = [](Type type) { return isFp8(type) || isNarrowFloat(type); };
+  return (isCode(lhs) && isCode(rhs)) || acceptsBytes(lhs, rhs);
+}
+
 Feature getTypeFeature(Type element) {
   return element.isInteger() ? Feature::TensorMemoryIntegers
                              : Feature::TensorMemory;
@@ -54,7 +59,7 @@ const TensorAtom qgemm::kTcgen05Scaled = {
     /*unit=*/{128, 32},
     /*largest=*/{128, 256},
     kTcgen05DepthBytes,
-    acceptsScaled,
+    acceptsMixed,
     neverPromotes,
     getTensorMemoryLayout,
     AtomTraits::Ring | AtomTraits::Scales | AtomTraits::TensorMemory,
@@ -67,11 +72,14 @@ struct Tcgen05Base : AtomBase<Derived, Row> {
   using AtomBase<Derived, Row>::AtomBase;
 
   /// For weights on their way to shared memory, which threads write in vectors.
+  /// A long run shares its loads and its scale.
   LayoutAttr getOperandLayout(const Arrangement &plan, unsigned side,
                               int64_t depth) const {
-    return LayoutAttr::getCoalesced(this->getContext(),
-                                    {plan.shape[side], depth}, plan.warps,
-                                    kVectorBytes / plan.elementBytes);
+    constexpr int64_t kLongestRun = 32;
+    int64_t own = plan.shape[side] * depth / (kDecodingWarps * kWarpSize);
+    return LayoutAttr::getCoalesced(
+        this->getContext(), {plan.shape[side], depth}, kDecodingWarps,
+        std::clamp(own, kVectorBytes / plan.elementBytes, kLongestRun));
   }
   LogicalResult lowerAsync(Operation *kernel) const {
     return lowerTcgen05Mmas(kernel);

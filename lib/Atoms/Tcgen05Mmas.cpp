@@ -4,6 +4,7 @@
 #include "SumStages.h"
 
 #include "qgemm/Emission/Descriptors.h"
+#include "qgemm/Emission/Operands.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -20,8 +21,12 @@ constexpr int64_t kBarriers = 16, kBarrierBytes = 8;
 /// The instruction descriptor, but for the bytes at which its scales start.
 uint32_t describeInstruction(SharedType lhs, SharedType rhs, int64_t block) {
   auto encode = [](SharedType tile) -> uint32_t {
-    Type element = tile.getElementType();
-    return element.isInteger() || isa<BFloat16Type, Float8E5M2Type>(element);
+    return llvm::TypeSwitch<Type, uint32_t>(tile.getElementType())
+        .Case<IntegerType, BFloat16Type, Float8E5M2Type>([](auto) { return 1; })
+        .Case([](Float6E2M3FNType) { return 3; })
+        .Case([](Float6E3M2FNType) { return 4; })
+        .Case([](Float4E2M1FNType) { return 5; })
+        .Default(0U);
   };
   int64_t blocks = rhs.countHolders();
   uint32_t bits = encode(lhs) << 7 | encode(rhs) << 10 |
@@ -64,9 +69,10 @@ public:
         op.erase();
     b.setInsertionPointToEnd(&body);
     for (SumStages &each : llvm::make_second_range(stages))
-      each.drain();
+      inFirstWarp([&] { each.drain(); });
     synchronize();
-    blocks.part();
+    if (blocks.size() > 1)
+      inFirstWarp([&] { blocks.part(); });
     buildIf(b, isFirstWarp(), [&] { memory.free(); });
     return success();
   }
@@ -83,6 +89,13 @@ private:
   }
   Value getWarp() { return buildUniformWarpNumber(b, b.getLoc()); }
   Value isFirstWarp() { return isBelow(getWarp(), 1); }
+  /// That one starts the MMAs, and alone speaks for the role.
+  void inFirstWarp(function_ref<void()> build) {
+    if (role.warps > 1)
+      buildIf(b, isFirstWarp(), build);
+    else
+      build();
+  }
   Value read(Value pointer) {
     return LLVM::LoadOp::create(b, b.getI32Type(), pointer);
   }
@@ -180,7 +193,8 @@ private:
 
     // That also keeps this thread from running a phase ahead of another's wait.
     synchronize();
-    blocks.meet();
+    if (blocks.size() > 1)
+      inFirstWarp([&] { blocks.meet(); });
     Value group = hasWaits ? read(started) : Value();
     if (group)
       LLVM::StoreOp::create(b, add(group, i32(1)), started);
@@ -279,11 +293,30 @@ private:
 
   LogicalResult lower(TmemLoadOp op) {
     FailureOr<int64_t> column = findSums(op, op.getMemory(), op);
-    if (succeeded(column))
-      op.replaceAllUsesWith(
-          memory.loadSums(getStageColumn(op.getMemory(), column.value_or(0)),
-                          cast<VectorType>(op.getType())));
-    return column;
+    if (failed(column))
+      return failure();
+    Value sums =
+        memory.loadSums(getStageColumn(op.getMemory(), column.value_or(0)),
+                        cast<VectorType>(op.getType()));
+    op.replaceAllUsesWith(sums);
+    if (isa<scf::ForOp>(op->getParentOp()))
+      pinTotals(sums);
+    return success();
+  }
+
+  /// LLVM would add all of a step's partial sums at its end, and keep them and
+  /// their scales until then.
+  void pinTotals(Value partial) {
+    for (Operation *user : partial.getUsers()) {
+      if (!isa<math::FmaOp>(user))
+        continue;
+      SmallVector<OpOperand *> uses =
+          llvm::to_vector(llvm::make_pointer_range(user->getUses()));
+      b.setInsertionPointAfter(user);
+      Value pinned = pinRegisters(b, user->getResult(0));
+      for (OpOperand *use : uses)
+        use->set(pinned);
+    }
   }
 
   LogicalResult lowerHandOver(Operation *op) {
@@ -292,8 +325,8 @@ private:
       return op->emitOpError(
           "expected tensor memory with stages, from in front of the roles");
     llvm::TypeSwitch<Operation *>(op)
-        .Case([&](TmemAcquireOp) { own->acquire(); })
-        .Case([&](TmemCommitOp) { own->commit(); })
+        .Case([&](TmemAcquireOp) { inFirstWarp([&] { own->acquire(); }); })
+        .Case([&](TmemCommitOp) { inFirstWarp([&] { own->commit(); }); })
         .Case([&](TmemWaitOp) { own->wait(); })
         .Case([&](TmemReleaseOp) { own->release(); });
     return success();
@@ -325,8 +358,6 @@ bool isInItsRole(Operation *op, WarpRole issuer) {
              .Case([&](TmemLoadOp load) {
                return reachesRows && isIssuer != isStaged(load.getMemory());
              })
-             .Case<TmemAcquireOp, TmemCommitOp>(
-                 [&](auto) { return isIssuer && role.warps == 1; })
              .Case<TmemWaitOp, TmemReleaseOp>([&](auto) { return !isIssuer; })
              .Default(isIssuer);
 }
@@ -342,12 +373,13 @@ FailureOr<int64_t> findLead(Operation *kernel) {
     return 0;
   int64_t lead = 0;
   for (MmaStartOp op : starts) {
-    auto slot = op.getRhs().getDefiningOp<RingSlotOp>();
+    auto slot = op.getLhs().getDefiningOp<RingSlotOp>();
     auto ring = slot ? slot.getRing().getDefiningOp<RingCreateOp>() : nullptr;
-    if (!isPaired(op) || !isStaged(op.getAccumulator()) || !ring ||
-        ring.getBlocks() % 2 != 0)
-      return op.emitOpError("expected staged sums, and a paired rhs from a "
-                            "ring that pairs of blocks share");
+    // MMAs into staged sums free the slots of both blocks.
+    if (!isPaired(op) || !ring ||
+        (isStaged(op.getAccumulator()) && ring.getBlocks() % 2 != 0))
+      return op.emitOpError("expected a paired rhs, and an lhs from a ring "
+                            "that pairs of blocks share");
     lead += int64_t(ring.getDepth());
   }
   return lead;
@@ -367,8 +399,8 @@ LogicalResult qgemm::lowerTcgen05Mmas(Operation *kernel) {
   WarpRole role = WarpRole::of(start);
   if (!llvm::all_of(ops, [&](Operation *op) { return isInItsRole(op, role); }))
     return kernel->emitOpError("expected tensor memory to be used by one role, "
-                               "of whole groups of warps, or to pass from one "
-                               "warp to such a role in stages");
+                               "of whole groups of warps, or to pass from "
+                               "another to such a role in stages");
   FailureOr<int64_t> lead = findLead(kernel);
   if (failed(lead))
     return failure();

@@ -14,8 +14,9 @@ namespace {
 /// Where the elements of a tensor lie among the words that it packs to.
 class Packing {
 public:
-  Packing(ArrayRef<int64_t> shape, OrderAttr order, int64_t perWord)
-      : shape(shape), stored(shape), perWord(perWord) {
+  Packing(ArrayRef<int64_t> shape, OrderAttr order, int64_t width,
+          int64_t wordWidth)
+      : shape(shape), stored(shape), width(width), wordWidth(wordWidth) {
     if (!order)
       return;
     digits.assign(order.getDigits());
@@ -31,11 +32,12 @@ public:
 
   Shape getPackedShape() const {
     Shape packed = stored;
-    packed.back() = llvm::divideCeilSigned(packed.back(), perWord);
+    packed.back() = countRowWords();
     return packed;
   }
 
-  /// The offset of the word that holds an element, and its place in the word.
+  /// The offset of the word in which an element starts, and its first bit
+  /// there. What that has no room for is in the next word.
   std::pair<int64_t, int64_t> locate(int64_t element) const {
     if (!digits.empty()) {
       std::array<int64_t, 2> index = {element / shape[1], element % shape[1]};
@@ -44,16 +46,22 @@ public:
         element = element * digit.extent +
                   index[digit.dim] / digit.stride % digit.extent;
     }
-    int64_t row = element / stored.back(), column = element % stored.back();
-    return {row * llvm::divideCeilSigned(stored.back(), perWord) +
-                column / perWord,
-            column % perWord};
+    int64_t row = element / stored.back(),
+            bit = element % stored.back() * width;
+    return {row * countRowWords() + bit / wordWidth, bit % wordWidth};
   }
 
+  bool overflows(int64_t bit) const { return bit + width > wordWidth; }
+  int64_t getWordWidth() const { return wordWidth; }
+
 private:
+  int64_t countRowWords() const {
+    return llvm::divideCeilSigned(stored.back() * width, wordWidth);
+  }
+
   Shape shape, stored;
   SmallVector<OrderDigit> digits;
-  int64_t perWord;
+  int64_t width, wordWidth;
 };
 
 } // namespace
@@ -74,15 +82,18 @@ static FailureOr<Tensor> compute(Frame &frame, MatmulOp op) {
 static FailureOr<Tensor> compute(Frame &frame, PackOp op) {
   Tensor source = frame.get(op.getSource());
   Packing packing(source.getShape(), op.getOrderAttr(),
-                  op.getElementsPerWord());
+                  source.getNumberType().getWidth(),
+                  op.getType().getElementTypeBitWidth());
   FailureOr<Tensor> result = createTensor(op, packing.getPackedShape());
   if (failed(result))
     return failure();
-  unsigned width = source.getNumberType().getWidth();
+  uint64_t mask = result->getNumberType().getMask();
   for (int64_t i = 0; i < source.size(); ++i) {
-    auto [word, place] = packing.locate(i);
-    result->setBits(word, result->getBits(word) | source.getBits(i)
-                                                      << (place * width));
+    auto [word, bit] = packing.locate(i);
+    uint64_t bits = source.getBits(i);
+    result->setBits(word, (result->getBits(word) | bits << bit) & mask);
+    if (packing.overflows(bit))
+      result->setBits(word + 1, bits >> (packing.getWordWidth() - bit));
   }
   return result;
 }
@@ -106,15 +117,18 @@ static FailureOr<Tensor> compute(Frame &frame, UnpackOp op) {
   if (failed(result))
     return failure();
   Packing packing(result->getShape(), op.getOrderAttr(),
-                  op.getElementsPerWord());
+                  result->getNumberType().getWidth(),
+                  source.getNumberType().getWidth());
   if (failed(expectShape(op, "a packed tensor", packing.getPackedShape(),
                          source.getShape())))
     return failure();
   const NumberType &type = result->getNumberType();
   for (int64_t i = 0; i < result->size(); ++i) {
-    auto [word, place] = packing.locate(i);
-    result->setBits(i, source.getBits(word) >> (place * type.getWidth()) &
-                           type.getMask());
+    auto [word, bit] = packing.locate(i);
+    uint64_t bits = source.getBits(word) >> bit;
+    if (packing.overflows(bit))
+      bits |= source.getBits(word + 1) << (packing.getWordWidth() - bit);
+    result->setBits(i, bits & type.getMask());
   }
   return result;
 }

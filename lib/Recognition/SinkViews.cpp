@@ -134,7 +134,9 @@ LogicalResult collapseWords(tensor::CollapseShapeOp op,
       op.getType().getRank() == 0)
     return failure();
   int64_t length = unpack.getType().getShape().back();
-  if (ShapedType::isDynamic(length) || length % unpack.getElementsPerWord())
+  if (ShapedType::isDynamic(length) || length % unpack.getElementsPerWord() ||
+      (unpack.straddlesWords() &&
+       ShapedType::isDynamic(op.getType().getShape().back())))
     return failure();
   Value words = rewriter.createOrFold<tensor::CollapseShapeOp>(
       op.getLoc(), unpack.getSource(), op.getReassociationIndices());

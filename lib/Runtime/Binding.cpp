@@ -304,7 +304,6 @@ void Instance::checkAlignment(const std::vector<Extent> &buffers) const {
 
 TensorMap Instance::bindTensorMap(const TensorMapPlan &plan,
                                   const Call &call) const {
-  constexpr int64_t kAlignment = 16;
   constexpr int64_t kStrideLimit = int64_t{1} << 40;
   const Extent &buffer = call.buffers[plan.buffer];
   auto evaluateAll = [&](const std::vector<Expression> &expressions) {
@@ -320,14 +319,19 @@ TensorMap Instance::bindTensorMap(const TensorMapPlan &plan,
                 evaluateAll(plan.strides),
                 evaluateAll(plan.box),
                 plan.swizzleBytes,
-                plan.fetchBytes};
+                plan.fetchBytes,
+                plan.packedBits};
   if (std::count(map.extents.begin(), map.extents.end(), 0))
     return map;
 
-  if (toInteger(map.base) % kAlignment)
-    expected(plan.buffer, "to have a tensor map that is aligned to ",
-             kAlignment, " bytes, but got the address ", map.base);
-  int64_t end = add(plan.offset, plan.elementBytes);
+  int64_t alignment = map.getAlignment();
+  if (toInteger(map.base) % alignment)
+    expected(plan.buffer, "to have a tensor map that is aligned to ", alignment,
+             " bytes, but got the address ", map.base);
+  if (map.packedBits && map.extents[0] % kPackedBoxCodes)
+    expected(plan.buffer, "to have rows of a multiple of ", kPackedBoxCodes,
+             " packed codes, but got ", map.extents[0]);
+  int64_t end = plan.offset;
   for (size_t dim = 0; dim < map.extents.size(); ++dim) {
     int64_t extent = map.extents[dim];
     int64_t stride = dim ? map.strides[dim - 1] : plan.elementBytes;
@@ -337,10 +341,10 @@ TensorMap Instance::bindTensorMap(const TensorMapPlan &plan,
     if (map.box[dim] < 1 || map.box[dim] > kMaxBoxExtent)
       expected(plan.buffer, "to have box extents from 1 to ", kMaxBoxExtent,
                ", but got ", map.box[dim]);
-    if (dim && (stride < 0 || stride >= kStrideLimit || stride % kAlignment))
-      expected(plan.buffer, "to have strides that are multiples of ",
-               kAlignment, " bytes below 2^40, but got ", stride);
-    end = add(end, multiply(extent - 1, stride));
+    if (dim && (stride < 0 || stride >= kStrideLimit || stride % alignment))
+      expected(plan.buffer, "to have strides that are multiples of ", alignment,
+               " bytes below 2^40, but got ", stride);
+    end = add(end, dim ? multiply(extent - 1, stride) : map.countBytes(extent));
   }
   if (end > buffer.bytes)
     expected(plan.buffer, "to hold the ", end,

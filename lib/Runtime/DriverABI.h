@@ -34,8 +34,11 @@ constexpr int kCaptureRelaxed = 2;
 constexpr unsigned kStreamNonBlocking = 1;
 constexpr unsigned kHostMapped = 2;
 
-/// The unsigned type of that width: a copy needs to know nothing more.
-constexpr int getTensorMapType(int64_t elementBytes) {
+/// The unsigned type of that width: a copy needs to know nothing more. Packed
+/// codes have types that pad each 16 of them to 16 bytes.
+constexpr int getTensorMapType(int64_t elementBytes, int64_t packedBits = 0) {
+  if (packedBits)
+    return packedBits == 4 ? 14 : 15;
   return static_cast<int>(elementBytes / 2);
 }
 

@@ -106,7 +106,7 @@ static void repairSmallMap(const TensorMap &map, int capability,
   constexpr int64_t kLeastLargeBytes = 128 << 10;
   if (!std::count(std::begin(kAffected), std::end(kAffected), capability))
     return;
-  int64_t span = map.extents[0] * map.elementBytes;
+  int64_t span = map.countBytes(map.extents[0]);
   for (size_t dim = 1; dim < map.extents.size(); ++dim)
     span += (map.extents[dim] - 1) * map.strides[dim - 1];
   if (span < kLeastLargeBytes)
@@ -128,7 +128,7 @@ static void encode(const Driver &driver, const TensorMap &map,
   std::fill(std::begin(steps), std::end(steps), 1);
   driver.check(
       driver.cuTensorMapEncodeTiled(
-          &encoded, cuda::getTensorMapType(map.elementBytes),
+          &encoded, cuda::getTensorMapType(map.elementBytes, map.packedBits),
           map.extents.size(), map.base, extents, strides, box, steps,
           cuda::kInterleaveNone, cuda::getTensorMapSwizzle(map.swizzleBytes),
           cuda::getTensorMapPromotion(map.fetchBytes), cuda::kFillZero),

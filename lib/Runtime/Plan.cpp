@@ -2,6 +2,7 @@
 #include "qgemm/Runtime/Plan.h"
 
 #include "qgemm/Runtime/Error.h"
+#include "qgemm/Runtime/Launch.h"
 
 #include <algorithm>
 #include <limits>
@@ -220,6 +221,13 @@ static ParameterPlan parseParameter(const Node &node,
   int64_t rowBytes = box[0].getInteger(1, kMaxBoxExtent) * map.elementBytes;
   if (rowBytes % 16 || (map.swizzleBytes && rowBytes > map.swizzleBytes))
     box[0].expected("a multiple of 16 bytes that is within the swizzle");
+  if (!node.has("packed_bits"))
+    return map;
+  map.packedBits = node["packed_bits"].getInteger(4, 6);
+  if (map.packedBits % 2 || map.elementBytes != 1)
+    node["packed_bits"].expected("4 or 6, in elements of one byte");
+  if (rowBytes != kPackedBoxCodes)
+    box[0].expected(kPackedBoxCodes, " packed codes");
   return map;
 }
 

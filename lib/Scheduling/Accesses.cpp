@@ -33,11 +33,11 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
   if (!atom || !atom->usesRing())
     return;
   std::optional<int64_t> known =
-      getConstant(shapes.getShape(product.getLhs())[1]);
+      getConstant(product.countCodes(0, shapes.getShape(product.getLhs())[1]));
   k = known.value_or(kNominalExtent);
   hasDynamicK = !known;
   operandBytes = getStorageBytes(getElementTypeOrSelf(product.getLhs()));
-  hasIntegers = getElementTypeOrSelf(product.getLhs()).isInteger();
+  hasIntegers = product.getCodeType(0).isInteger();
   decodesToShared = product.getDecodes();
   for (unsigned side : {0, 1}) {
     DenseSet<std::pair<Value, AffineExpr>> staged;
@@ -175,9 +175,12 @@ int64_t Accesses::countScaleBytes(const Choice &choice) const {
       AffineExpr offset = rules.getOffset(read);
       bool ofColumns = offset.isFunctionOfDim(1);
       int64_t extent = ofColumns ? choice.getPartColumns() : choice.rows;
-      bytes += getElementBytes(read) * (ofColumns ? choice.parts : 1) *
-               int64_t(llvm::bit_ceil<uint64_t>(
-                   extent / findSharedRun(offset, ofColumns, extent)));
+      // Those of decoded weights are widened on their way.
+      bytes +=
+          std::max<int64_t>(getElementBytes(read), decodesToShared ? 4 : 1) *
+          (ofColumns ? choice.parts : 1) *
+          int64_t(llvm::bit_ceil<uint64_t>(
+              extent / findSharedRun(offset, ofColumns, extent)));
     }
     return bytes;
   });

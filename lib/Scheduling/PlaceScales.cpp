@@ -39,6 +39,11 @@ public:
     std::array<Value, 3> factors;
     bool isWidened = !atom.decodes() && !atom.takesScales() &&
                      placement.sides[1].getCodeType() != placement.types[1];
+    bool storesScales =
+        placement.sharesRhs
+            ? copiesScales(placement)
+            : isWidened && placement.scales[1] == ScalePlace::EachStep &&
+                  !getElementTypeOrSelf(placement.sides[1].scales).isF32();
     for (auto [i, side] : llvm::enumerate(placement.sides)) {
       if (side.hasOffsets())
         separateOffsets(side);
@@ -50,14 +55,17 @@ public:
                    atom.inRegisters[i] || (i == 1 && placement.sharesRhs));
       if (!atom.decodes())
         operands[i] = alignRows(operands[i]);
-      if (placement.scales[i] == ScalePlace::EachStep && i == 1 && isWidened)
+      if (i == 1 && storesScales)
         side.scales = storeAsFloats(side.scales);
       if (placement.scales[i] == ScalePlace::EachStep)
         factors[i] = buildFactors(side.codes, side.block,
                                   convert(side.scales, f32), placement.depth);
-      if (placement.scales[i] == ScalePlace::InAtom)
-        factors[i] = buildFactors(operands[i], side.block, asBits(side.scales),
-                                  placement.block);
+      if (Type packed = placement.packed[i];
+          placement.scales[i] == ScalePlace::InAtom)
+        factors[i] =
+            buildFactors(operands[i], side.block, asBits(side.scales),
+                         placement.block *
+                             (packed ? packed.getIntOrFloatBitWidth() : 8) / 8);
       if (side.offsets)
         factors[2] = buildFactors(side.codes, side.block,
                                   convert(side.offsets, f32), placement.depth);
@@ -66,7 +74,8 @@ public:
     }
     auto multiply = [&](Value lhs) {
       return buildProduct(atom.atom, lhs, operands[1], placement.depth, factors,
-                          placement.block, placement.sharesRhs);
+                          placement.block, placement.sharesRhs,
+                          placement.packed);
     };
     Value sum = placement.splitsLhs
                     ? multiplyPieces(placement.sides[0].codes, multiply)
@@ -249,7 +258,7 @@ private:
   /// loaded one by one, for each column and step.
   Value storeAsFloats(Value scales) {
     auto type = cast<RankedTensorType>(scales.getType());
-    if (type.getElementType().isF32() || !type.hasStaticShape())
+    if (type.getRank() != 2 || !type.hasStaticShape())
       return scales;
     auto order = OrderAttr::getPadded(op.getContext(), kVectorBytes / 4);
     Value padded = PackOp::create(
@@ -302,7 +311,7 @@ private:
   /// The factors are the scales of both sides, then the offsets.
   Value buildProduct(Atom atom, Value lhs, Value rhs, int64_t depth,
                      std::array<Value, 3> factors, int64_t block = 0,
-                     bool decodes = false) {
+                     bool decodes = false, std::array<Type, 2> packed = {}) {
     RankedTensorType whole = op.getType().clone(sumType);
     bool repeats = cast<ShapedType>(lhs.getType()).getRank() < whole.getRank();
     int64_t repeat =
@@ -312,10 +321,11 @@ private:
                                    ? ShapedType::kDynamic
                                    : ShapedType::getNumElements(rows),
                                whole.getShape().back()});
-    auto product =
-        ProductOp::create(builder, loc, matrix, atom, asMatrix(lhs), rhs, depth,
-                          asMatrix(factors[0]), factors[1], factors[2],
-                          op.getGroups(), op.getGroupingAttr(), repeat);
+    auto product = ProductOp::create(
+        builder, loc, matrix, atom, asMatrix(lhs), rhs, depth,
+        asMatrix(factors[0]), factors[1], factors[2], op.getGroups(),
+        op.getGroupingAttr(), packed[0] ? TypeAttr::get(packed[0]) : TypeAttr(),
+        packed[1] ? TypeAttr::get(packed[1]) : TypeAttr(), repeat);
     product.setStrict(op.getStrict());
     product.setBlock(block);
     product.setDecodes(decodes);

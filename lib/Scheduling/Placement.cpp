@@ -64,7 +64,8 @@ bool isExpanded(Value value) {
       return false;
     auto unpack = dyn_cast_if_present<UnpackOp>(op);
     expands |= isa_and_present<DequantizeOp>(op) ||
-               (unpack && unpack.getElementsPerWord() > 1);
+               (unpack &&
+                (unpack.getElementsPerWord() > 1 || unpack.straddlesWords()));
     if (op)
       found.insert_range(op->getOperands());
   }
@@ -269,9 +270,27 @@ int64_t findScaleBlock(const Factored &side, bool isPaired) {
   return isPaired ? elements / 2 : elements;
 }
 
-/// The atom reads codes and scales as they are stored, FP4 in its bytes. Unless
-/// both sides are FP4, narrow codes become E4M3, which holds them exactly and
-/// is multiplied at the rate of any mix.
+/// The bytes that hold narrow `codes` in plain order; null if there are none.
+Value findBytes(Value codes) {
+  auto unpack = codes.getDefiningOp<UnpackOp>();
+  return unpack && !unpack.getOrderAttr() &&
+                 getElementTypeOrSelf(unpack.getSource()).isInteger(8)
+             ? unpack.getSource()
+             : Value();
+}
+
+/// Whether the copy engine can bring the narrow codes of a side in a mix. Rows
+/// of FP4 are worth packing for that.
+bool canPad(const Placement &placement, unsigned number) {
+  const Factored &side = placement.sides[number];
+  return placement.atom->isAsync() && getK(side) % kPaddedCodes == 0 &&
+         (findBytes(side.codes) ||
+          (number == 0 && isa<Float4E2M1FNType>(side.getCodeType())));
+}
+
+/// The atom reads codes and scales as they are stored, narrow codes in their
+/// bytes. In a mix, those that cannot be copied become E4M3, which holds them
+/// exactly and is multiplied at the same rate.
 void placeScaled(Placement &placement) {
   bool isPaired = llvm::all_of(placement.sides, [](const Factored &side) {
     return isa<Float4E2M1FNType>(side.getCodeType());
@@ -284,19 +303,20 @@ void placeScaled(Placement &placement) {
         "sides, or FP4, FP6 or FP8 with E8M0 scales for each 32";
     return;
   }
-  for (auto [side, type] : llvm::zip(placement.sides, placement.types)) {
+  for (auto [number, side, type] :
+       llvm::enumerate(placement.sides, placement.types)) {
     type = side.getCodeType();
-    if (!isPaired) {
-      if (type.getIntOrFloatBitWidth() < 8)
-        type = Float8E4M3FNType::get(type.getContext());
+    if (!isNarrowFloat(type))
+      continue;
+    if (!isPaired && !canPad(placement, number)) {
+      type = Float8E4M3FNType::get(type.getContext());
       continue;
     }
+    placement.packed[number] = isPaired ? Type() : type;
+    side.block.back() = side.block.back() / 8 * type.getIntOrFloatBitWidth();
     type = IntegerType::get(type.getContext(), 8);
-    side.block.back() /= 2;
-    auto unpack = side.codes.getDefiningOp<UnpackOp>();
-    if (unpack && !unpack.getOrderAttr() &&
-        getElementTypeOrSelf(unpack.getSource()) == type)
-      side.codes = unpack.getSource();
+    if (Value bytes = findBytes(side.codes))
+      side.codes = bytes;
   }
   placement.scales = {ScalePlace::InAtom, ScalePlace::InAtom};
   placement.depth = placement.atom->getMaxDepth(placement.types[0]);
@@ -336,18 +356,11 @@ bool needsCostlyCopy(MatmulOp op, const Placement &placement, int64_t rows) {
          findLeastRows(op, rows) <= (widens ? kMostUnwidened : kMostUnordered);
 }
 
-/// Whether the scales of each step are not f32, and so need a copy that is.
-bool copiesScales(const Placement &placement) {
-  return placement.sharesRhs && placement.scales[1] == ScalePlace::EachStep &&
-         !getElementTypeOrSelf(placement.sides[1].scales).isF32();
-}
-
-/// Whether the warps, which also decode, would spend their time on the scales:
-/// those of short steps, or a copy of those of all groups.
-bool isSlowToScale(MatmulOp op, const Placement &placement) {
-  return placement.sharesRhs && placement.scales[1] == ScalePlace::EachStep &&
-         (placement.depth <= placement.atom->getMaxDepth(placement.types[0]) ||
-          (op.getGroups() && copiesScales(placement)));
+/// Whether the weights are FP6 in bytes that threads could only load one by
+/// one.
+bool hasStraddlingWeights(MatmulOp op) {
+  auto unpack = factor(op.getRhs()).codes.getDefiningOp<UnpackOp>();
+  return unpack && unpack.straddlesWords();
 }
 
 /// Whether another launch would have to pad codes, or to decode lhs or scales.
@@ -367,6 +380,14 @@ bool needsPreparing(const Placement &placement) {
 }
 
 } // namespace
+
+bool qgemm::copiesScales(const Placement &placement) {
+  Value scales = placement.sides[1].scales;
+  return placement.sharesRhs && placement.scales[1] == ScalePlace::EachStep &&
+         (!isa<Float32Type, Float16Type, BFloat16Type>(
+              getElementTypeOrSelf(scales)) ||
+          isExpanded(scales));
+}
 
 Shifts qgemm::chooseShifts(const Factored &side, Type type) {
   // More than this would cost sums of ordinary size their range.
@@ -452,7 +473,8 @@ Placement qgemm::place(MatmulOp op, const TensorAtom &atom, const Chip *chip) {
 Placement qgemm::placeBest(MatmulOp op, const Chip &chip, int64_t rows) {
   SetVector<const TensorAtom *> atoms;
   for (const TensorAtom &atom : getTensorAtoms())
-    if (rows <= kMemoryBoundRows && !atom.isAsync() && atom.usesRing())
+    if (rows <= kMemoryBoundRows && atom.usesRing() &&
+        (!atom.isAsync() || (atom.takesScales() && hasStraddlingWeights(op))))
       atoms.insert(&atom);
   atoms.insert_range(llvm::make_pointer_range(getTensorAtoms()));
   Placement refusal;
@@ -464,7 +486,7 @@ Placement qgemm::placeBest(MatmulOp op, const Chip &chip, int64_t rows) {
     if (placement.obstacle.empty() &&
         chip.has(atom->getFeature(placement.types[0])) &&
         !needsCostlyCopy(op, placement, rows) &&
-        !isSlowToScale(op, placement) &&
+        !(op.getGroups() && copiesScales(placement)) &&
         !(needsPreparing(placement) && isSmall(op, rows)))
       return placement;
     // The chip's most general tensor-core atom gives the reason.

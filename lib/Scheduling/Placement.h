@@ -32,6 +32,8 @@ struct Placement {
   const TensorAtom *atom = nullptr;
   std::array<Factored, 2> sides;
   std::array<Type, 2> types;
+  /// The FP4 or FP6 that a side's bytes are packed with, in a mix; else null.
+  std::array<Type, 2> packed = {};
   std::array<ScalePlace, 2> scales = {};
   int64_t depth = 0;
   /// The operands' elements for each scale that the atom applies.
@@ -53,6 +55,10 @@ struct Shifts {
 /// Narrow floats are cheapest to decode as the smallest numbers of `type`, if
 /// the scales have the headroom to bring them back to where they are exact.
 Shifts chooseShifts(const Factored &side, Type type);
+
+/// Whether the scales of decoded weights are first copied, because the warp
+/// that brings those of each step only takes floats that are stored.
+bool copiesScales(const Placement &placement);
 
 /// The schedule that the user gave the matmul or its function, if any.
 ScheduleAttr findSchedule(MatmulOp op);

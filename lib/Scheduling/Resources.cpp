@@ -162,6 +162,8 @@ int64_t Resources::countSums(const Choice &choice) const {
 int64_t Resources::getLoopRegisterRoom(const Choice &choice) const {
   // Addresses, counters and temporaries need the rest.
   constexpr int64_t kOtherRegisters = 20;
+  if (accesses.decodesToShared && choice.warps > atom->warps)
+    return kRegistersBesideDecoding - kOtherRegisters;
   if (isAsync)
     return (choice.warps > 2 * atom->warps ? 160 : 232) - kOtherRegisters;
   // Registers are handed out to four warps at a time.
@@ -171,11 +173,14 @@ int64_t Resources::getLoopRegisterRoom(const Choice &choice) const {
 }
 
 int64_t Resources::countLoopRegisters(const Choice &choice) const {
-  // Scales are held for two steps, unless decoding lies between those.
+  // Scales are held for two steps. Those of decoded weights are read as their
+  // sums are added.
+  constexpr int64_t kScalesInFlight = 32;
+  if (accesses.decodesToShared)
+    return countSums(choice) + (promotes ? kScalesInFlight : 0);
   if (sharesWeights)
-    return countSums(choice) + (accesses.decodesToShared ? 1 : 2) *
-                                   choice.parts *
-                                   accesses.countLoadRegisters(choice, true);
+    return countSums(choice) +
+           2 * choice.parts * accesses.countLoadRegisters(choice, true);
   return countSums(choice) + countOperandRegisters(choice) +
          countCopyRegisters(choice) + countSpareRegisters(choice);
 }
@@ -190,7 +195,9 @@ int64_t Resources::countEpilogueRegisters(const Choice &choice) const {
          (accesses.scalesColumns
               ? kRegistersOfColumn * choice.getStripColumns() / kLanesOfRow
               : 0) +
-         (accesses.isPiecewise ? 2 * strip : 0);
+         (accesses.isPiecewise ? 2 * strip : 0) +
+         // Warps that decode leave none to spare for a strip's temporaries.
+         (accesses.decodesToShared ? strip : 0);
 }
 
 /// For the operands of MMAs, and the codes and factors that they come from.

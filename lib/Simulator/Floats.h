@@ -50,6 +50,8 @@ constexpr FloatFormat kF16 = {5, 10, FloatFormat::InfinityAndNan};
 constexpr FloatFormat kBF16 = {8, 7, FloatFormat::InfinityAndNan};
 constexpr FloatFormat kE5M2 = {5, 2, FloatFormat::InfinityAndNan};
 constexpr FloatFormat kE4M3 = {4, 3, FloatFormat::OnlyNan};
+constexpr FloatFormat kE3M2 = {3, 2, FloatFormat::None};
+constexpr FloatFormat kE2M3 = {2, 3, FloatFormat::None};
 constexpr FloatFormat kE2M1 = {2, 1, FloatFormat::None};
 /// Powers of two, with no sign, zero or subnormal value.
 constexpr FloatFormat kUE8M0 = {8, 0, FloatFormat::OnlyNan};

@@ -14,6 +14,7 @@ static constexpr int64_t kLargestBoxExtent = 256;
 static constexpr int64_t kLargestElementBytes = 8;
 static constexpr int64_t kChunkBytes = 16;
 
+using ::qgemm::runtime::kPackedBoxCodes;
 using Coordinates = std::array<int64_t, kLargestRank>;
 
 Error verifyTensorMap(const TensorMap &map) {
@@ -32,17 +33,24 @@ Error verifyTensorMap(const TensorMap &map) {
     return refuse("elements of 1, 2, 4 or 8 bytes", map.elementBytes);
   if (!is_contained({0, 32, 64, 128}, map.swizzleBytes))
     return refuse("a swizzle of 0, 32, 64 or 128 bytes", map.swizzleBytes);
+  if (map.packedBits && map.box[0] * map.elementBytes != kPackedBoxCodes)
+    return refuse("box rows of 128 packed codes", map.box[0]);
+  if (map.packedBits && map.extents[0] % kPackedBoxCodes)
+    return refuse("rows of a multiple of 128 packed codes", map.extents[0]);
   // The runtime passes such a map as zeros, and copying from it is the fault.
   if (is_contained(map.extents, 0))
     return Error::success();
-  if (int64_t excess = reinterpret_cast<intptr_t>(map.base) % kChunkBytes)
-    return refuse("an address that is 0 modulo 16", excess);
+  int64_t alignment = map.getAlignment();
+  if (int64_t excess = reinterpret_cast<intptr_t>(map.base) % alignment)
+    return refuse("an address that is 0 modulo " + Twine(alignment), excess);
   for (int64_t extent : map.extents)
     if (extent < 1 || extent > int64_t(1) << 32)
       return refuse("extents from 1 to 2^32", extent);
   for (int64_t stride : map.strides)
-    if (stride < 0 || stride >= int64_t(1) << 40 || stride % kChunkBytes)
-      return refuse("strides that are multiples of 16 below 2^40", stride);
+    if (stride < 0 || stride >= int64_t(1) << 40 || stride % alignment)
+      return refuse("strides that are multiples of " + Twine(alignment) +
+                        " below 2^40",
+                    stride);
   for (int64_t extent : map.box)
     if (extent < 1 || extent > kLargestBoxExtent)
       return refuse("box extents from 1 to 256", extent);
@@ -95,10 +103,10 @@ static RowPart locateRow(Thread &thread, const TensorMap &map,
   int64_t end = std::min(origin[0] + map.box[0], map.extents[0]);
   if (first >= end)
     return {};
-  int64_t bytes = (end - first) * map.elementBytes;
-  return {locateGlobal(thread, Space::Global,
-                       address + first * map.elementBytes, bytes, 1, isWrite),
-          (first - origin[0]) * map.elementBytes, bytes};
+  int64_t bytes = map.countBytes(end - first);
+  return {locateGlobal(thread, Space::Global, address + map.countBytes(first),
+                       bytes, 1, isWrite),
+          map.countBytes(first - origin[0]), bytes};
 }
 
 /// Copies at once. Whoever uses the data must still wait for the barrier.
@@ -114,20 +122,30 @@ static void copyBox(Thread &thread, const TensorMap &map,
 
   BoxShape box(map);
   char row[kLargestBoxExtent * kLargestElementBytes];
+  // What follows 16 packed codes is unspecified, and so not zero here.
+  char chunk[kChunkBytes];
+  std::memset(chunk, -1, kChunkBytes);
+  int64_t filled = map.countBytes(kChunkBytes / map.elementBytes);
   for (int64_t index = 0; index < box.rows; ++index) {
     RowPart part = locateRow(thread, map, origin, index, /*isWrite=*/false);
     std::memset(row, 0, box.rowBytes);
     std::copy_n(part.memory, part.bytes, row + part.first);
-    for (int64_t byte = 0; byte < box.rowBytes; byte += kChunkBytes)
-      block.shared.write(thread, box.locate(offset, index, byte), kChunkBytes,
-                         row + byte, access, thread.warp->clock);
+    for (int64_t number = 0; number < box.rowBytes / kChunkBytes; ++number) {
+      std::copy_n(row + number * filled, filled, chunk);
+      block.shared.write(thread,
+                         box.locate(offset, index, number * kChunkBytes),
+                         kChunkBytes, chunk, access, thread.warp->clock);
+    }
   }
-  completeBytes(thread, barrier, box.rows * box.rowBytes);
+  // The barrier does not count the padding.
+  completeBytes(thread, barrier, box.rows * map.countBytes(map.box[0]));
 }
 
 /// Stores at once. The box still counts as being read until the thread waits.
 static void storeBox(Thread &thread, const TensorMap &map,
                      const Coordinates &origin, uint32_t offset) {
+  if (map.packedBits)
+    thread.fail("the simulator models no stores of packed codes");
   if (int64_t least = *min_element(origin); least < 0)
     thread.fail("expected a store at coordinates of 0 or more, but got " +
                 Twine(least));
@@ -178,6 +196,10 @@ static Coordinates readOrigin(Thread &thread, const TensorMap &map,
     thread.fail("misaligned: expected a box that starts at a multiple of 16 "
                 "bytes in its row, but got " +
                 Twine(origin[0] * map.elementBytes));
+  if (map.packedBits && origin[0] % kPackedBoxCodes)
+    thread.fail("misaligned: expected a box that starts at a multiple of 128 "
+                "packed codes, but got " +
+                Twine(origin[0]));
   return origin;
 }
 

@@ -60,6 +60,8 @@ static const Element *getTable() {
 static const Element *getTable(const FloatFormat &format) {
   return format == kE4M3   ? getTable<kE4M3>()
          : format == kE5M2 ? getTable<kE5M2>()
+         : format == kE3M2 ? getTable<kE3M2>()
+         : format == kE2M3 ? getTable<kE2M3>()
          : format == kE2M1 ? getTable<kE2M1>()
          : format == kF16  ? getTable<kF16>()
                            : getTable<kBF16>();

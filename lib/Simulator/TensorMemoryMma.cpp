@@ -69,14 +69,20 @@ struct Mma {
 } // namespace
 
 std::optional<Type> Mma::findType(uint32_t code) const {
+  if (kind == Kind::F8F6F4 ||
+      (kind == Kind::BlockScaled && !blocks.isPacked())) {
+    constexpr std::optional<FloatFormat> kFormats[8] = {
+        kE4M3, kE5M2, std::nullopt, kE2M3, kE3M2, kE2M1};
+    std::optional<FloatFormat> format = kFormats[code];
+    return format ? std::optional(Type{Type::Float, 8, 1, *format})
+                  : std::nullopt;
+  }
   if (code > 1)
     return std::nullopt;
   if (kind == Kind::F16)
     return Type{Type::Float, 16, 1, code ? kBF16 : kF16};
   if (kind == Kind::I8)
     return Type{code ? Type::Signed : Type::Unsigned, 8};
-  if (!blocks.isPacked())
-    return Type{Type::Float, 8, 1, code ? kE5M2 : kE4M3};
   return code ? std::optional(Type{Type::Float, 4, 1, kE2M1}) : std::nullopt;
 }
 
@@ -190,6 +196,24 @@ void Mma::readScales(Thread &thread, Block &block, const TensorAccess &access,
   }
 }
 
+/// Where the instruction takes a byte for each element, each 16 codes of FP4 or
+/// FP6 are packed at the start of their 16 bytes. This gives each its own.
+static void spreadCodes(Type type, char *rows, size_t rowCount) {
+  constexpr unsigned kCodes = 16;
+  unsigned bits = 1 + type.format.exponentBits + type.format.fractionBits;
+  if (type.kind != Type::Float || bits >= type.bits)
+    return;
+  for (char *chunk = rows; chunk < rows + rowCount * kMmaRowBytes;
+       chunk += kCodes) {
+    uint8_t packed[kCodes];
+    std::memcpy(packed, chunk, kCodes);
+    for (unsigned code = 0, bit = 0; code < kCodes; ++code, bit += bits)
+      chunk[code] =
+          char((packed[bit / 8] | packed[bit / 8 + 1] << 8) >> bit % 8 &
+               maskTrailingOnes<unsigned>(bits));
+  }
+}
+
 /// The end of the thread's next MMA or copy.
 static Event startWork(Thread &thread) {
   if (!thread.latestTensorMma.agent)
@@ -209,6 +233,7 @@ void Mma::run(Thread &thread) const {
     locateOperand(thread, r[descriptorB], share)
         .readRows(thread, block, 0, share, end, thread.warp->clock,
                   buffers.b + number * share * kMmaRowBytes);
+  spreadCodes(description.b, buffers.b, description.width);
   for (Block &block : group)
     multiply(thread, block, description, end, buffers);
 }
@@ -222,6 +247,7 @@ void Mma::multiply(Thread &thread, Block &block, const Description &description,
   MmaOperand b = {buffers.b, width, description.b};
   locateOperand(thread, r[descriptorA], kRows)
       .readRows(thread, block, 0, kRows, end, thread.warp->clock, buffers.a);
+  spreadCodes(description.a, buffers.a, kRows);
 
   auto scale = [&](MmaOperand &operand, uint32_t column, uint32_t firstByte,
                    double *scales) {

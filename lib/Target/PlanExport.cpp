@@ -72,12 +72,18 @@ json::Array exportStrides(PlanTensorMapOp map) {
   return strides;
 }
 
+bool isPacked(Operation *op) {
+  auto map = dyn_cast<PlanTensorMapOp>(op);
+  return map && map.getPacked();
+}
+
 /// The first version that has all that the plans need, so that older runtimes
 /// run what they can and refuse the rest.
 int findVersion(ModuleOp module) {
   auto isNewer = [](Operation &op) {
     auto buffer = dyn_cast<PlanBufferOp>(op);
-    return isa<PlanBoundOp>(op) || (buffer && buffer.getInPlace());
+    return isa<PlanBoundOp>(op) || (buffer && buffer.getInPlace()) ||
+           isPacked(&op);
   };
   return llvm::any_of(module.getOps<PlanOp>(),
                       [&](PlanOp plan) {
@@ -136,10 +142,13 @@ private:
     if (buffer.getPerBlock())
       shape.insert(shape.begin(),
                    json::Array{"max", json::Array{"sm_count"}, kMostMulticast});
+    int64_t alignment = buffer.getType().getAlignment();
+    if (llvm::any_of(buffer->getUsers(), isPacked))
+      alignment = std::max(alignment, kPaddedAlignment);
     json::Object result{{"role", stringifyRole(buffer.getRole())},
                         {"type", type},
                         {"shape", std::move(shape)},
-                        {"alignment", buffer.getType().getAlignment()}};
+                        {"alignment", alignment}};
     if (std::optional<uint64_t> argument = buffer.getInPlace()) {
       result["in_place"] = *argument;
       result["keeps"] = buffer.getKeeps();
@@ -157,7 +166,7 @@ private:
     auto map = parameter.getDefiningOp<PlanTensorMapOp>();
     if (!map)
       return json::Object{{"kind", "pointer"}, {"buffer", number}};
-    return json::Object{
+    json::Object result{
         {"kind", "tensor_map"},
         {"buffer", numbers.lookup(map.getBuffer())},
         {"offset", map.getOffset()},
@@ -168,6 +177,9 @@ private:
         {"box", exportBox(map)},
         {"swizzle", map.getSwizzle()},
         {"fetch", map.getFetch()}};
+    if (map.getPacked())
+      result["packed_bits"] = map.getPacked();
+    return result;
   }
 
   static json::Array exportGrid(PlanLaunchOp launch) {

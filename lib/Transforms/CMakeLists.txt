@@ -28,6 +28,7 @@ qgemm_add_library(QGemmTransforms
   Graph/ResultMaps.cpp
   Graph/RowMasks.cpp
   Graph/Signature.cpp
+  Graph/SixBitCodes.cpp
   Graph/SplitReductions.cpp
   Graph/StagedBuilder.cpp
   Graph/Updates.cpp

@@ -64,6 +64,15 @@ static LogicalResult checkWholeBlocks(Operation *op, ShapedType fine,
   return success();
 }
 
+template <typename OpTy>
+static LogicalResult checkWords(OpTy op, ShapedType plain) {
+  if (op.straddlesWords())
+    return op.emitOpError() << "expected a tile of elements that each lie in "
+                               "one word, but got "
+                            << plain;
+  return checkWholeBlocks(op, plain, {1, op.getElementsPerWord()});
+}
+
 static LogicalResult checkStep(Operation *op, ArrayRef<int64_t> step) {
   if (*llvm::max_element(step) <= kMaxExtent)
     return success();
@@ -82,13 +91,8 @@ static LogicalResult checkOp(Operation *op) {
       .Case([](BlockReduceOp op) {
         return checkWholeBlocks(op, op.getSource().getType(), op.getBlock());
       })
-      .Case([](PackOp op) {
-        return checkWholeBlocks(op, op.getSource().getType(),
-                                {1, op.getElementsPerWord()});
-      })
-      .Case([](UnpackOp op) {
-        return checkWholeBlocks(op, op.getType(), {1, op.getElementsPerWord()});
-      })
+      .Case([](PackOp op) { return checkWords(op, op.getSource().getType()); })
+      .Case([](UnpackOp op) { return checkWords(op, op.getType()); })
       .Case([](tensor::ExtractSliceOp op) {
         return op.hasUnitStride() && op->getNumOperands() == 1
                    ? success()

@@ -120,6 +120,14 @@ scf::ForOp qgemm::findKLoop(ForTilesOp tiles) {
   return {};
 }
 
+Value qgemm::buildOwnHalf(OpBuilder &builder, Location loc, int64_t rows) {
+  Value rank = arith::IndexCastUIOp::create(
+      builder, loc, builder.getI32Type(),
+      gpu::ClusterBlockIdOp::create(builder, loc, gpu::Dimension::x));
+  return buildAffineI32(builder, loc, builder.getAffineDimExpr(0) % 2 * rows,
+                        rank, {});
+}
+
 bool qgemm::isScalarArithmetic(Operation *op) {
   auto isScalar = [](Type type) { return type.isIntOrIndexOrFloat(); };
   return isPure(op) && op->getNumRegions() == 0 && op->getNumResults() > 0 &&

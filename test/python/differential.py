@@ -241,6 +241,8 @@ def list_families():
         ("sm_90a", halves, "wgmma, rows = 64, columns = 64, stores = 1"),
         ("sm_100a", fp8, "tcgen05, cluster = 2"),
         ("sm_100a", fp4, "tcgen05_scaled"),
+        ("sm_100a", make_product("mxfp8", "mxfp4", k=512), "tcgen05_scaled, cluster = 2"),
+        ("sm_100a", int4, "tcgen05, cluster = 2"),
         ("sm_120a", fp4, "mma_sync_scaled"),
     ]
     cases = [(Case(program, (131,), chip), f"atom = {rest}") for chip, program, rest in families]

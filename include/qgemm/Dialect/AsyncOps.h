@@ -13,6 +13,10 @@ namespace mlir::qgemm {
 constexpr int64_t kScaleSlots = 2;
 constexpr int64_t kScaleSteps = 8;
 
+/// The warps that decode weights into shared memory, and the registers that
+/// they leave to each thread of eight others.
+constexpr int64_t kDecodingWarps = 4, kRegistersBesideDecoding = 184;
+
 /// That of the `qgemm.ring.create` that defines `ring`.
 Filler getFiller(Value ring);
 

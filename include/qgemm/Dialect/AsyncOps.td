@@ -39,7 +39,13 @@ class QGemm_RingOp<string mnemonic, string text> : QGemm_Op<"ring." # mnemonic> 
 
 def QGemm_RingAcquireOp : QGemm_RingOp<"acquire", "waits until the next slot is free">;
 def QGemm_RingCommitOp : QGemm_RingOp<"commit",
-    "hands the acquired slot to the readers once its copies have arrived">;
+    "hands the acquired slot to the readers once its copies have arrived"> {
+  let description = [{
+    Dense tiles are `stored` if their elements were widened, and so passed through registers.
+  }];
+  let arguments = (ins QGemm_RingType:$ring, UnitAttr:$stored);
+  let assemblyFormat = "$ring (`stored` $stored^)? attr-dict `:` qualified(type($ring))";
+}
 def QGemm_RingDrainOp : QGemm_RingOp<"drain",
     "waits until every slot is free, so that no other block uses this one's">;
 
@@ -114,6 +120,9 @@ def QGemm_RingSlotOp : QGemm_RingOp<"slot",
 
 def QGemm_CopyElementsOp : QGemm_WindowOp<"copy_elements"> {
   let summary = "Internal: starts a `qgemm.load` into a dense tile of the acquired slot";
+  let description = [{
+    It widens f16 and bf16 if the tile is of f32.
+  }];
   let arguments = !con((ins QGemm_BufferType:$buffer, QGemm_SharedType:$tile), window,
                        (ins QGemm_Step:$step));
   let assemblyFormat = "$buffer ``" # windowFormat # [{

@@ -43,7 +43,9 @@ def QGemm_ProductOp : QGemm_Op<"product", [Pure, AttrSizedOperandSegments]> {
 
     An atom that takes scales has one for each `block` along K instead, as its
     bits, and each of its i8 elements is two codes of E2M1. Scales are E8M0, but
-    E4M3 for a block of 8 bytes; a negative one counts as NaN.
+    E4M3 for a block of 8 bytes; a negative one counts as NaN. With `lhs_codes` or
+    `rhs_codes`, that side's i8 elements are instead FP4 or FP6 as `qgemm.pack` stores
+    them, and K, `depth` and `block` count codes.
 
     An atom that reads `rhs` from shared memory needs it stored, unless the product
     `decodes` it on the way there. A step whose sum is scaled may then be twice as deep.
@@ -61,6 +63,7 @@ def QGemm_ProductOp : QGemm_Op<"product", [Pure, AttrSizedOperandSegments]> {
       Optional<RankedTensorOf<[F32]>>:$rhs_offsets,
       Optional<RankedTensorOf<[I32, I64]>>:$groups,
       OptionalAttr<QGemm_GroupingAttr>:$grouping,
+      OptionalAttr<TypeAttr>:$lhs_codes, OptionalAttr<TypeAttr>:$rhs_codes,
       DefaultValuedAttr<I64Attr, "1">:$repeat, UnitAttr:$strict,
       DefaultValuedAttr<I64Attr, "0">:$block, UnitAttr:$decodes);
   let results = (outs 2DTensorOf<[F32, I32]>:$result);
@@ -68,12 +71,12 @@ def QGemm_ProductOp : QGemm_Op<"product", [Pure, AttrSizedOperandSegments]> {
     OpBuilder<(ins "Type":$result, "Atom":$atom, "Value":$lhs, "Value":$rhs,
         "uint64_t":$depth, "Value":$lhsScales, "Value":$rhsScales, "Value":$rhsOffsets), [{
       build($_builder, $_state, result, atom, lhs, rhs, depth, lhsScales, rhsScales,
-            rhsOffsets, Value(), GroupingAttr());
+            rhsOffsets, Value(), GroupingAttr(), TypeAttr(), TypeAttr());
     }]>
   ];
   let assemblyFormat = [{
     $atom $lhs `,` $rhs `depth` $depth (`block` $block^)? (`strict` $strict^)?
-    (`decodes` $decodes^)?
+    (`decodes` $decodes^)? (`lhs_codes` `(` $lhs_codes^ `)`)? (`rhs_codes` `(` $rhs_codes^ `)`)?
     (`lhs_scales` `(` $lhs_scales^ `:` type($lhs_scales) `)`)?
     (`rhs_scales` `(` $rhs_scales^ `:` type($rhs_scales) `)`)?
     (`rhs_offsets` `(` $rhs_offsets^ `:` type($rhs_offsets) `)`)?
@@ -86,6 +89,12 @@ def QGemm_ProductOp : QGemm_Op<"product", [Pure, AttrSizedOperandSegments]> {
     bool promotesEachStep();
     /// The elements of K that one scale or offset covers.
     int64_t getFactorDepth() { return getBlock() ? getBlock() : getDepth(); }
+    /// The codes that a side's bytes are packed with; null if they are not.
+    Type getPackedCodes(unsigned side);
+    /// What the atom multiplies on a side.
+    Type getCodeType(unsigned side);
+    /// How much of K lies in so many `columns` of a side.
+    AffineExpr countCodes(unsigned side, AffineExpr columns);
     /// What the atom sums in.
     Type getSumType();
     /// The scales and offsets of side 0 (lhs) or 1 (rhs).

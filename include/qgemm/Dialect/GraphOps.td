@@ -139,6 +139,9 @@ def QGemm_PackOp : QGemm_Op<"pack", [Pure]> {
     one i8, i16 or i32, the first in the lowest bits. The last word of a row is
     filled with zero bits.
 
+    Four elements of 6 bits share three i8 in the same way. They take no order, and
+    must be a tensor whose last extent is a static multiple of 4.
+
     ```mlir
     %bytes = qgemm.pack %codes : tensor<?x2048xf4E2M1FN> -> tensor<?x1024xi8>
     %tiled = qgemm.pack %scales order(#qgemm.order<tiled_128x4>)
@@ -153,6 +156,8 @@ def QGemm_PackOp : QGemm_Op<"pack", [Pure]> {
   }];
   let extraClassDeclaration = [{
     int64_t getElementsPerWord();
+    /// Whether four elements share three bytes, so that no word holds a whole number.
+    bool straddlesWords();
   }];
   let hasVerifier = 1;
 }
@@ -179,6 +184,8 @@ def QGemm_UnpackOp : QGemm_Op<"unpack", [Pure]> {
   }];
   let extraClassDeclaration = [{
     int64_t getElementsPerWord();
+    /// Whether four elements share three bytes, so that no word holds a whole number.
+    bool straddlesWords();
   }];
   let hasVerifier = 1;
 }

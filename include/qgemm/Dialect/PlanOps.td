@@ -91,17 +91,20 @@ def QGemm_PlanTensorMapOp : QGemm_PlanPartOp<"tensor_map"> {
     strides leave out the first dimension. Each is multiplied by its result of
     `factors`, if there are any. A `trimmed` box has only the rows that
     are left for the last box along the outermost dimension. The L2 cache takes
-    `fetch` bytes from memory at a time.
+    `fetch` bytes from memory at a time. If the bytes are `packed` with codes of
+    that many bits, the first dimension counts those, and each 16 fill 16 bytes of a box.
   }];
   let arguments = (ins QGemm_BufferType:$buffer, I64Attr:$offset,
       AffineMapAttr:$extents, DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$box,
       I64Attr:$swizzle, UnitAttr:$trimmed,
-      DefaultValuedAttr<I64Attr, "128">:$fetch, OptionalAttr<AffineMapAttr>:$factors);
+      DefaultValuedAttr<I64Attr, "128">:$fetch, OptionalAttr<AffineMapAttr>:$factors,
+      DefaultValuedAttr<I64Attr, "0">:$packed);
   let results = (outs QGemm_TensorMapType:$result);
   let assemblyFormat = [{
     $buffer `offset` $offset `extents` $extents `strides` $strides (`times` $factors^)?
     `box` $box
-    (`trimmed` $trimmed^)? `swizzle` $swizzle (`fetch` $fetch^)? attr-dict
+    (`trimmed` $trimmed^)? `swizzle` $swizzle (`fetch` $fetch^)?
+    (`packed` $packed^)? attr-dict
     `:` qualified(type($buffer))
   }];
 }

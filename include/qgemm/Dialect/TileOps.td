@@ -145,7 +145,8 @@ def QGemm_StageOp : QGemm_WindowOp<"stage"> {
   let description = [{
     `map` gives each point's offset in the buffer, with a step of 1. Points
     outside the limits are zero. `multicast` says that all blocks of a cluster
-    stage the same tile.
+    stage the same tile. The columns of a padded tile count codes, and `map` only
+    tells at which byte each row starts.
   }];
   let arguments = !con((ins Arg<QGemm_BufferType, "", [MemRead]>:$buffer), window,
                        (ins UnitAttr:$multicast));

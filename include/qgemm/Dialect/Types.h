@@ -12,6 +12,13 @@ namespace mlir::qgemm {
 /// The widest access to global memory, and the alignment of the copy engine.
 constexpr int64_t kVectorBytes = 16;
 
+/// The copy engine pads narrow codes in runs of this many, from rows that are
+/// aligned to this many bytes.
+constexpr int64_t kPaddedCodes = 128, kPaddedAlignment = 32;
+
+/// Whether it is a float of 4 or 6 bits.
+bool isNarrowFloat(Type element);
+
 /// Swizzled tiles start at a multiple of their pattern's length.
 constexpr int64_t kSwizzleAlignment = 1024;
 

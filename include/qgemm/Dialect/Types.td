@@ -38,6 +38,9 @@ def QGemm_SharedType : QGemm_Type<"Shared", "shared"> {
     `!qgemm.shared<64x64xbf16, paired>` is one half of an MMA's second operand. The
     first half is in an even block of a cluster, and the second in the next block.
 
+    `!qgemm.shared<128x128xf4E2M1FN>` is padded, as is a tile of FP6: each 16 codes
+    are packed at the start of 16 bytes. Only the copy engine and an MMA reach it.
+
     `!qgemm.shared<128x8xf32, dense>` is read by threads, a column at a time. It
     is kept as panels 16 bytes wide, so that eight rows fall on different banks,
     or with `run = 1` column after column.
@@ -67,9 +70,11 @@ def QGemm_SharedType : QGemm_Type<"Shared", "shared"> {
     bool isShort() const { return !getDense() && getRows() < 8; }
     /// The blocks that hold the whole operand.
     int64_t countHolders() const { return getPaired() ? 2 : 1; }
-    int64_t getRowBytes() const {
-      return getColumns() * getElementType().getIntOrFloatBitWidth() / 8;
-    }
+    /// The bits of each code of a padded tile; 0 for other tiles.
+    int64_t getPackedBits() const;
+    int64_t getRowBytes() const;
+    /// What the copy engine reads to fill `bytes` of the tile.
+    int64_t countCopiedBytes(int64_t bytes) const;
     int64_t getBytes() const { return getRows() * getRowBytes(); }
     static constexpr int64_t kMaxPanelBytes = 128;
     static constexpr int64_t kMaxRowBytes = 2048;

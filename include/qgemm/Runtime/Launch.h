@@ -11,6 +11,9 @@
 
 namespace qgemm::runtime {
 
+/// A box has this many packed codes in a row, and a tensor a multiple of it.
+constexpr int64_t kPackedBoxCodes = 128;
+
 /// The arguments of `cuTensorMapEncodeTiled`, innermost dimension first.
 /// Elements out of range read as zero.
 struct TensorMap {
@@ -24,6 +27,16 @@ struct TensorMap {
   int64_t swizzleBytes;
   /// What the L2 cache takes from memory at a time: 128 or 256.
   int64_t fetchBytes;
+  /// If 4 or 6, the first dimension counts codes of that many bits, and each 16
+  /// of them start 16 bytes of a box. Otherwise 0.
+  int64_t packedBits;
+
+  /// What so many elements of the first dimension take in global memory.
+  int64_t countBytes(int64_t elements) const {
+    return packedBits ? elements * packedBits / 8 : elements * elementBytes;
+  }
+  /// Of the address and the strides.
+  int64_t getAlignment() const { return packedBits ? 32 : 16; }
 };
 
 using Parameter = std::variant<void *, int32_t, TensorMap>;

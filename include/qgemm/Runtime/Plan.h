@@ -68,6 +68,7 @@ struct TensorMapPlan {
   std::vector<Expression> box;
   int64_t swizzleBytes;
   int64_t fetchBytes;
+  int64_t packedBits = 0;
 };
 
 /// The address of the word in which a kernel reports a `Fault`.

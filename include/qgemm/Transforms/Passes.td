@@ -24,8 +24,8 @@ def ExpandQuantizationPass : Pass<"qgemm-expand-quantization"> {
   let summary = "Rewrite quantize and dequantize into elementwise and block ops";
   let description = [{
     Replaces every `qgemm.quantize` and `qgemm.dequantize` by `linalg.generic`,
-    `qgemm.block_reduce` and `qgemm.block_broadcast`, and leaves other ops
-    alone. Each operation of a recipe is placed where it runs least often: once
+    `qgemm.block_reduce` and `qgemm.block_broadcast`, and likewise packs of
+    6 bits. Each operation of a recipe is placed where it runs least often: once
     per tensor, per block or per element. On vectors, elementwise ops take the
     place of `linalg.generic`.
 
@@ -135,7 +135,7 @@ def PrefetchPass : QGemm_Pass<"prefetch"> {
   let summary = "Bring in the scales of an MMA loop ahead of their use";
   let description = [{
     Vectors of 32-bit scales pass through a ring of their own, eight steps at a
-    time. Other loads are issued one step early.
+    time, as do 16-bit ones of decoded weights. Other loads are issued one step early.
   }];
 }
 
@@ -146,8 +146,8 @@ def PlaceSumsPass : QGemm_Pass<"place-sums"> {
 def StageSumsPass : QGemm_Pass<"stage-sums"> {
   let summary = "Hand sums in tensor memory from their MMAs to their readers, in stages";
   let description = [{
-    The MMAs then wait for no reader but to reuse a stage, and can have a warp of
-    their own. A kernel stays as it is unless all its sums start from zero.
+    The MMAs then wait for no reader but to reuse a stage, and can have warps of
+    their own, which also decode. A kernel stays as it is unless all its sums start from zero.
   }];
 }
 

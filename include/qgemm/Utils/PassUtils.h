@@ -78,6 +78,9 @@ SmallVector<OpTy> collectOps(Operation *root) {
 /// Whether `op` only computes scalars from scalars.
 bool isScalarArithmetic(Operation *op);
 
+/// Where this block's half of a paired tile starts, if each has `rows`.
+Value buildOwnHalf(OpBuilder &builder, Location loc, int64_t rows);
+
 } // namespace mlir::qgemm
 
 #endif // QGEMM_UTILS_PASSUTILS_H

@@ -28,24 +28,25 @@ public:
       : create(create), chip(chip), b(create.getLoc(), create),
         depth(create.getDepth()), cluster(create.getBlocks()),
         warps(getRole(b).warps), slot(create.getType()) {
+    for (SharedType tile : create.getType().getTiles()) {
+      boxBytes += tile.getDense() ? 0 : tile.countCopiedBytes(tile.getBytes());
+      hasDenseTiles |= tile.getDense();
+      group = std::max(group, tile.countHolders());
+    }
     DenseSet<unsigned> consumers;
     for (Operation *user : create->getUsers()) {
       WarpRole role = WarpRole::of(user);
       if (isa<RingCommitOp>(user))
         producer = role;
-      if (!isa<RingReleaseOp>(user) || !consumers.insert(role.number).second)
+      auto release = dyn_cast<RingReleaseOp>(user);
+      if (!release || !consumers.insert(role.number).second)
         continue;
-      readers += role.warps / role.teams * cluster;
+      readers += release.getDeferred() ? cluster / group
+                                       : role.warps / role.teams * cluster;
       teams = std::max(teams, role.teams);
     }
     consumerCount = consumers.size();
     pairs = std::lcm(depth, teams);
-    for (SharedType tile : create.getType().getTiles()) {
-      boxBytes += tile.getDense() ? 0 : tile.getBytes();
-      hasDenseTiles |= tile.getDense();
-      group = std::max(group, tile.countHolders());
-    }
-    readers /= group;
   }
 
   LogicalResult run() {
@@ -236,8 +237,8 @@ private:
   LogicalResult lower(CopyBoxOp op) {
     Value source = castToPointer(b, b.getLoc(), op.getSource());
     if (Value missing = op.getMissing()) {
-      int64_t rowBytes =
-          op.getRing().getType().getTiles()[op.getTile()].getPanelBytes();
+      SharedType tile = op.getRing().getType().getTiles()[op.getTile()];
+      int64_t rowBytes = tile.countCopiedBytes(tile.getPanelBytes());
       Value bytes = arith::MulIOp::create(b, missing, i32(rowBytes));
       LLVM::StoreOp::create(
           b, arith::AddIOp::create(b, read(missingBytes), bytes), missingBytes);
@@ -286,7 +287,7 @@ private:
   }
 
   /// One lane announces the boxes, and each arrives once its elements have.
-  LogicalResult lower(RingCommitOp) {
+  LogicalResult lower(RingCommitOp op) {
     Value full = getFull(advance(written));
     Value bytes = arith::SubIOp::create(b, i32(boxBytes), read(missingBytes));
     LLVM::StoreOp::create(b, i32(0), missingBytes);
@@ -296,7 +297,11 @@ private:
                                                NVVM::MemScopeKind::CTA,
                                                /*relaxed=*/false, Value());
       });
-    if (hasDenseTiles)
+    if (hasDenseTiles && op.getStored())
+      NVVM::MBarrierArriveOp::create(b, Type(), full, Value(),
+                                     NVVM::MemScopeKind::CTA,
+                                     /*relaxed=*/false);
+    else if (hasDenseTiles)
       NVVM::CpAsyncMBarrierArriveOp::create(b, full, /*noinc=*/true);
     return success();
   }
@@ -337,6 +342,8 @@ private:
   /// The lane that has started the MMAs has them tell all blocks.
   void releaseAfterMmas(Value use) {
     OpBuilder::InsertionGuard guard(b);
+    if (getRole(b).warps > 1)
+      enterIf(b, isEqual(buildUniformWarpNumber(b, b.getLoc()), 0));
     if (group > 1)
       enterIf(b, isEqual(arith::RemUIOp::create(b, getRank(), i32(group)), 0));
     buildIf(b, electLane(), [&] {
@@ -354,8 +361,6 @@ private:
       releaseAfterMmas(getAwaitedUse(op.getLag()));
       return success();
     }
-    if (group > 1)
-      return op.emitOpError("expected to be deferred for a paired tile");
     Value lane = buildLaneNumber(b, b.getLoc());
     Value theirs = barriers;
     if (cluster > 1)

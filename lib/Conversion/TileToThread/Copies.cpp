@@ -26,6 +26,7 @@ public:
     std::optional<int64_t> columns = getConstant(op.getLimits().getResult(1));
     if (columns.value_or(0) < 1 || !areEqual(map, rowStart + column) ||
         tile.getRun() != SharedType::kPlainRun || tile.getDense() ||
+        tile.getPackedBits() ||
         op.getBuffer().getType().getAlignment() < kVectorBytes)
       return op.emitOpError(
           "expected aligned rows of a static length, in plain order");

@@ -212,13 +212,18 @@ std::optional<SmallVector<int64_t>> findConstantIndices(IndexOp op,
 } // namespace
 
 void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op) {
-  constexpr int64_t kCopiesPerTrip = 2;
   Location loc = b.getLoc();
   SharedType tile = op.getTile().getType();
-  int64_t width = findAccessWidth(op, countPanelColumns(tile));
-  int64_t rows = std::clamp<int64_t>(kCopiesPerTrip * kWarpSize * width /
-                                         tile.getColumns(),
-                                     1, tile.getRows());
+  Type stored = op.getBuffer().getType().getElementType();
+  bool widens = stored != tile.getElementType();
+  int64_t width = findAccessWidth(
+      op, widens ? std::min(kVectorBytes / getStorageBytes(stored),
+                            tile.getColumns())
+                 : countPanelColumns(tile));
+  // The warp waits for what it widens, and so takes more at a time.
+  int64_t copiesPerTrip = widens ? 4 : 2;
+  int64_t rows = std::clamp<int64_t>(
+      copiesPerTrip * kWarpSize * width / tile.getColumns(), 1, tile.getRows());
   auto layout = LayoutAttr::getCoalesced(
       b.getContext(), {rows, tile.getColumns()}, /*warps=*/1, width);
   if (Value isFirstCopy = buildIsFirstCopy(b, layout, /*warps=*/1))
@@ -241,17 +246,33 @@ void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op) {
                               buildThreadOffset(b, layout, 0),
                               buildThreadOffset(b, layout, 1)};
   SmallVector<Extents> offsets = layout.getRegisterOffsets();
-  for (size_t reg = 0; reg < offsets.size(); reg += width) {
+  auto locate = [&](size_t reg) {
     Value bytes =
         buildAffineI32(b, loc,
                        locateElement(tile, first + row + offsets[reg][0],
                                      column + offsets[reg][1]),
                        place, {});
-    NVVM::CpAsyncOp::create(
-        b, buildByteOffset(b, loc, castToPointer(b, loc, op.getTile()), bytes),
-        accesses.getClampedAddress(reg), accesses.getBytes(),
-        NVVM::LoadCacheModifierKind::CA,
-        /*cpSize=*/Value());
+    return buildByteOffset(b, loc, castToPointer(b, loc, op.getTile()), bytes);
+  };
+  SmallVector<Value> loaded;
+  for (size_t reg = 0; reg < offsets.size(); reg += width) {
+    if (widens) {
+      Value vector = LLVM::LoadOp::create(b, VectorType::get(width, stored),
+                                          accesses.getClampedAddress(reg),
+                                          accesses.getBytes());
+      llvm::append_range(loaded,
+                         vector::ToElementsOp::create(b, vector).getResults());
+      continue;
+    }
+    Value target = locate(reg);
+    NVVM::CpAsyncOp::create(b, target, accesses.getClampedAddress(reg),
+                            accesses.getBytes(),
+                            NVVM::LoadCacheModifierKind::CA,
+                            /*cpSize=*/Value());
+  }
+  for (auto [reg, element] : llvm::enumerate(loaded)) {
+    Value wide = arith::ExtFOp::create(b, tile.getElementType(), element);
+    LLVM::StoreOp::create(b, wide, locate(reg));
   }
 }
 

@@ -129,8 +129,11 @@ static LogicalResult expectDense(Operation *op, SharedType tile, Type element) {
 LogicalResult CopyElementsOp::verify() {
   if (failed(verifyWindow(*this, getSymbols(), getMap(), getLimits())))
     return failure();
-  return expectDense(*this, getTile().getType(),
-                     getBuffer().getType().getElementType());
+  SharedType tile = getTile().getType();
+  Type stored = getBuffer().getType().getElementType();
+  bool widens =
+      isa<Float16Type, BFloat16Type>(stored) && tile.getElementType().isF32();
+  return expectDense(*this, tile, widens ? tile.getElementType() : stored);
 }
 
 LogicalResult ReadOp::verify() {

@@ -14,7 +14,7 @@ void QGemmDialect::registerMemoryOps() {
 }
 
 static LogicalResult expectPlain(Operation *op, SharedType tile, Type element) {
-  if (!tile.getDense() && !tile.isShort() &&
+  if (!tile.getDense() && !tile.isShort() && !tile.getPackedBits() &&
       tile.getRun() == SharedType::kPlainRun &&
       tile.getElementType() == element)
     return success();

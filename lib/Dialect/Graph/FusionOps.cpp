@@ -1,6 +1,7 @@
 #include "qgemm/Dialect/FusionOps.h"
 
 #include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Dialect/Types.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -43,9 +44,22 @@ bool ProductOp::promotesEachStep() {
          (limit && (lhs.isDynamicDim(1) || lhs.getDimSize(1) > limit));
 }
 
-Type ProductOp::getSumType() {
-  return getMmaAtom().getSumType(getElementTypeOrSelf(getLhs()));
+Type ProductOp::getPackedCodes(unsigned side) {
+  return (side == 0 ? getLhsCodes() : getRhsCodes()).value_or(Type());
 }
+
+Type ProductOp::getCodeType(unsigned side) {
+  Type packed = getPackedCodes(side);
+  return packed ? packed : getElementTypeOrSelf(getOperand(side));
+}
+
+AffineExpr ProductOp::countCodes(unsigned side, AffineExpr columns) {
+  Type packed = getPackedCodes(side);
+  return packed ? (columns * 8).floorDiv(packed.getIntOrFloatBitWidth())
+                : columns;
+}
+
+Type ProductOp::getSumType() { return getMmaAtom().getSumType(getCodeType(0)); }
 
 SmallVector<Value, 2> ProductOp::getFactors(unsigned side) {
   SmallVector<Value, 2> factors = {getLhsScales()};
@@ -53,6 +67,37 @@ SmallVector<Value, 2> ProductOp::getFactors(unsigned side) {
     factors = {getRhsScales(), getRhsOffsets()};
   llvm::erase(factors, Value());
   return factors;
+}
+
+static LogicalResult verifyCodes(ProductOp op, MmaAtom atom, unsigned side) {
+  auto operand = cast<ShapedType>(op.getOperand(side).getType());
+  Type packed = op.getPackedCodes(side);
+  if (!packed)
+    return isNarrowFloat(operand.getElementType())
+               ? op.emitOpError() << "expected narrow codes to be packed in "
+                                     "bytes, but got "
+                                  << operand
+               : success();
+  int64_t bytes = operand.getRank() > 0 ? operand.getShape().back() : 0;
+  if (!isNarrowFloat(packed) || !atom.readsShared(side) ||
+      (side == 1 && op.getDecodes()) ||
+      !operand.getElementType().isInteger(8) || bytes < 1 ||
+      bytes > kMaxExtent ||
+      bytes % (kPaddedCodes * packed.getIntOrFloatBitWidth() / 8) != 0)
+    return op.emitOpError()
+           << "expected stored bytes with a multiple of " << kPaddedCodes
+           << " codes of FP4 or FP6 in each row, but got " << packed << " in "
+           << operand;
+  return success();
+}
+
+/// That of an operand, with K in codes.
+static SmallVector<int64_t> getCodeShape(ProductOp op, unsigned side) {
+  SmallVector<int64_t> shape(
+      cast<ShapedType>(op.getOperand(side).getType()).getShape());
+  if (Type packed = op.getPackedCodes(side))
+    shape.back() = shape.back() * 8 / packed.getIntOrFloatBitWidth();
+  return shape;
 }
 
 static LogicalResult verifyGroupsAndShapes(ProductOp op) {
@@ -72,8 +117,7 @@ static LogicalResult verifyGroupsAndShapes(ProductOp op) {
     return op.emitOpError() << "expected rows that only repeat under indices, "
                                "but got a repeat of "
                             << repeat;
-  SmallVector<int64_t> lhs(cast<ShapedType>(op.getLhs().getType()).getShape());
-  ArrayRef<int64_t> rhs = op.getRhs().getType().getShape();
+  SmallVector<int64_t> lhs = getCodeShape(op, 0), rhs = getCodeShape(op, 1);
   if (repeat > 1)
     lhs[0] = ShapedType::kDynamic;
   SmallVector<int64_t, 2> rows(grouping ? grouping.getRowRank() : 1,
@@ -81,7 +125,7 @@ static LogicalResult verifyGroupsAndShapes(ProductOp op) {
   return failure(
       (grouping && failed(verifyGroups(op, grouping, op.getGroups().getType(),
                                        rhs[0], rows))) ||
-      failed(verifyProductShapes(op, lhs, rhs.take_back(2),
+      failed(verifyProductShapes(op, lhs, ArrayRef(rhs).take_back(2),
                                  op.getType().getShape())));
 }
 
@@ -95,7 +139,7 @@ static LogicalResult verifyScales(ProductOp op, MmaAtom atom) {
                ? op.emitOpError() << "expected scales of f32 and no block for "
                                   << stringifyAtom(op.getAtom())
                : success();
-  Type element = getElementTypeOrSelf(op.getLhs());
+  Type element = op.getCodeType(0);
   if (!isBits(op.getLhsScales()) || !isBits(op.getRhsScales()) ||
       op.getRhsOffsets() || !op.getType().getElementType().isF32() ||
       !isScaleBlock(element, int64_t(op.getBlock())) ||
@@ -114,9 +158,11 @@ LogicalResult ProductOp::verify() {
     return emitOpError("expected a context with qgemm's atoms");
   auto lhs = cast<ShapedType>(getLhs().getType());
   auto rhs = cast<ShapedType>(getRhs().getType());
-  if (failed(verifyGroupsAndShapes(*this)))
+  if (failed(verifyCodes(*this, atom, 0)) ||
+      failed(verifyCodes(*this, atom, 1)) ||
+      failed(verifyGroupsAndShapes(*this)))
     return failure();
-  Type element = lhs.getElementType(), sum = getType().getElementType();
+  Type element = getCodeType(0), sum = getType().getElementType();
   if (sum.isInteger() && (!element.isInteger() || promotesEachStep()))
     return emitOpError("expected integers and no scales for a result of i32");
   if (failed(verifyScales(*this, atom)))
@@ -132,10 +178,10 @@ LogicalResult ProductOp::verify() {
                            << " operands, depth 1 and no scales for fma";
     return success();
   }
-  if (!atom.accepts(element, rhs.getElementType()))
+  if (!atom.accepts(element, getCodeType(1)))
     return emitOpError() << "expected operands that "
                          << stringifyAtom(getAtom()) << " multiplies, but got "
-                         << element << " and " << rhs.getElementType();
+                         << element << " and " << getCodeType(1);
   if (lhs.getDimSize(1) == 0)
     return emitOpError("expected a K of 1 or more");
   if (lhs.isDynamicDim(1) &&

@@ -230,6 +230,24 @@ static int64_t countElementsPerWord(ShapedType plain, ShapedType packed) {
   return packed.getElementTypeBitWidth() / plain.getElementTypeBitWidth();
 }
 
+static bool straddles(ShapedType plain, ShapedType packed) {
+  return plain.getElementTypeBitWidth() == 6 &&
+         packed.getElementType().isInteger(8);
+}
+
+static LogicalResult verifyStraddling(Operation *op, ShapedType plain,
+                                      ShapedType packed, OrderAttr order) {
+  SmallVector<int64_t> shape(plain.getShape());
+  if (order || !isa<TensorType>(plain) || ShapedType::isDynamic(shape.back()) ||
+      shape.back() % 4 != 0)
+    return op->emitOpError()
+           << "expected elements of 6 bits without an order, in a tensor whose "
+              "last extent is a static multiple of 4, but got "
+           << plain;
+  shape.back() = shape.back() / 4 * 3;
+  return expectShape(op, "a packed tensor", shape, packed.getShape());
+}
+
 static LogicalResult verifyPacking(Operation *op, ShapedType plain,
                                    ShapedType packed, OrderAttr order) {
   if (failed(verifyTensorsOrVectors(op)))
@@ -241,6 +259,8 @@ static LogicalResult verifyPacking(Operation *op, ShapedType plain,
     return op->emitOpError()
            << "expected rank " << (order ? "2 with an order" : "1 or more")
            << ", but got " << plain.getRank();
+  if (straddles(plain, packed))
+    return verifyStraddling(op, plain, packed, order);
   if (element != word) {
     if (!word.isInteger(8) && !word.isInteger(16) && !word.isInteger(32))
       return op->emitOpError()
@@ -265,12 +285,20 @@ int64_t PackOp::getElementsPerWord() {
   return countElementsPerWord(getSource().getType(), getType());
 }
 
+bool PackOp::straddlesWords() {
+  return straddles(getSource().getType(), getType());
+}
+
 LogicalResult PackOp::verify() {
   return verifyPacking(*this, getSource().getType(), getType(), getOrderAttr());
 }
 
 int64_t UnpackOp::getElementsPerWord() {
   return countElementsPerWord(getType(), getSource().getType());
+}
+
+bool UnpackOp::straddlesWords() {
+  return straddles(getType(), getSource().getType());
 }
 
 LogicalResult UnpackOp::verify() {

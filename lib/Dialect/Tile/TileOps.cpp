@@ -244,8 +244,8 @@ bool qgemm::movesBits(AffineExpr expr, Extents counts, int64_t limit) {
 LogicalResult GatherOp::verify() {
   SharedType tile = getTile().getType();
   int64_t band = getType().getDimSize(0) / tile.getRows();
-  if (tile.getDense() || tile.getRun() != SharedType::kPlainRun ||
-      !llvm::isPowerOf2_64(band) ||
+  if (tile.getDense() || tile.getPackedBits() ||
+      tile.getRun() != SharedType::kPlainRun || !llvm::isPowerOf2_64(band) ||
       tile.getRows() * band != getType().getDimSize(0) ||
       tile.getElementType() != getType().getElementType())
     return emitOpError() << "expected a swizzled tile in plain order, with the "

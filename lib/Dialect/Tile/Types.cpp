@@ -28,6 +28,10 @@ Type qgemm::getStorageType(Type element) {
   return IntegerType::get(element.getContext(), bits);
 }
 
+bool qgemm::isNarrowFloat(Type element) {
+  return isa<Float4E2M1FNType, Float6E2M3FNType, Float6E3M2FNType>(element);
+}
+
 static LogicalResult verifyStored(function_ref<InFlightDiagnostic()> emitError,
                                   Type element) {
   if (element.isIntOrFloat() && getStorageBytes(element) <= 8 &&
@@ -92,6 +96,19 @@ void SharedType::print(AsmPrinter &printer) const {
   printer << (getDense() ? ", dense>" : ">");
 }
 
+int64_t SharedType::getPackedBits() const {
+  Type element = getElementType();
+  return isNarrowFloat(element) ? element.getIntOrFloatBitWidth() : 0;
+}
+
+int64_t SharedType::getRowBytes() const {
+  return getColumns() * getStorageBytes(getElementType());
+}
+
+int64_t SharedType::countCopiedBytes(int64_t bytes) const {
+  return getPackedBits() ? bytes * getPackedBits() / 8 : bytes;
+}
+
 int64_t SharedType::locate(int64_t row, int64_t byte) const {
   int64_t width = getPanelBytes();
   int64_t plain = (byte / width * getRows() + row) * width + byte % width;
@@ -124,8 +141,13 @@ LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t rows, int64_t columns,
                                  Type elementType, int64_t run, bool dense,
                                  bool transposed, bool paired) {
-  if (failed(verifyStored(emitError, elementType)))
+  bool isPadded = isNarrowFloat(elementType);
+  if (!isPadded && failed(verifyStored(emitError, elementType)))
     return failure();
+  if (isPadded && (dense || transposed || columns % kPaddedCodes != 0))
+    return emitError() << "expected swizzled rows of a multiple of "
+                       << kPaddedCodes << " codes of " << elementType
+                       << " along K, but got " << columns;
   if (transposed &&
       (dense || run != kPlainRun ||
        columns % (kMaxPanelBytes / getStorageBytes(elementType)) != 0))
@@ -156,7 +178,7 @@ LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
                           "but got "
                        << run;
   bool isShort = llvm::is_contained({1, 2, 4}, rows) && run == kPlainRun &&
-                 !paired && !transposed &&
+                 !isPadded && !transposed &&
                  columns * getStorageBytes(elementType) >= kMaxPanelBytes;
   if (!isShort && !canHaveHeight(rows, run))
     return emitError() << "expected at most 256 rows, a multiple of " << 4 * run

@@ -12,7 +12,6 @@
 #include "qgemm/Scheduling/Variant.h"
 #include "qgemm/Transforms/Passes.h"
 
-#include "mlir/IR/TypeUtilities.h"
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -38,8 +37,7 @@ enum class Stage : uint8_t { Factored, Placed, Scheduled };
 SmallVector<Type, 2> getMultipliedTypes(Operation *root) {
   SmallVector<Type, 2> types;
   root->walk([&](ProductOp product) {
-    types = {getElementTypeOrSelf(product.getLhs()),
-             getElementTypeOrSelf(product.getRhs())};
+    types = {product.getCodeType(0), product.getCodeType(1)};
     return WalkResult::interrupt();
   });
   return types;

@@ -75,6 +75,15 @@ Values packValues(ArrayRef<int64_t> values, unsigned bits, int64_t count) {
   return words;
 }
 
+/// Bytes of 6-bit codes are drawn one by one. Their odd bits are the odd bits
+/// of codes, which then are small and have few digits.
+Values listOddBytes() {
+  constexpr int64_t kOddBits = 0xAA;
+  return llvm::filter_to_vector(
+      llvm::seq_inclusive<int64_t>(0, kOddBits),
+      [](int64_t byte) { return !(byte & ~kOddBits); });
+}
+
 /// Whether `op` is a slice through which a matmul still sees codes and scales.
 bool takesDecodedRows(Operation *op) {
   auto slice = dyn_cast<tensor::ExtractSliceOp>(op);
@@ -241,14 +250,19 @@ private:
     Type word = source ? getElementTypeOrSelf(source) : builder.getI8Type();
     int64_t count = word.getIntOrFloatBitWidth() / bits;
     SmallVector<int64_t> stored(type.getShape());
+    bool straddles = unpack && unpack.straddlesWords();
+    if (straddles)
+      stored.back() = stored.back() * bits / kByte;
     if (order)
       stored = order.getStoredShape(stored);
     if (count > 1)
       stored.back() = llvm::divideCeilSigned(stored.back(), count);
-    return UnpackOp::create(builder, type,
-                            imitateStored(source, type.clone(stored, word),
-                                          packValues(values, bits, count)),
-                            order, ValueRange());
+    return UnpackOp::create(
+        builder, type,
+        imitateStored(source, type.clone(stored, word),
+                      straddles ? listOddBytes()
+                                : packValues(values, bits, count)),
+        order, ValueRange());
   }
 
   Value buildLike(Operation *op, Type type, ValueRange operands) {

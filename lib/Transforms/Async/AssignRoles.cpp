@@ -13,13 +13,25 @@ using namespace mlir::qgemm;
 
 namespace {
 
-constexpr int64_t kProducer = 1, kMultiplier = 2;
+constexpr int64_t kProducer = 1;
 
 bool fillsRing(Operation *op) {
   if (auto slot = dyn_cast<RingSlotOp>(op))
     return !slot.getAwaited();
   return isa<RingAcquireOp, CopyOp, CopyBoxOp, CopyElementsOp, RingCommitOp,
              RingDrainOp>(op);
+}
+
+/// Whether `op` is for a ring whose copies wait for their loads.
+bool widens(Operation *op) {
+  if (auto copy = dyn_cast<CopyElementsOp>(op))
+    op = copy.getTile().getDefiningOp<RingSlotOp>();
+  if (!isa_and_present<RingAcquireOp, RingSlotOp, RingCommitOp>(op))
+    return false;
+  return llvm::any_of(op->getOperand(0).getUsers(), [](Operation *user) {
+    auto commit = dyn_cast<RingCommitOp>(user);
+    return commit && commit.getStored();
+  });
 }
 
 /// Whether MMAs alone read the slots of `ring`, and release them.
@@ -33,40 +45,53 @@ bool isReleasedByMmas(Value ring) {
 /// Given that all the kernel's sums are staged.
 bool fillsSums(Operation *op) {
   if (isa<ProxyFenceOp>(op))
-    return isa_and_present<RingReleaseOp>(op->getNextNode()) &&
+    return isa_and_present<RingReleaseOp, MmaStartOp>(op->getNextNode()) &&
            fillsSums(op->getNextNode());
   if (isa<RingWaitOp, RingSlotOp, RingReleaseOp>(op))
     return isReleasedByMmas(op->getOperand(0));
-  return isa<TmemAcquireOp, MmaStartOp, MmaWaitOp, TmemCommitOp>(op);
+  return isa<TmemAcquireOp, ShareOp, MmaStartOp, MmaWaitOp, TmemCommitOp>(op);
 }
 
-/// Also marks what computes the tiles that `op` takes.
+/// Also marks what computes the tiles that `op` takes. All roles have
+/// constants.
 void mark(Operation *op, int64_t role) {
-  if (op->hasAttr(kRoleAttr))
+  if (!op || op->hasAttr(kRoleAttr) || isa<arith::ConstantOp>(op))
     return;
   op->setAttr(kRoleAttr, Builder(op->getContext()).getI64IntegerAttr(role));
-  for (Value operand : op->getOperands())
-    if (isa<TensorType>(operand.getType()) && operand.getDefiningOp())
-      mark(operand.getDefiningOp(), role);
+  for (Value operand : op->getOperands()) {
+    if (!isa<TensorType>(operand.getType()))
+      continue;
+    mark(operand.getDefiningOp(), role);
+    auto carried = dyn_cast<BlockArgument>(operand);
+    if (auto loop = dyn_cast_if_present<scf::ForOp>(
+            carried ? carried.getOwner()->getParentOp() : nullptr))
+      for (OpOperand *use : {loop.getTiedLoopInit(carried),
+                             loop.getTiedLoopYieldedValue(carried)})
+        mark(use->get().getDefiningOp(), role);
+  }
 }
 
-/// What the first role's threads keep, and the others'; empty if all have
-/// enough. Registers change hands in groups of four warps.
+/// What the threads of the first role keep, those that copy, and any that
+/// decode; empty if all have enough. Registers change hands in groups of four
+/// warps.
 SmallVector<int64_t> shareRegisters(int64_t warps, int64_t copyWarps,
-                                    bool holdsScales) {
+                                    int64_t decodingWarps, bool holdsScales) {
   constexpr int64_t kRegistersPerSm = 65536, kMaxRegisters = 255;
   constexpr int64_t kRegistersPerLane = kRegistersPerSm / kWarpSize;
+  int64_t all = warps + copyWarps + decodingWarps;
   if (copyWarps % 4 != 0 || warps % 4 != 0 ||
-      kRegistersPerLane / (warps + copyWarps) >= kMaxRegisters)
+      kRegistersPerLane / all >= kMaxRegisters || (decodingWarps && warps > 8))
     return {};
   // Three groups that compute need what the producer can spare.
   int64_t copying = warps > 8 ? 32 : holdsScales ? 88 : 40;
   // A block only has what its threads start with.
-  int64_t all = warps + copyWarps;
-  int64_t pool = all * int64_t(llvm::alignDown(kRegistersPerLane / all, 8));
-  auto computing =
-      int64_t(llvm::alignDown((pool - copyWarps * copying) / warps, 8));
-  return {computing, copying};
+  int64_t pool = all * int64_t(llvm::alignDown(kRegistersPerLane / all, 8)) -
+                 copyWarps * copying;
+  auto computing = int64_t(llvm::alignDown(pool / (warps + decodingWarps), 8));
+  if (!decodingWarps)
+    return {computing, copying};
+  computing = std::max(computing, kRegistersBesideDecoding);
+  return {computing, copying, (pool - warps * computing) / decodingWarps};
 }
 
 LogicalResult assignRoles(gpu::GPUFuncOp kernel) {
@@ -83,19 +108,34 @@ LogicalResult assignRoles(gpu::GPUFuncOp kernel) {
   auto memories = llvm::to_vector(entry.getOps<TmemAllocOp>());
   bool isStaged = llvm::any_of(
       memories, [](TmemAllocOp op) { return op.getStages().has_value(); });
-  bool holdsScales = isStaged && llvm::any_of(collectOps<MmaStartOp>(kernel),
-                                              [](MmaStartOp op) {
-                                                return !op.getScales().empty();
-                                              });
-  if (isStaged)
-    warps.push_back(1);
+  bool decodes = isStaged && containsOp<ShareOp>(kernel);
+  bool holdsScales =
+      isStaged && !decodes &&
+      llvm::any_of(collectOps<MmaStartOp>(kernel),
+                   [](MmaStartOp op) { return !op.getScales().empty(); });
+  auto addRole = [&](int64_t count) {
+    warps.push_back(count);
+    return int64_t(warps.size()) - 1;
+  };
+  int64_t multiplier = isStaged && !decodes ? addRole(1) : 0;
+  int64_t widener = llvm::any_of(collectOps<RingCommitOp>(kernel), widens)
+                        ? addRole(1)
+                        : kProducer;
   auto working = int64_t(warps.size()) - 1;
+  // Those that decode are a group of their own.
+  copyWarps = std::max(decodes ? kDecodingWarps : copyWarps, working);
   if (copyWarps > working)
-    warps.push_back(copyWarps - working);
-  SmallVector<int64_t> registers =
-      shareRegisters(warps.front(), std::max(copyWarps, working), holdsScales);
-  if (!registers.empty())
-    registers.resize(warps.size(), registers.back());
+    addRole(copyWarps - working);
+  SmallVector<int64_t> shares = shareRegisters(
+      warps.front(), copyWarps, decodes ? kDecodingWarps : 0, holdsScales);
+  if (decodes)
+    multiplier = addRole(kDecodingWarps);
+  SmallVector<int64_t> registers;
+  if (!shares.empty()) {
+    registers.assign(warps.size(), shares[1]);
+    registers.front() = shares.front();
+    registers.back() = shares.back();
+  }
   auto b = ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &entry);
   auto roles = RolesOp::create(
       b, warps, registers.empty() ? nullptr : b.getDenseI64ArrayAttr(registers),
@@ -112,9 +152,9 @@ LogicalResult assignRoles(gpu::GPUFuncOp kernel) {
                                entry.getTerminator()->getIterator());
   first.walk([&](Operation *op) {
     if (fillsRing(op))
-      mark(op, kProducer);
+      mark(op, widens(op) ? widener : kProducer);
     else if (isStaged && fillsSums(op))
-      mark(op, kMultiplier);
+      mark(op, multiplier);
   });
   return success();
 }

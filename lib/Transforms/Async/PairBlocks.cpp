@@ -47,11 +47,8 @@ int64_t countSlotBytes(RingType ring) {
 
 void takeOwnHalf(CopyOp copy, int64_t rows) {
   ImplicitLocOpBuilder b(copy.getLoc(), copy);
-  Value rank = arith::IndexCastUIOp::create(
-      b, b.getI32Type(), gpu::ClusterBlockIdOp::create(b, gpu::Dimension::x));
-  copy.getRowMutable().set(buildAffineI32(
-      b, b.getLoc(), b.getAffineDimExpr(0) + b.getAffineDimExpr(1) % 2 * rows,
-      {copy.getRow(), rank}, {}));
+  copy.getRowMutable().set(arith::AddIOp::create(
+      b, copy.getRow(), buildOwnHalf(b, b.getLoc(), rows)));
 }
 
 void halve(RingCreateOp ring, const SetVector<uint64_t> &tiles) {

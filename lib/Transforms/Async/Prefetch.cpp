@@ -2,9 +2,12 @@
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Dialect/MemoryOps.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/TypeUtilities.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_PREFETCHPASS
@@ -29,15 +32,27 @@ int64_t countDenseRows(LoadOp op) {
   return int64_t(llvm::bit_ceil<uint64_t>(op.getType().getNumElements()));
 }
 
-/// The dimension along which the tile of `op` is a vector that can be copied.
-std::optional<unsigned> getVectorDim(LoadOp op) {
+/// The f32 tile that is all that the 16-bit floats of `op` are used for, if
+/// any.
+Value findWidened(LoadOp op) {
+  Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
+  return isa_and_present<ConvertOp, arith::ExtFOp>(user) &&
+                 isa<Float16Type, BFloat16Type>(
+                     op.getType().getElementType()) &&
+                 getElementTypeOrSelf(user->getResult(0)).isF32()
+             ? user->getResult(0)
+             : Value();
+}
+
+/// The dimension along which the tile of `op` is a vector that can be copied,
+/// as one of `element`.
+std::optional<unsigned> getVectorDim(LoadOp op, Type element) {
   AffineExpr offset = op.getMap().getResult(0);
   unsigned dim = offset.isFunctionOfDim(1) ? 1 : 0;
   if (op.getSide() || op.getOffsets() || offset.isFunctionOfDim(1 - dim) ||
       op.getType().getDimSize(1 - dim) != 1 ||
       !isa<BlockArgument>(op.getBuffer()) ||
-      !SharedType::canBeDense(countDenseRows(op) * kScaleSteps,
-                              op.getType().getElementType()))
+      !SharedType::canBeDense(countDenseRows(op) * kScaleSteps, element))
     return std::nullopt;
   return dim;
 }
@@ -65,19 +80,27 @@ void copySteps(OpBuilder &builder, LoadOp op, unsigned dim, Value counter,
 }
 
 /// Scales lie next to those of the following steps. Fetched step by step, each
-/// row would cost a cache access, at the expense of the MMAs' operands.
-void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
+/// row would cost a cache access, at the expense of the MMAs' operands. A ring
+/// `widens` all of its tiles or none.
+void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest,
+                      bool widens) {
   SmallVector<std::pair<LoadOp, unsigned>> loads;
   SmallVector<SharedType> types;
+  SmallVector<Value> results;
   for (LoadOp op : findLoads(loop)) {
-    if (std::optional<unsigned> dim = getVectorDim(op)) {
+    Value result = widens ? findWidened(op) : op.getResult();
+    if (!result)
+      continue;
+    Type element = getElementTypeOrSelf(result);
+    if (std::optional<unsigned> dim = getVectorDim(op, element)) {
       loads.emplace_back(op, *dim);
+      results.push_back(result);
       // A thread reads the scales of neighbouring columns together.
       bool hasRuns = *dim == 1 && op.getStep()[1] == 1;
-      types.push_back(SharedType::get(
-          op.getContext(), countDenseRows(op), kScaleSteps,
-          op.getType().getElementType(), hasRuns ? 1 : SharedType::kPlainRun,
-          /*dense=*/true));
+      types.push_back(SharedType::get(op.getContext(), countDenseRows(op),
+                                      kScaleSteps, element,
+                                      hasRuns ? 1 : SharedType::kPlainRun,
+                                      /*dense=*/true));
     }
   }
   if (loads.empty())
@@ -118,7 +141,7 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
   for (auto [tile, load] : llvm::enumerate(loads))
     copySteps(b, load.first, load.second, counter, first, steps,
               getSlot(tile, /*awaited=*/false));
-  RingCommitOp::create(b, ring);
+  RingCommitOp::create(b, ring, /*stored=*/widens);
   RingWaitOp::create(b, ring);
 
   // One lane releases. Under the wait's branch, that would make the ring's
@@ -129,8 +152,10 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest) {
 
   for (auto [tile, op] : llvm::enumerate(llvm::make_first_range(loads))) {
     b.setInsertionPoint(op);
-    op->replaceAllUsesWith(ReadOp::create(
-        b, op.getType(), getSlot(tile, /*awaited=*/true), column));
+    results[tile].replaceAllUsesWith(ReadOp::create(
+        b, results[tile].getType(), getSlot(tile, /*awaited=*/true), column));
+    if (widens)
+      results[tile].getDefiningOp()->erase();
     op.erase();
   }
 }
@@ -245,9 +270,13 @@ LogicalResult prefetch(gpu::GPUFuncOp kernel) {
     if (loadsEpilogue)
       loadEpilogueEarly(loop);
     if (int64_t steps = countSteps(loop);
-        batches && steps > 0 && !loop->getParentOfType<RolesOp>())
-      batchThroughRing(loop, steps,
-                       kernel.getBody().findAncestorOpInRegion(*loop));
+        batches && steps > 0 && !loop->getParentOfType<RolesOp>()) {
+      Operation *nest = kernel.getBody().findAncestorOpInRegion(*loop);
+      batchThroughRing(loop, steps, nest, /*widens=*/false);
+      // Each thread then has a row of sums, and needs all columns' scales.
+      if (!loop.getOps<ShareOp>().empty())
+        batchThroughRing(loop, steps, nest, /*widens=*/true);
+    }
     loadOneStepEarly(loop);
   });
   removeRedundantOps(kernel);

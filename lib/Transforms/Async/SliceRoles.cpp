@@ -32,19 +32,38 @@ bool containsOpsOf(Operation *root, uint64_t role) {
       .wasInterrupted();
 }
 
+/// The values that ops of a role, which is not the first, hand from one
+/// iteration to the next.
+SmallVector<BlockArgument> findCarried(scf::ForOp loop,
+                                       std::optional<uint64_t> role) {
+  return llvm::filter_to_vector(
+      loop.getRegionIterArgs(), [&](BlockArgument value) {
+        Operation *next =
+            loop.getTiedLoopYieldedValue(value)->get().getDefiningOp();
+        return next && getRole(next) != 0 && (!role || getRole(next) == role);
+      });
+}
+
 /// Copies the ops of `role`, the control flow around them and the arithmetic
 /// that they may need.
 LogicalResult copyRole(OpBuilder &builder, iterator_range<Block::iterator> ops,
                        uint64_t role, IRMapping &mapping) {
   for (Operation &op : ops) {
     auto loop = dyn_cast<scf::ForOp>(op);
-    ValueRange needs = op.getOperands();
-    if (loop)
-      needs = needs.take_front(loop.getNumControlOperands());
+    SmallVector<Value> needs = op.getOperands();
+    SmallVector<BlockArgument> carried;
+    if (loop) {
+      needs.resize(loop.getNumControlOperands());
+      carried = findCarried(loop, role);
+      for (BlockArgument value : carried)
+        needs.push_back(loop.getTiedLoopInit(value)->get());
+    }
     bool isAvailable = llvm::all_of(
         needs, [&](Value value) { return mapping.contains(value); });
-    if (isAvailable && (isScalarArithmetic(&op) || isa<LoadScalarOp>(op) ||
-                        getRole(&op) == role)) {
+    if (isAvailable &&
+        (isScalarArithmetic(&op) ||
+         isa<LoadScalarOp, arith::ConstantOp, ConstantBufferOp>(op) ||
+         getRole(&op) == role)) {
       builder.clone(op, mapping);
       continue;
     }
@@ -61,11 +80,12 @@ LogicalResult copyRole(OpBuilder &builder, iterator_range<Block::iterator> ops,
     Block &body = op.getRegion(0).front();
     Block *copy = nullptr;
     if (loop) {
-      copy = scf::ForOp::create(builder, op.getLoc(),
-                                mapping.lookup(loop.getLowerBound()),
-                                mapping.lookup(loop.getUpperBound()),
-                                mapping.lookup(loop.getStep()))
-                 .getBody();
+      for (Value &value : needs)
+        value = mapping.lookup(value);
+      copy =
+          scf::ForOp::create(builder, op.getLoc(), needs[0], needs[1], needs[2],
+                             ArrayRef(needs).take_back(carried.size()))
+              .getBody();
     } else if (branch) {
       copy = scf::IfOp::create(builder, op.getLoc(),
                                mapping.lookup(branch.getCondition()))
@@ -77,10 +97,17 @@ LogicalResult copyRole(OpBuilder &builder, iterator_range<Block::iterator> ops,
           SmallVector<Location>(body.getNumArguments(), op.getLoc()));
     }
     builder.setInsertionPointToStart(copy);
-    mapping.map(body.getArguments().take_front(copy->getNumArguments()),
-                copy->getArguments());
+    mapping.map(body.getArguments(),
+                copy->getArguments().drop_back(carried.size()));
+    mapping.map(carried, copy->getArguments().take_back(carried.size()));
     if (failed(copyRole(builder, body.without_terminator(), role, mapping)))
       return failure();
+    if (!carried.empty())
+      scf::YieldOp::create(
+          builder, op.getLoc(),
+          llvm::map_to_vector(carried, [&](BlockArgument value) {
+            return mapping.lookup(loop.getTiedLoopYieldedValue(value)->get());
+          }));
   }
   return success();
 }
@@ -110,6 +137,18 @@ LogicalResult slice(RolesOp roles) {
     if (failed(copyRole(builder, first, role.getRegionNumber(), mapping)))
       return failure();
   }
+  // Nothing here reads any longer what other roles carry.
+  SmallVector<Value> dropped;
+  first.walk([&](scf::ForOp loop) {
+    OpBuilder builder(loop);
+    for (BlockArgument value : findCarried(loop, std::nullopt)) {
+      Value unset =
+          ub::PoisonOp::create(builder, loop.getLoc(), value.getType());
+      loop.getTiedLoopInit(value)->set(unset);
+      loop.getTiedLoopYieldedValue(value)->set(unset);
+      dropped.append({value, loop.getTiedLoopResult(value)});
+    }
+  });
   // Users go before what they use. A block's walk has no such order.
   SmallVector<Operation *> marked;
   first.walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -125,6 +164,10 @@ LogicalResult slice(RolesOp roles) {
       return op->emitOpError("expected to be used by its own role alone");
     op->erase();
   }
+  for (Value value : dropped)
+    if (!value.use_empty())
+      return emitError(value.getLoc(), "expected a value that a role carries "
+                                       "to be used by that role alone");
   return success();
 }
 

@@ -1,4 +1,6 @@
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/ExchangeOps.h"
+#include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Dialect/MemoryOps.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
@@ -62,49 +64,115 @@ std::optional<Sums> describe(TmemAllocOp memory, scf::ForOp loop) {
   return sums;
 }
 
-/// Adds the ops that compute the tile `scales` from slots and constants alone.
-bool collectScaleOps(Value scales, DenseSet<Operation *> &ops) {
-  Operation *op = scales.getDefiningOp();
-  if (!op || !(isa<GatherOp>(op) || (isPure(op) && op->getNumRegions() == 0)))
-    return false;
-  return !ops.insert(op).second ||
-         llvm::all_of(op->getOperands(), [&](Value operand) {
-           return !isa<TensorType>(operand.getType()) ||
-                  collectScaleOps(operand, ops);
-         });
-}
+bool decodes(MmaStartOp op) { return op.getRhs().getDefiningOp<ShareOp>(); }
 
-/// The ring from which all `starts` take all their operands and scales, if
-/// nothing else reads it and `loop` has them all.
-Value findRing(ArrayRef<MmaStartOp> starts, scf::ForOp loop) {
-  auto first = MmaStartOp(starts.front()).getLhs().getDefiningOp<RingSlotOp>();
-  if (!first)
-    return {};
-  Value ring = first.getRing();
-  DenseSet<Operation *> readers;
-  for (MmaStartOp op : starts) {
-    readers.insert(op);
-    if (op->getParentOp() != loop || !isa<SharedType>(op.getRhs().getType()) ||
-        !op.getAccumulator().getDefiningOp<TmemAllocOp>() ||
-        !llvm::all_of(op.getScales(), [&](Value scales) {
-          return collectScaleOps(scales, readers);
-        }))
+/// The MMAs of a loop, and the ops that compute their scales and weights.
+class Multiplier {
+public:
+  explicit Multiplier(scf::ForOp loop) : loop(loop) {}
+
+  /// The ring from which all `starts` take their operands and scales, if
+  /// nothing else reads it or what comes from it, and the loop has them all.
+  Value findRing(ArrayRef<MmaStartOp> starts) {
+    auto first =
+        MmaStartOp(starts.front()).getLhs().getDefiningOp<RingSlotOp>();
+    if (!first ||
+        !llvm::all_of(starts, [&](MmaStartOp op) { return add(op, first); }))
       return {};
+    Value ring = first.getRing();
+    auto isPrivate = [&](Value value) {
+      return llvm::all_of(value.getUses(), [&](OpOperand &use) {
+        return ops.contains(use.getOwner()) || carried.contains(&use);
+      });
+    };
+    auto isOwnOrNoTile = [&](Value operand) {
+      auto slot = operand.getDefiningOp<RingSlotOp>();
+      return !isa<SharedType>(operand.getType()) ||
+             ops.contains(operand.getDefiningOp()) ||
+             (slot && slot.getRing() == ring);
+    };
+    for (Operation *op : ops)
+      if (!llvm::all_of(op->getOperands(), isOwnOrNoTile))
+        return {};
+    for (Operation *user : ring.getUsers())
+      llvm::append_range(values, user->getResults());
+    return llvm::all_of(values, isPrivate) ? ring : Value();
   }
-  auto isPrivate = [&](Operation *op) {
-    return llvm::all_of(op->getUsers(), [&](Operation *user) {
-      return readers.contains(user);
-    });
-  };
-  auto isOwnOrNoTile = [&](Value operand) {
-    auto slot = operand.getDefiningOp<RingSlotOp>();
-    return !isa<SharedType>(operand.getType()) ||
-           (slot && slot.getRing() == ring);
-  };
-  for (Operation *op : readers)
-    if (!isPrivate(op) || !llvm::all_of(op->getOperands(), isOwnOrNoTile))
-      return {};
-  return llvm::all_of(ring.getUsers(), isPrivate) ? ring : Value();
+
+private:
+  bool add(MmaStartOp op, RingSlotOp first) {
+    ops.insert(op);
+    values.push_back(op);
+    auto rhs = dyn_cast<SharedType>(op.getRhs().getType());
+    if (op->getParentOp() != loop || !rhs ||
+        !op.getAccumulator().getDefiningOp<TmemAllocOp>())
+      return false;
+    // The MMAs of a pair can only free a ring that is the pair's.
+    if (rhs.getPaired() &&
+        llvm::none_of(first.getRing().getType().getTiles(),
+                      [](SharedType tile) { return tile.getPaired(); }))
+      return false;
+    // Each of the warps has all block scales, and no registers to load them.
+    return (!decodes(op) || add(op.getRhs(), /*mayLoad=*/true)) &&
+           llvm::all_of(op.getScales(), [&](Value scales) {
+             return add(scales, /*mayLoad=*/false);
+           });
+  }
+
+  bool add(Value tile, bool mayLoad) {
+    if (auto argument = dyn_cast<BlockArgument>(tile))
+      return mayLoad && addCarried(argument);
+    Operation *op = tile.getDefiningOp();
+    if (isa<arith::ConstantOp>(op) || !ops.insert(op).second)
+      return true;
+    llvm::append_range(values, op->getResults());
+    return (isa<GatherOp, ShareOp, LookupOp>(op) ||
+            (mayLoad && isa<LoadOp>(op)) ||
+            (isPure(op) && op->getNumRegions() == 0)) &&
+           llvm::all_of(op->getOperands(), [&](Value operand) {
+             return !isa<TensorType>(operand.getType()) ||
+                    add(operand, mayLoad);
+           });
+  }
+
+  /// For a tile that is loaded a step early.
+  bool addCarried(BlockArgument tile) {
+    if (tile.getOwner() != loop.getBody() ||
+        !loop.getTiedLoopResult(tile).use_empty())
+      return false;
+    values.push_back(tile);
+    return llvm::all_of(std::array{loop.getTiedLoopInit(tile),
+                                   loop.getTiedLoopYieldedValue(tile)},
+                        [&](OpOperand *use) {
+                          return !carried.insert(use).second ||
+                                 (use->get().getDefiningOp<LoadOp>() &&
+                                  add(use->get(), /*mayLoad=*/true));
+                        });
+  }
+
+  scf::ForOp loop;
+  DenseSet<Operation *> ops;
+  SmallVector<Value> values;
+  DenseSet<OpOperand *> carried;
+};
+
+/// Moves the reads of scales, and what follows from them, down to their first
+/// use. They then take no registers while the sums are awaited.
+void readScalesLate(Block &step) {
+  SetVector<Operation *> ops;
+  for (Operation &op : step)
+    if (isa<ReadOp>(op) || (isa<BlockBroadcastOp>(op) &&
+                            ops.contains(op.getOperand(0).getDefiningOp())))
+      ops.insert(&op);
+  for (Operation *op : llvm::reverse(ops))
+    for (Operation *next = op; next; next = next->getNextNode())
+      if (isa<scf::YieldOp>(next) || next->getNumRegions() > 0 ||
+          llvm::is_contained(op->getUsers(), next)) {
+        op->moveBefore(next);
+        break;
+      }
+  // No instruction of the whole warp then lies between those and the release.
+  step.walk([](RingReleaseOp op) { op.setSync(!op.getDeferred()); });
 }
 
 void handOver(Sums sums, int64_t stages, Block &entry) {
@@ -131,14 +199,15 @@ void releaseAfter(ArrayRef<MmaStartOp> starts, Value ring) {
   ImplicitLocOpBuilder b(last.getLoc(), last->getNextNode());
   auto release = RingReleaseOp::create(b, ring, /*lag=*/0);
   release.setDeferred(true);
-  if (last.getScales().empty())
+  if (last.getScales().empty() && !decodes(last))
     return;
-  // The next step's scales take the place of the previous step's.
+  // The next step's scales and weights take the place of the previous step's.
   MmaWaitOp::create(b, TypeRange(), ValueRange(), starts.size());
+  // Warps that decode meet as each MMA starts, and one then speaks for all.
   for (ProxyFenceOp fence :
        llvm::to_vector(last->getBlock()->getOps<ProxyFenceOp>()))
-    fence->moveBefore(release);
-  release.setSync(true);
+    fence->moveBefore(decodes(last) ? last.getOperation() : release);
+  release.setSync(!decodes(last));
 }
 
 LogicalResult stageSums(gpu::GPUFuncOp kernel) {
@@ -147,7 +216,7 @@ LogicalResult stageSums(gpu::GPUFuncOp kernel) {
   auto loop = starts.empty()
                   ? scf::ForOp()
                   : dyn_cast<scf::ForOp>(starts.front()->getParentOp());
-  Value ring = loop ? findRing(starts, loop) : Value();
+  Value ring = loop ? Multiplier(loop).findRing(starts) : Value();
   constexpr size_t kMaxPending = 7;
   if (!ring || starts.size() > kMaxPending || containsOp<RolesOp>(kernel) ||
       llvm::any_of(waits, [](MmaWaitOp op) { return op.getNumResults() > 0; }))
@@ -181,6 +250,8 @@ LogicalResult stageSums(gpu::GPUFuncOp kernel) {
   for (MmaWaitOp wait : waits)
     wait.erase();
   releaseAfter(starts, ring);
+  if (decodes(starts.front()))
+    readScalesLate(*loop.getBody());
   removeRedundantOps(kernel);
   return success();
 }

@@ -58,6 +58,7 @@ namespace {
 struct Box {
   Value addMap(PlannedLaunch &planned, Location loc, bool trimmed) const {
     OpBuilder host(planned.launch);
+    int64_t panelBytes = tile.getPanelBytes();
     SmallVector<int64_t> bytes = llvm::map_to_vector(strides, getCommonFactor);
     SmallVector<AffineExpr> factors;
     for (auto [stride, unit] : llvm::zip(strides, bytes))
@@ -70,7 +71,8 @@ struct Box {
             strided.offsetBytes, planned.getPlanMap(extents), bytes, box,
             panelBytes > kVectorBytes ? panelBytes : 0, trimmed,
             planned.fetchBytes,
-            sizes.isConstant() ? AffineMapAttr() : AffineMapAttr::get(sizes)));
+            sizes.isConstant() ? AffineMapAttr() : AffineMapAttr::get(sizes),
+            tile.getPackedBits()));
   }
 
   /// Lets dimension `dim` reach as far as the buffer does.
@@ -80,7 +82,10 @@ struct Box {
     AffineExpr room = rows * 0 + element, stride = strides[dim - 1];
     for (AffineExpr extent : whole.getShape().getResults())
       room = room * extent;
-    room = room - strided.offsetBytes - extents.front() * element;
+    AffineExpr row = extents.front() * element;
+    if (int64_t bits = tile.getPackedBits())
+      row = (row * bits).floorDiv(8);
+    room = room - strided.offsetBytes - row;
     for (size_t other = 1; other < extents.size(); ++other)
       if (other != dim)
         room = room - (extents[other] - 1) * strides[other - 1];
@@ -92,7 +97,7 @@ struct Box {
   Value buffer;
   StridedRows strided;
   AffineExpr rows;
-  int64_t panelBytes;
+  SharedType tile;
   SmallVector<AffineExpr> extents = {}, strides = {};
   SmallVector<int64_t> box = {};
   /// Those of the first panel.
@@ -137,7 +142,7 @@ static std::optional<Box> describeBox(PlannedLaunch &planned, OpTy op,
   Box box = {buffer,
              *strided,
              rows,
-             tile.getPanelBytes(),
+             tile,
              {columns},
              {},
              {tile.getColumns() / tile.countPanels()},

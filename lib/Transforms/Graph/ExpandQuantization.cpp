@@ -1,6 +1,7 @@
 #include "qgemm/Transforms/Passes.h"
 
 #include "FormulaEmitter.h"
+#include "SixBitCodes.h"
 #include "StagedBuilder.h"
 
 #include "qgemm/Dialect/GraphOps.h"
@@ -209,6 +210,8 @@ struct ExpandQuantizationPass
     IRRewriter rewriter(&getContext());
     getOperation()->walk([&](Operation *op) {
       rewriter.setInsertionPoint(op);
+      if (Value expanded = expandSixBitCodes(rewriter, op))
+        return rewriter.replaceOp(op, expanded);
       if (auto dequantize = dyn_cast<DequantizeOp>(op))
         return rewriter.replaceOp(op, expandDequantize(rewriter, dequantize));
       auto quantize = dyn_cast<QuantizeOp>(op);

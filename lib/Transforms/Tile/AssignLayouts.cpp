@@ -227,6 +227,9 @@ LogicalResult assignOperandLayouts(gpu::GPUFuncOp kernel,
       auto type = dyn_cast<RankedTensorType>(use->get().getType());
       if (!type)
         continue;
+      // A block of a pair has half of the rows.
+      if (isa<ShareOp>(use->getOwner()))
+        plan.shape[side] = type.getDimSize(0);
       LayoutAttr layout = atom.getOperandLayout(plan, side, type.getDimSize(1));
       if (!layout)
         return op->emitOpError()

@@ -9,16 +9,21 @@ using namespace mlir::qgemm;
 
 namespace {
 
+/// Follows the two sides among the operands, where each block of a pair decodes
+/// half of the weights.
+constexpr unsigned kHalf = 2;
+
 /// Builds one step along K for one part of the tile.
 class Step {
 public:
   Step(OpBuilder &builder, const KernelContext &kernel,
        ArrayRef<KernelContext> operands, const TileBuilder &part, Value counter,
-       Value k, StepShape shape)
+       Value k, StepShape shape, Value otherHalf)
       : builder(builder), rules(kernel.rules), tiles(part.inLoops(counter)),
-        k(k), shape(shape) {
-    for (const KernelContext &operand : operands)
-      sides.push_back(part.forOperand(operand, k));
+        k(k), shape(shape), isPaired(otherHalf) {
+    for (auto [number, operand] : llvm::enumerate(operands))
+      sides.push_back(
+          part.forOperand(operand, k, number == kHalf ? otherHalf : Value()));
   }
 
   /// Weights come from furthest away, so those in registers are read before any
@@ -63,7 +68,8 @@ private:
   /// The step's tile of `value`, one element of which covers `step` of K.
   Value readAlongK(Value value, unsigned side, int64_t step, bool refines) {
     TileBuilder &operand = sides[side];
-    Value tile = operand.build(rules.getOperandRead(read, value, side, step));
+    Value tile = operand.build(
+        rules.getOperandRead(read, value, side == kHalf ? 1 : side, step));
     return operand.clearPastK(refines ? operand.refine(tile, {1, step}) : tile);
   }
 
@@ -71,13 +77,14 @@ private:
     if (atom.isElementwise())
       return readAcrossSums(op->getOperand(side), side);
     if (side == 1 && op.getDecodes()) {
-      Value tile = readAlongK(op.getRhs(), side, /*step=*/1, /*refines=*/true);
+      Value tile = readAlongK(op.getRhs(), isPaired ? kHalf : side, /*step=*/1,
+                              /*refines=*/true);
       auto type = cast<ShapedType>(tile.getType());
       return ShareOp::create(
           builder, op.getLoc(),
           SharedType::get(op.getContext(), type.getDimSize(0), shape.depth,
                           type.getElementType(), SharedType::kPlainRun,
-                          /*dense=*/false),
+                          /*dense=*/false, /*transposed=*/false, isPaired),
           tile);
     }
     if (atom.readsShared(side))
@@ -101,6 +108,7 @@ private:
   SmallVector<TileBuilder, 2> sides;
   Value k;
   StepShape shape;
+  bool isPaired;
   /// The product at hand.
   Read read;
   ProductOp op;
@@ -114,7 +122,8 @@ scf::ForOp buildKLoop(OpBuilder &builder, const KernelContext &kernel,
       terms, [](const Follower &term) { return term.product; });
   auto first = products.front().first.getDefiningOp<ProductOp>();
   Location loc = first.getLoc();
-  AffineExpr total = kernel.shapes.getShape(first.getLhs())[1];
+  AffineExpr total =
+      first.countCodes(0, kernel.shapes.getShape(first.getLhs())[1]);
   SmallVector<KernelContext, 2> operands;
   if (first.getMmaAtom().computesOperands() || first.getDecodes())
     for (unsigned side : {0, 1})
@@ -125,6 +134,16 @@ scf::ForOp buildKLoop(OpBuilder &builder, const KernelContext &kernel,
                           {kernel.shape[side], shape.depth},
                           kernel.status,
                           side});
+  // The odd block's half follows the even one's.
+  Value otherHalf;
+  if (first.getDecodes() && shape.multicast &&
+      first.getMmaAtom().pairsBlocks() &&
+      SharedType::canHaveHeight(kernel.shape[1] / 2)) {
+    KernelContext half = operands.back();
+    half.shape[0] /= 2;
+    otherHalf = buildOwnHalf(builder, loc, half.shape[0]);
+    operands.push_back(half);
+  }
 
   Type element =
       first.promotesEachStep() ? builder.getF32Type() : first.getSumType();
@@ -140,7 +159,7 @@ scf::ForOp buildKLoop(OpBuilder &builder, const KernelContext &kernel,
                                     buildI32(builder, loc, shape.depth));
     SmallVector<Value> next;
     for (TileBuilder &part : parts) {
-      Step step(builder, kernel, operands, part, counter, k, shape);
+      Step step(builder, kernel, operands, part, counter, k, shape, otherHalf);
       for (Read product : products)
         step.readWeights(product);
       for (Read product : products)

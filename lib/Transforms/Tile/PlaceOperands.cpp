@@ -113,17 +113,20 @@ GatherOp readThroughShared(LoadOp op, PlanLaunchOp launch, bool widens) {
     symbols[source.start] =
         apply(at.floorDiv(source.alignment), symbols[source.start]);
   int64_t band = std::min(window->band, rows);
+  bool isShared = op.getSide() == 1 && tiles.getDealing().multicast > 1;
+  bool isHalf = isShared && 2 * rows == tiles.getPartShape()[1];
   Value staged = StageOp::create(
       b,
       SharedType::get(b.getContext(), rows / band, window->columns, element,
-                      SharedType::kPlainRun, /*dense=*/false),
+                      SharedType::kPlainRun, /*dense=*/false,
+                      /*transposed=*/false, /*paired=*/isHalf),
       op.getBuffer(), row, column, symbols,
       AffineMap::get(2, symbols.size(), window->offset),
       AffineMap::get(0, symbols.size(),
                      {allRows.ceilDiv(window->band),
                       b.getAffineConstantExpr(window->extent)},
                      b.getContext()),
-      op.getSide() == 1 && tiles.getDealing().multicast > 1);
+      isShared);
   return GatherOp::create(b, op.getType(), staged,
                           AffineMap::get(band > 1 ? 2 : 1, 0,
                                          window->column.replace(at, at * step)),

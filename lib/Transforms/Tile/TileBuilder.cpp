@@ -30,9 +30,12 @@ TileBuilder TileBuilder::inLoops(ValueRange counters) const {
   return {builder, kernel, origin[0], origin[1], all};
 }
 
-TileBuilder TileBuilder::forOperand(const KernelContext &operand,
-                                    Value k) const {
-  return {builder, operand, origin[operand.side.value_or(0)], k, symbols};
+TileBuilder TileBuilder::forOperand(const KernelContext &operand, Value k,
+                                    Value skipped) const {
+  Value row = origin[operand.side.value_or(0)];
+  if (skipped)
+    row = arith::AddIOp::create(builder, row.getLoc(), row, skipped);
+  return {builder, operand, row, k, symbols};
 }
 
 Extents TileBuilder::getStep(AffineExpr expr) const {
@@ -193,12 +196,12 @@ Value TileBuilder::stage(Read product, unsigned side, Value k, int64_t depth,
     std::swap(start[0], start[1]);
   }
   auto type = SharedType::get(op.getContext(), shape[0], shape[1],
-                              getElementTypeOrSelf(op->getOperand(side)), run,
+                              op.getCodeType(side), run,
                               /*dense=*/false, window.isTransposed);
-  return StageOp::create(builder, op.getLoc(), type,
-                         kernel.buffers.lookup(window.buffer), start[0],
-                         start[1], symbols, getMap(2, window.offset),
-                         getMap(0, {window.rows, window.columns}), multicast);
+  return StageOp::create(
+      builder, op.getLoc(), type, kernel.buffers.lookup(window.buffer),
+      start[0], start[1], symbols, getMap(2, window.offset),
+      getMap(0, {window.rows, op.countCodes(side, window.columns)}), multicast);
 }
 
 void TileBuilder::store(const Output &output, Extents padding, Value buffer,

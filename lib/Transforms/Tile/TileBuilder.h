@@ -50,8 +50,10 @@ public:
   /// A builder for the body of loops with these counters.
   TileBuilder inLoops(ValueRange counters) const;
 
-  /// A builder for an operand's tiles in the step that starts at `k`.
-  TileBuilder forOperand(const KernelContext &operand, Value k) const;
+  /// A builder for an operand's tiles in the step that starts at `k`. They
+  /// leave out the part's first `skipped` rows, which may be null.
+  TileBuilder forOperand(const KernelContext &operand, Value k,
+                         Value skipped = {}) const;
 
   Value build(Read read);
   /// Provides a tile that was built elsewhere.

@@ -54,7 +54,8 @@ class Encoding:
             return self
         return replace(self, shape=(ROWS, *self.shape[1:]))
 
-    def _planes(self) -> dict[str, Plane]:
+    @property
+    def planes(self) -> dict[str, Plane]:
         return list_planes(self.format, self.order, self.is_wide)
 
     def _words(self, plane: Plane) -> Tensor:
@@ -69,7 +70,7 @@ class Encoding:
 
     def list_arguments(self) -> dict[str, Tensor]:
         """The arrays that a decoder takes, in order."""
-        tensors = {name: self._words(plane) for name, plane in self._planes().items()}
+        tensors = {name: self._words(plane) for name, plane in self.planes.items()}
         # Only an argument of rank 0 may come from the host when the others are on a GPU.
         is_single = self.layout == "row" and not any(self.block) and not self.format.is_two_level
         for name, type in self.format.per_block.items():
@@ -95,20 +96,27 @@ class Encoding:
     def unpack_planes(self, builder: Builder, parts: Parts) -> list[Value]:
         """Each plane with an element per code."""
         values = []
-        for name, plane in self._planes().items():
+        for name, plane in self.planes.items():
             value = parts[name]
-            if plane.order or plane.codes_per_word > 1:
+            if plane.is_packed:
                 value = builder.unpack(value, Tensor(TYPES[plane.element], self.shape), plane.order)
             values.append(value)
         return values
 
     def pack_planes(self, builder: Builder, values: Sequence[Value]) -> dict[str, Value]:
         parts = {}
-        for value, (name, plane) in zip(values, self._planes().items(), strict=True):
-            if plane.order or plane.codes_per_word > 1:
+        for value, (name, plane) in zip(values, self.planes.items(), strict=True):
+            if plane.is_packed:
                 value = builder.pack(value, self._words(plane), plane.order)
             parts[name] = value
         return parts
+
+    def reorder(self, builder: Builder, parts: Parts, order: str) -> dict[str, Value]:
+        """The planes of another order."""
+        other, planes = replace(self, order=order), self.unpack_planes(builder, parts)
+        if len(planes) != len(other.planes):
+            planes = other._split_planes(builder, self._join_planes(builder, planes))
+        return other.pack_planes(builder, planes)
 
     def _join_planes(self, builder: Builder, values: Sequence[Value]) -> Value:
         if len(values) == 1:
@@ -122,11 +130,11 @@ class Encoding:
         return builder.arith("bitcast", codes, to=code) if code.is_float else codes
 
     def _split_planes(self, builder: Builder, codes: Value) -> list[Value]:
-        if len(self.format.planes) == 1:
+        if len(self.planes) == 1:
             return [codes]
         if codes.type.is_float:
             codes = builder.arith("bitcast", codes, to=TYPES[f"uint{codes.type.bits}"])
-        low, high = (TYPES[plane.element] for plane in self._planes().values())
+        low, high = (TYPES[plane.element] for plane in self.planes.values())
         shift = builder.splat(low.bits, codes.type, builder.measure(codes))
         return [
             builder.arith("trunci", codes, to=low),

@@ -88,7 +88,9 @@ def shard(
         if count == 1 or not (block := spec.parts[name].block[dim]):
             parts[name] = copy_of(array)
         elif _stays_in_blocks(places, block):
-            parts[name] = _take(array, places[index, ::block] // block, dim)
+            words = spec.parts[name].words if dim == rank - 1 else 1
+            first = places[index, ::block] // block * words
+            parts[name] = _take(array, np.add.outer(first, np.arange(words)).ravel(), dim)
         else:
             raise refuse(math.lcm(unit, block))
     shape = (*q.shape[:dim], places.shape[1], *q.shape[dim + 1 :])

@@ -23,13 +23,15 @@ class Part:
     """One array of a quantized tensor.
 
     Each of its elements serves a `block` of the tensor, where None spans a dimension. It can be
-    cut where the tensor's column is a multiple of both the block's width and `granule`.
+    cut where the tensor's column is a multiple of both the block's width and `granule`. Dense
+    FP6 has several `words` for each block.
     """
 
     dtype: str
     shape: Shape
     block: Block
     granule: int = 1
+    words: int = 1
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class TensorSpec:
                 f"expected a tensor whose blocks tile it as one matrix for order {self.order!r}, "
                 f"but got blocks of {self.format.block} in shape {self.shape}"
             )
+        if self.order == "dense" and self.shape[-1] % 4:
+            raise Error(f"expected rows of a multiple of 4 for order 'dense', but got {self.shape}")
         if self.format.is_two_level and self.scale_layout != "row":
             raise Error(
                 f"expected scale_layout 'row' with two-level scales, but got {self.scale_layout!r}"
@@ -84,8 +88,8 @@ class TensorSpec:
         rank, parts = len(self.shape), {}
         for name, plane in list_planes(self.format, self.order, self.is_wide).items():
             words = (*self.shape[:-1], *map(plane.count_words, self.shape[-1:]))
-            covered = (*[1] * rank, plane.codes_per_word)[1:]
-            parts[name] = Part(plane.word, words, covered, plane.granule)
+            covered = (*[1] * rank, plane.share[0])[1:]
+            parts[name] = Part(plane.word, words, covered, plane.granule, plane.share[1])
         block = self.format.block_for(rank)
         for name, type in self.format.per_block.items():
             if isinstance(type, str):

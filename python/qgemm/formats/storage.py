@@ -25,6 +25,7 @@ ORDERS: dict[str, dict[int, Order]] = {
         4: "",
         8: "",
     },
+    "dense": {6: ""},
 }
 
 
@@ -95,16 +96,30 @@ class Plane:
         return _find_tile(self.order)[1]
 
     @property
-    def codes_per_word(self) -> int:
-        return TYPES[self.word].bits // self.bits
+    def share(self) -> tuple[int, int]:
+        """The fewest codes that fill whole words, and how many words those are."""
+        common = math.gcd(TYPES[self.word].bits, self.bits)
+        return TYPES[self.word].bits // common, self.bits // common
+
+    @property
+    def is_packed(self) -> bool:
+        return bool(self.order) or self.share != (1, 1)
 
     def count_words(self, columns: int) -> int:
-        return cast(int, divide_up(_arrange(self.order, 1, columns)[1], self.codes_per_word))
+        codes, words = self.share
+        return cast(int, divide_up(_arrange(self.order, 1, columns)[1], codes) * words)
 
 
 def list_planes(format: Format, order: str, is_wide: bool) -> dict[str, Plane]:
     """`is_wide` puts the data in 32-bit words."""
     expect_one_of("the order of the codes", order, tuple(ORDERS))
+    if order == "dense":
+        if not format.code.startswith("float6") or is_wide:
+            raise Error(
+                f"expected FP6 codes in bytes for order dense, but got {format.code}"
+                + " in 32-bit words" * is_wide
+            )
+        return {"data": Plane(format.code, format.bits, format.data_type, "")}
     planes = {}
     for name, bits in format.planes.items():
         if bits not in ORDERS[order]:

@@ -123,9 +123,8 @@ def _compile_repacker(
     encoding: Encoding, order: str, chip: str | None, backend: str | None
 ) -> Function:
     builder = Builder()
-    parts = encoding.add_arguments(builder, "codes", list(encoding.format.planes))
-    planes = encoding.unpack_planes(builder, parts)
-    results = dataclasses.replace(encoding, order=order).pack_planes(builder, planes)
+    parts = encoding.add_arguments(builder, "codes", list(encoding.planes))
+    results = encoding.reorder(builder, parts, order)
     return compile(builder.finish("repack", list(results.values())), chip, backend)
 
 
@@ -144,7 +143,7 @@ def _check_fields(spec: TensorSpec, given: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("high_bits", "zero_points", "offsets", "global_scale"):
         is_wanted = name in spec.parts or name in format.per_block
         expect_presence(name, given.get(name), is_wanted)
-    if "high_bits" in format.planes:
+    if "high_bits" in spec.parts:
         fields["high_bits"] = _check_plane("high_bits", given["high_bits"], spec)
     for name in format.per_block:
         fields[name] = check_per_block(name, given[name], spec)
@@ -185,7 +184,8 @@ class QuantizedTensor:
         is_wide = format.codes_per_item > 1 and name_type(data.dtype) in ("int32", "uint32")
         if shape is None:
             count = format.codes_per_item * (4 if is_wide else 1)
-            shape = (*data.shape[:-1], *(n * count for n in data.shape[-1:]))
+            codes, words = (4, 3) if order == "dense" else (count, 1)
+            shape = (*data.shape[:-1], *(n // words * codes for n in data.shape[-1:]))
         self.spec = TensorSpec(format, cast(Shape, shape), scale_layout, order, is_wide)
         given = {"data": data, "high_bits": high_bits, "global_scale": global_scale}
         given |= {"scales": scales, "zero_points": zero_points, "offsets": offsets}
@@ -255,12 +255,11 @@ class QuantizedTensor:
             codes, (ROWS, self.shape[-1]), codes.block, "row", self.order, spec.is_wide
         )
         parts, rows = self.parts, math.prod(self.shape[:-1])
-        planes = [recast(parts[name], (rows, parts[name].shape[-1])) for name in codes.planes]
+        planes = [recast(parts[name], (rows, parts[name].shape[-1])) for name in encoding.planes]
         results = _compile_repacker(encoding, order, chip, backend)(*planes)
         parts = {name: copy_of(part) for name, part in parts.items() if name not in codes.planes}
-        for name, plane in zip(
-            codes.planes, results if len(planes) > 1 else [results], strict=True
-        ):
+        names = spec.encoding.planes
+        for name, plane in zip(names, results if len(names) > 1 else [results], strict=True):
             parts[name] = recast(plane, spec.parts[name].shape)
         return self.from_parts(spec, parts)
 

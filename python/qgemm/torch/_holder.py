@@ -62,7 +62,11 @@ class Holder(torch.nn.Module):
 
     def _hold(self, name: str, tensor: QuantizedTensor) -> None:
         self._specs[name], self._formats[name] = tensor.spec, tensor.spec.json
-        self._keys[name] = tuple(f"{name}_{part}" for part in tensor.spec.parts)
+        keys = tuple(f"{name}_{part}" for part in tensor.spec.parts)
+        # Not all orders have the same parts.
+        for key in set(self._keys.get(name, ())) - set(keys):
+            self._buffers.pop(key, None)
+        self._keys[name] = keys
         for key, part in zip(self._keys[name], list_parts(tensor).values(), strict=True):
             self._buffers[key] = part.detach().contiguous()
 
@@ -164,7 +168,8 @@ class Holder(torch.nn.Module):
             except Error as error:
                 errors.append(f"{place}: {error}")
                 return
-            del state[f"{place}_spec"]
+            for key in ("spec", *stored.spec.parts):
+                del state[f"{place}_{key}"]
             parts = list_parts(stored.repack(self._specs[name].order))
             state.update({f"{place}_{key}": part for key, part in parts.items()})
         super()._load_from_state_dict(state, prefix, metadata, strict, *lists)

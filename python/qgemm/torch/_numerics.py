@@ -15,19 +15,14 @@ from qgemm.torch._parts import Tensor, on_device, read_format, read_text, store_
 
 _VERSION = 1
 _CHIPS_WITHOUT_INT8 = ("sm_70",)
-_CHIPS_WITH_BLOCK_SCALES = (
-    "sm_100f",
-    "sm_100a",
-    "sm_103a",
-    "sm_110a",
-    "sm_120f",
-    "sm_120a",
-    "sm_121a",
-)
+_CHIPS_WITH_TENSOR_MEMORY = ("sm_100f", "sm_100a", "sm_103a", "sm_110a")
+_CHIPS_WITH_BLOCK_SCALES = (*_CHIPS_WITH_TENSOR_MEMORY, "sm_120f", "sm_120a", "sm_121a")
 _CHIPS_WITH_FP8 = ("sm_89", "sm_90a", *_CHIPS_WITH_BLOCK_SCALES)
 # Scales of shorter blocks of floats are applied by the instruction, or at a loss.
 _LONG_BLOCK = 64
 _MX_BLOCK = 32
+# The copy engine takes FP6 in rows of a multiple of this.
+_PADDED_CODES = 128
 # Scaling the sums of groups this long costs less than rounding their weights through f32.
 _LONG_GROUP = 128
 
@@ -176,6 +171,8 @@ def choose_order(spec: TensorSpec, choice: Choice, chip: str | None, dtype: Any)
     if choice.activations:
         x = read_format(choice.activations).format
         if x.bits == spec.format.bits == 8 or _has_tensor_cores(chip, x, spec.format):
-            return "plain"
+            is_copied = chip in _CHIPS_WITH_TENSOR_MEMORY and spec.shape[-1] % _PADDED_CODES == 0
+            is_fp6 = spec.format.code.startswith("float6") and not spec.is_wide
+            return "dense" if is_copied and is_fp6 else "plain"
     is_wide = spec.format.table or (choice.round_weights and _rounds_in_f32(spec.format, dtype))
     return "plain" if is_wide else "pairs_v1"

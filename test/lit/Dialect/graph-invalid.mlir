@@ -310,3 +310,20 @@ func.func @f(%x: f32, %bits: i16) {
   %y = qgemm.stochastic_round %x, %bits : f32, i16 -> i8
   return
 }
+
+// -----
+
+func.func @f(%codes: tensor<2x6xf6E2M3FN>) {
+  // expected-error @+1 {{expected elements of 6 bits without an order, in a tensor whose last extent is a static multiple of 4, but got 'tensor<2x6xf6E2M3FN>'}}
+  %bytes = qgemm.pack %codes : tensor<2x6xf6E2M3FN> -> tensor<2x5xi8>
+  return
+}
+
+// -----
+
+func.func @f(%a: tensor<4x64xf8E4M3FN>, %w: tensor<2x32xi8>) {
+  // expected-error @+1 {{expected stored bytes with a multiple of 128 codes of FP4 or FP6 in each row, but got 'f4E2M1FN' in 'tensor<2x32xi8>'}}
+  %c = qgemm.product tcgen05_scaled %a, %w depth 128 block 32 rhs_codes(f4E2M1FN)
+      : tensor<4x64xf8E4M3FN>, tensor<2x32xi8> -> tensor<4x2xf32>
+  return
+}

@@ -5,6 +5,7 @@ import pytest
 
 import qgemm
 from support import quantization_reference as reference
+from support.gemm_reference import pack_sextets
 from support.quantization_reference import (
     ALL_SPECS,
     BF16,
@@ -277,3 +278,29 @@ def test_fp6_weights_are_multiplied_as_they_decode(name, backend):
     picks = np.eye(96, dtype=BF16)
     found = qgemm.linear(picks, qgemm.quantize(w, name, backend=backend), backend=backend)
     np.testing.assert_array_equal(np.asarray(found, F32), reference.decode(encode(w, spec), spec).T)
+
+
+@pytest.mark.parametrize("name", ["mxfp6", "mxfp6_e3m2"])
+def test_dense_fp6_has_four_codes_in_three_bytes(name, backend):
+    w, spec = make_input((5, 128)), ALL_SPECS[name]
+    plain = qgemm.quantize(w, name, backend="eval")
+    dense, encoded = plain.repack("dense", backend), encode(w, spec)
+    assert list(dense.parts) == ["data", "scales"]
+    np.testing.assert_array_equal(dense.data, pack_sextets(encoded.codes))
+    wrapped = qgemm.QuantizedTensor(name, dense.data, dense.scales, order="dense")
+    for key, part in wrapped.repack("plain", backend).parts.items():
+        assert part.tobytes() == plain.parts[key].tobytes()
+    found = qgemm.linear(
+        np.eye(128, dtype=BF16)[64:80], qgemm.shard(dense, 0, 0, 1), backend=backend
+    )
+    np.testing.assert_array_equal(np.asarray(found, F32), reference.decode(encoded, spec).T[64:80])
+    np.testing.assert_array_equal(qgemm.shard(dense, 1, 1, 2).data, dense.data[:, 48:])
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "message"),
+    [("mxfp4", 32, "expected FP6 codes in bytes"), ("mxfp6", 34, "rows of a multiple of 4")],
+)
+def test_what_cannot_be_dense(name, columns, message):
+    with pytest.raises(qgemm.Error, match=message):
+        qgemm.quantize(np.ones((2, columns), F32), name, backend="eval").repack("dense")

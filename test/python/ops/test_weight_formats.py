@@ -195,7 +195,7 @@ def test_wrong_formats(options, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"order": "pairs_v2"}, "one of plain, pairs_v1, executorch, but got 'pairs_v2'"),
+        ({"order": "pairs_v2"}, "one of plain, pairs_v1, executorch, dense, but got 'pairs_v2'"),
         ({"order": "pairs_v1"}, "expected high_bits of shape (2, 16) for uint5 codes"),
         ({"high_bits": None}, "expected high_bits, which this format needs"),
         ({"offsets": None}, "expected offsets, which this format needs"),

@@ -97,6 +97,19 @@ def test_the_chip_decides(monkeypatch, chip, format, activations, option, applie
     assert torch.allclose(linear(x).double(), x.double() @ w.T, atol=1e-4) != applies
 
 
+def test_fp6_is_dense_where_tensor_cores_read_it_so(monkeypatch):
+    monkeypatch.setattr(qt.modules, "find_chip", lambda device: "sm_100a")
+    q = qgemm.quantize(torch.randn(8, 128), "mxfp6")
+    linear, other = (qt.QuantizedLinear(q, activations="mxfp8") for _ in range(2))
+    assert linear.weight.order == "dense"
+    assert {*dict(linear.named_buffers())} == {"weight_data", "weight_scales"}
+    state = linear.state_dict()
+    assert torch.equal(state["weight_high_bits"], q.high_bits)
+    other.weight_data.zero_()
+    other.load_state_dict(state)
+    assert torch.equal(other.weight_data, linear.weight_data)
+
+
 @pytest.mark.gpu
 def test_w8a8_keeps_the_plain_order():
     q, _ = draw("int8_row")

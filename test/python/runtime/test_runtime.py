@@ -451,6 +451,15 @@ def test_a_tensor_map_may_fetch_more(runtime, mock_gpu):
     assert [call["modes"][2] for call in mock_gpu.calls("cuTensorMapEncodeTiled")] == [3]
 
 
+@pytest.mark.parametrize(("bits", "type"), [(4, 14), (6, 15)])
+def test_a_tensor_map_may_pad_packed_codes(runtime, mock_gpu, bits, type):
+    fields = {"packed_bits": bits, "element_bytes": 1, "extents.0": 512, "box.0": 128}
+    plan = changed({f"{FIRST}.parameters.0.{name}": value for name, value in fields.items()})
+    runtime.load(plan).launch(tensors(300))
+    (call,) = mock_gpu.calls("cuTensorMapEncodeTiled")
+    assert (call["type"], call["extents"][0]) == (type, 512)
+
+
 def test_a_box_may_depend_on_a_size(runtime, mock_gpu):
     runtime.load(changed({f"{FIRST}.parameters.0.box.1": ["mod", M, 128]})).launch(tensors(300))
     assert mock_gpu.calls("cuTensorMapEncodeTiled")[0]["box"] == [64, 44]

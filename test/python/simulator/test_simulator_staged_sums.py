@@ -7,13 +7,14 @@ import pytest
 import qgemm
 from codegen.test_weight_schedules import FP4
 from simulator.test_simulator_gemm import MBARRIER_WAIT, Subject
-from support.gemm_programs import BF16, Gemm
+from support.gemm_programs import BF16, Format, Gemm
 from support.gemm_reference import assert_same_bits
 
 GEMMS = {
     "bf16": (Gemm(256, 256, BF16, BF16), "tcgen05"),
     "promoted": (Gemm(256, 512), "tcgen05"),
     "scaled": (Gemm(256, 1024, FP4, FP4), "tcgen05_scaled"),
+    "decoded": (Gemm(256, 256, BF16, Format("i4", (1, 32), "f16")), "tcgen05"),
 }
 FENCE = r"nvvm\.tcgen05\.fence <{}>"
 FENCED_WAIT = rf"{MBARRIER_WAIT}(?=\s*{FENCE.format('after')})"
@@ -26,7 +27,9 @@ def make_subject(name, cluster):
     return Subject(gemm, "sm_100a", schedule, rows=400)
 
 
-@pytest.fixture(scope="module", params=[("bf16", 1), ("promoted", 2), ("scaled", 4)], ids=str)
+@pytest.fixture(
+    scope="module", params=[("bf16", 1), ("promoted", 2), ("scaled", 4), ("decoded", 2)], ids=str
+)
 def subject(request):
     return make_subject(*request.param)
 
@@ -102,6 +105,12 @@ def test_one_instruction_that_is_not_for_the_pair(pair):
 
 def test_scales_that_are_copied_without_a_fence(scaled):
     assert "missing fence.proxy.async" in scaled.fault(r"nvvm\.fence\.proxy .*", "")
+
+
+def test_weights_that_are_decoded_without_a_fence():
+    assert "missing fence.proxy.async" in make_subject("decoded", 2).fault(
+        r"nvvm\.fence\.proxy .*", ""
+    )
 
 
 def test_scales_that_are_never_copied(scaled):

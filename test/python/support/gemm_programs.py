@@ -22,6 +22,8 @@ class Format:
     tensor_scale: str | None = None
     # That of the scales. An operand's can only be "tiled_128x4".
     order: str | None = None
+    # Whether an operand's FP6 has four codes in three bytes, and not one in each.
+    is_dense: bool = False
 
     def attribute(self) -> str:
         assert self.block
@@ -202,8 +204,9 @@ class _Writer:
         return result
 
     def operand(self, rows: int | None, form: Format) -> _Value:
-        if form.element in NIBBLES:
-            packed = self.argument((rows, -(-self.gemm.k // 2)), "i8")
+        if form.element in NIBBLES or form.is_dense:
+            bits = 6 if form.is_dense else 4
+            packed = self.argument((rows, -(-self.gemm.k * bits // 8)), "i8")
             text = f"qgemm.unpack {packed} : {packed.type} ->"
             codes = self.op(text, (rows, self.gemm.k), form.element)
         else:

@@ -134,6 +134,12 @@ def decode(codes: Array, scales: Array, form: Format) -> Array:
     return np.asarray(codes.astype(np.float32) * _spread(scales, form.block, codes.shape))
 
 
+def pack_sextets(codes: Array) -> Array:
+    """The low six bits of each byte, one after the other and lowest first."""
+    bits = np.unpackbits(codes.view(np.uint8)[..., None], -1, count=6, bitorder="little")
+    return np.packbits(bits.reshape(*codes.shape[:-1], -1), -1, bitorder="little")
+
+
 def draw_operand(
     random: np.random.Generator, shape: tuple[int, int], form: Format, gain: float
 ) -> tuple[list[Array], Array]:
@@ -148,7 +154,7 @@ def draw_operand(
     if form.element in NIBBLES:
         arguments[0] = _pack_nibbles(arguments[0])
     if form.element.startswith("f6"):
-        arguments[0] = arguments[0].view(np.int8)
+        arguments[0] = (pack_sextets if form.is_dense else np.asarray)(arguments[0]).view(np.int8)
     if form.order:
         arguments[1] = tile_128x4(arguments[1])
     return arguments, codes * _spread(scales, form.block, shape)

@@ -16,6 +16,7 @@ class TensorMap:
     box: list
     swizzle: int = 0
     of_result: bool = False
+    packed: int = 0
 
 
 @dataclass
@@ -50,7 +51,8 @@ class Kernel:
             buffer, kind = ("%result", result) if view.of_result else ("%source", argument)
             recipe = (
                 f"%map = qgemm.plan.tensor_map {buffer} offset 0 extents {shape(*view.extents)}"
-                f" strides {view.strides} box {view.box} swizzle {view.swizzle} : {kind}"
+                f" strides {view.strides} box {view.box} swizzle {view.swizzle}"
+                f" packed {view.packed} : {kind}"
             )
         return f"""
 gpu.module @kernels {{

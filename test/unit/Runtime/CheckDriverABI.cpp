@@ -34,6 +34,10 @@ static_assert(getTensorMapType(1) == CU_TENSOR_MAP_DATA_TYPE_UINT8);
 static_assert(getTensorMapType(2) == CU_TENSOR_MAP_DATA_TYPE_UINT16);
 static_assert(getTensorMapType(4) == CU_TENSOR_MAP_DATA_TYPE_UINT32);
 static_assert(getTensorMapType(8) == CU_TENSOR_MAP_DATA_TYPE_UINT64);
+#if CUDA_VERSION >= 12080
+static_assert(getTensorMapType(1, 4) == CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B);
+static_assert(getTensorMapType(1, 6) == CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B);
+#endif
 static_assert(getTensorMapSwizzle(0) == CU_TENSOR_MAP_SWIZZLE_NONE);
 static_assert(getTensorMapSwizzle(32) == CU_TENSOR_MAP_SWIZZLE_32B);
 static_assert(getTensorMapSwizzle(64) == CU_TENSOR_MAP_SWIZZLE_64B);

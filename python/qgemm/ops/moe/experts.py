@@ -38,7 +38,7 @@ class Projection:
         whole = replace(
             spec.encoding, shape=spec.shape, block=spec.format.block_for(len(spec.shape))
         )
-        return whole if spec.order == "plain" else spec.encoding, whole
+        return whole if spec.order in ("plain", "dense") else spec.encoding, whole
 
     def argument_shapes(self) -> list[Extents]:
         """Those of a quantized weight's parts."""
@@ -49,7 +49,7 @@ class Projection:
         if isinstance(self.weight, Dense):
             return self.weight.add_arguments(builder, name)["data"]
         stored, whole = self._encodings()
-        codes = stored.add_arguments(builder, name, list(whole.format.planes))
+        codes = stored.add_arguments(builder, name, list(whole.planes))
         planes = stored.unpack_planes(builder, codes)
         if stored.shape != whole.shape:
             planes = [builder.expand(plane, self.shape, [[0, 1], [2]]) for plane in planes]

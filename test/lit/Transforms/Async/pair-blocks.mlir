@@ -15,10 +15,9 @@ gpu.module @kernels {
   // CHECK: qgemm.ring.create depth 6 blocks 2 : !qgemm.ring<<128x64xf16>, <128x64xf16, paired>>
   // CHECK: qgemm.copy %[[BUFFER]][%[[I]], %[[K]]]
   // CHECK: gpu.cluster_block_id x
-  // CHECK: %[[COLUMN:.*]] = arith.index_castui %[[J]]
   // CHECK: %[[HALF:.*]] = arith.muli %{{.*}}, %c128
-  // CHECK: %[[SUM:.*]] = arith.addi %[[COLUMN]], %[[HALF]]
-  // CHECK: %[[ROW:.*]] = arith.index_castui %[[SUM]]
+  // CHECK: %[[SKIPPED:.*]] = arith.index_castui %[[HALF]]
+  // CHECK: %[[ROW:.*]] = arith.addi %[[J]], %[[SKIPPED]]
   // CHECK: qgemm.copy %[[BUFFER]][%[[ROW]], %[[K]]]
   // CHECK: qgemm.mma.start {{.*}} : !qgemm.shared<128x64xf16>, !qgemm.shared<128x64xf16, paired> -> !qgemm.tmem<256, f32>
   gpu.func @shared_weights(%h: !buffer, %i: i32, %j: i32, %k: i32) kernel attributes {qgemm.warps = 4} {
