@@ -41,7 +41,7 @@ def start(name: str, side: str, options: argparse.Namespace) -> float:
             for stream in (1, 2):
                 os.dup2(file.fileno(), stream)
     os.environ |= {"VLLM_QGEMM": str(SIDES.index(side)), "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-    from vllm import LLM
+    from vllm import LLM, ModelRegistry
 
     import qgemm.vllm
 
@@ -50,6 +50,9 @@ def start(name: str, side: str, options: argparse.Namespace) -> float:
     register_random_loader()
 
     config = dict(MODELS[name].config)
+    # vLLM would start another process to inspect the class.
+    (architecture,) = config["architectures"]
+    ModelRegistry.register_model(architecture, ModelRegistry.models[architecture].load_model_cls())
     config["num_hidden_layers"] = layers = options.layers or config["num_hidden_layers"]
     # Its path is part of the keys of vLLM's caches.
     folder = Path(tempfile.gettempdir(), f"qgemm-serving-{os.getuid()}-{name}-{layers}-{side}")

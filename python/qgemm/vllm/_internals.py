@@ -81,6 +81,8 @@ def _process_model(model: Any, model_config: Any, target_device: Any) -> None:
         _Candidate(name, layer) for name, layer in model.named_modules() if _is_quantized(layer)
     ):
         _choices.update(repr(sorted(taken.items())).encode())
+        _choices.update(qgemm.torch.FusionPass().uuid().encode())
+        _add_fusions()
     _process_as_usual(model, model_config, target_device)
 
 
@@ -100,6 +102,38 @@ def _find_objection(model: Any, device: Any) -> str | None:
     if any(type(module).__module__.startswith("vllm.models.") for module in model.modules()):
         return "this model has kernels of its own, which read the weights"
     return None
+
+
+class _Fusing:
+    """Stands in for vLLM's last pass. By then its norms are plain ops, and nothing has effects."""
+
+    def __init__(self, last: Any):
+        self._last, self._fusion = last, qgemm.torch.FusionPass()
+
+    def uuid(self) -> str:
+        return f"{self._fusion.uuid()}{self._last.uuid()}"
+
+    def __call__(self, graph: Any) -> None:
+        self._fusion(graph)
+        log.debug("qgemm fused:\n%s", self._fusion.reports.pop())
+        self._last(graph)
+
+
+@functools.cache
+def _add_fusions() -> None:
+    # Importing it takes seconds, which only a worker should spend.
+    from vllm.compilation.passes.pass_manager import PostGradPassManager
+
+    usual = PostGradPassManager.configure
+
+    def configure(manager: Any, config: Any) -> None:
+        usual(manager, config)
+        if hasattr(manager, "fix_functionalization"):
+            manager.fix_functionalization = _Fusing(manager.fix_functionalization)
+        else:
+            log.warning("qgemm fuses nothing, because this vLLM's passes differ")
+
+    PostGradPassManager.configure = configure
 
 
 def _is_quantized(layer: Any) -> bool:

@@ -1,6 +1,7 @@
 """Whole models, compiled by vLLM, against `transformers` with the same values."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -23,8 +24,11 @@ def compute_reference(folder, values, tokens):
 
 
 @pytest.mark.parametrize("scheme", ["gptq", "fp8_blocks"])
-def test_a_compiled_model_has_the_right_logits(plugin, tmp_path, monkeypatch, messages, scheme):
+def test_a_compiled_model_has_the_right_logits(
+    plugin, tmp_path, monkeypatch, caplog, messages, scheme
+):
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
+    caplog.set_level("DEBUG", "vllm.qgemm")
     values = write(tmp_path, scheme, "llama")
     options = {"enforce_eager": False, "compilation_config": {"cudagraph_mode": "NONE"}}
     config = hosting.configure(tmp_path, **options)
@@ -35,3 +39,7 @@ def test_a_compiled_model_has_the_right_logits(plugin, tmp_path, monkeypatch, me
         error = (hosting.compute_logits(model, config, tokens) - wanted).norm() / wanted.norm()
         assert error < 0.02 + 4 * SCHEMES[scheme].noise
     assert messages[0].startswith("qgemm took 4 of 4")
+    # Each product is in a region, which has taken the norms and the activation.
+    report = "\n".join(messages[1:])
+    assert "not fused" not in report
+    assert [len(re.findall(ops, report)) for ops in ("before: .*rsqrt", "after: .*exp")] == [2, 1]
