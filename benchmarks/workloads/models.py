@@ -106,7 +106,7 @@ def _prepare(model: Any, case: Case) -> tuple[Callable[..., Any], Callable[[], l
     import transformers
 
     def predict(tokens: Any, positions: Any, cache: Any) -> Any:
-        options = {"past_key_values": cache, "use_cache": cache is not None, "logits_to_keep": 1}
+        options = {"past_key_values": cache, "use_cache": True, "logits_to_keep": 1}
         logits = model(tokens, position_ids=positions, **options).logits
         return logits, logits.argmax(-1), positions + 1
 

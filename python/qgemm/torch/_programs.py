@@ -3,9 +3,11 @@
 import base64
 import functools
 import json
+import os
 import warnings
 import zlib
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -20,14 +22,24 @@ from qgemm.torch._parts import Tensor, on_device
 from qgemm.torch._products import SlowPathWarning, warn_if_slow
 
 _ALIGNMENT = 16
+_MOST_THREADS = 8
+
+
+@functools.cache
+def _get_pool(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads."""
+    return ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(process))), "qgemm")
+
+
+def _compile(text: str, device: Any) -> Function:
+    with on_device(device):
+        return compile(text)
 
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
-def load_program(text: str, device: Any) -> Function:
-    with on_device(device):
-        function = compile(text)
-        warn_if_slow(function, "a region of a compiled graph")
-    return function
+def start_compiling(text: str, device: Any) -> Future[Function]:
+    """Programs compile side by side, and while Inductor does."""
+    return _get_pool(os.getpid()).submit(_compile, text, device)
 
 
 @dataclass(frozen=True)
@@ -72,7 +84,9 @@ class _Runner:
             arguments[place].is_contiguous() and arguments[place].data_ptr() % _ALIGNMENT == 0
             for place in recipe.weights
         )
-        function = load_program(recipe.settled if is_settled else recipe.text, results[0].device)
+        text = recipe.settled if is_settled else recipe.text
+        function = start_compiling(text, results[0].device).result()
+        warn_if_slow(function, "a region of a compiled graph")
         # They have the right elements, but may count their rows in several dimensions.
         for place, buffer in enumerate(function.entry.arguments):
             shape = [size if isinstance(size, int) else -1 for size in buffer["shape"]]

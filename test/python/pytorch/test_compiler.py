@@ -271,3 +271,64 @@ def test_the_entry_point_names_the_back_end():
     groups = tomllib.loads(path.read_text())["project"]["entry-points"]
     backend = EntryPoint("qgemm", groups["torch_dynamo_backends"]["qgemm"], "").load()
     assert backend is qgemm.torch.compiler.backend.compile_graph
+
+
+def list_ops(function, *arguments):
+    """The names of the ops that the pass leaves in the graph, once its results are checked."""
+    from qgemm.torch.compiler.backend import fuse_without_inductor
+
+    graphs, fusion = [], qgemm.torch.FusionPass()
+    backend = fuse_without_inductor(lambda graph: (fusion(graph), graphs.append(graph)))
+    copies = [each.clone() for each in arguments]
+    found = torch.compile(function, backend=backend, fullgraph=True)(*arguments), arguments
+    torch.testing.assert_close(found, (function(*copies), copies), rtol=0.02, atol=0.02)
+    return [str(node.target).removeprefix("aten.").split(".")[0] for node in graphs[0].nodes]
+
+
+@pytest.mark.parametrize(("axis", "copies"), [(2, 0), (1, 1)], ids=["in a row", "in turn"])
+def test_attention_needs_no_copies_of_heads_or_masks(axis, copies):
+    (linear,) = make_linears(K)
+
+    def run(x, k, length):
+        k = k.unsqueeze(axis).expand(1, 2, 2, 16, 64).reshape(1, 4, 16, 64)
+        q, mask = linear(x).view(1, 4, 1, 64), torch.arange(16, device=DEVICE)[None] < length
+        for _ in range(2):
+            q = F.scaled_dot_product_attention(q, k, k, mask)
+        return q
+
+    ops = list_ops(run, draw(1, K), draw(1, 2, 16, 64), torch.tensor(5, device=DEVICE))
+    assert ops.count("where") == 1
+    assert ops.count("clone") == copies or "_scaled_dot_product_efficient_attention" in ops
+
+
+def test_counters_advance_together():
+    (linear,) = make_linears(64)
+
+    def run(x, *counters):
+        y = linear(x) * counters[0]
+        for counter, step in zip(counters, (1, 1, 2), strict=True):
+            counter += step
+        return y
+
+    ops = list_ops(run, draw(1, K), *(torch.tensor(n, device=DEVICE) for n in (3, 4, 5)))
+    assert (ops.count("_foreach_add"), ops.count("add")) == (1, 1)
+
+
+@pytest.mark.parametrize(("rows", "is_taken"), [(2, True), (17, False)])
+def test_a_plain_head_with_few_rows_joins_its_norm(rows, is_taken):
+    (linear,), head = make_linears(K), draw(64, K) / 16
+    ops = list_ops(lambda x: F.linear(F.rms_norm(linear(x), [K]), head), draw(rows, K))
+    assert ("mm" not in ops) == ("rsqrt" not in ops) == is_taken
+
+
+@pytest.mark.parametrize("places", [[3], [3, -1, 0]])
+def test_rows_of_a_table_are_read_in_the_epilogue(places):
+    (linear,) = make_linears(K)
+
+    def run(x, table, places):
+        cos, sin = table[places].unsqueeze(-2).chunk(2, -1)
+        a, b = linear(x).view(-1, 4, 64).chunk(2, -1)
+        return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
+
+    ops = list_ops(run, draw(len(places), K), draw(8, 64), torch.tensor(places, device=DEVICE))
+    assert not {"index", "mul", "cat"} & set(ops)

@@ -9,23 +9,28 @@ import torch
 
 from qgemm import ir
 from qgemm.errors import Error
-from qgemm.formats.encoding import Encoding
+from qgemm.formats.encoding import Dense, Encoding
 from qgemm.formats.spec import TensorSpec
 from qgemm.ir import F32, TYPES, Builder, Value
 from qgemm.ops.product import InputQuantizer
+from qgemm.runtime.arrays import name_type
 from qgemm.torch._joining import can_join, follows, list_row_parts
 from qgemm.torch._parts import describe_parts, read_format
 from qgemm.torch._products import describe_input
 from qgemm.torch.compiler._graph import (
     Node,
     Unsupported,
+    aten,
     bind_arguments,
     expect_static,
     fake,
     get_shape,
+    is_dense_input,
 )
 
 PRODUCTS = torch.ops.qgemm.linear.default, torch.ops.qgemm.fused_linear.default
+# Up to so many rows, a product with a plain weight only waits for memory, whoever computes it.
+_FEW_ROWS = 16
 
 # Adds an argument that is these tensors, one after the other, and says whether it is a weight's.
 AddArgument = Callable[[Sequence[Node], ir.Tensor, bool], Value]
@@ -40,14 +45,20 @@ class Numerics:
 
 @dataclass(frozen=True, eq=False)
 class Weight:
-    spec: TensorSpec
+    spec: TensorSpec | Dense
     parts: dict[str, Node]
     numerics: Numerics
+
+    @property
+    def rows(self) -> int:
+        return int(get_shape(self.parts["data"])[0])
 
     def precedes(self, other: "Weight") -> bool:
         """Whether the two are one matrix in memory, and one matmul can stand for both."""
         return (
             self.numerics == other.numerics
+            and isinstance(self.spec, TensorSpec)
+            and isinstance(other.spec, TensorSpec)
             and can_join(self.spec, other.spec)
             and not (self.numerics.round_weights and _list_factors(self.spec))
             and all(
@@ -68,7 +79,27 @@ class Product:
     extras: tuple[Node, ...]
 
 
+def is_product(node: Node) -> bool:
+    """One of our ops, or a linear of 16 bits with few rows, such as a head or a router."""
+    if node.target is not aten.mm.default:
+        return node.target in PRODUCTS
+    turned, shape = node.args[1], (*get_shape(node), fake(node.args[0]).shape[1])
+    return bool(
+        turned.target is aten.permute.default
+        and list(turned.args[1]) == [1, 0]
+        and is_dense_input(turned.args[0])
+        and fake(node).dtype in (torch.float16, torch.bfloat16)
+        and all(type(size) is int and size > 0 for size in shape)
+        and shape[0] <= _FEW_ROWS
+    )
+
+
 def read_product(node: Node) -> Product:
+    if node.target is aten.mm.default:
+        data = node.args[1].args[0]
+        plain = Dense(get_shape(data), name_type(fake(data).dtype))
+        weight = Weight(plain, {"data": data}, Numerics(None, (), False))
+        return Product(node, node.args[0], (weight,), None, ())
     given = bind_arguments(node)
     if given["batch_invariant"]:
         raise Unsupported("it is batch invariant")
@@ -111,9 +142,11 @@ def _find_offset(weight: Weight) -> Any:
 
 def _decode(builder: Builder, add: AddArgument, run: Sequence[Weight], real: ir.Type) -> Value:
     spec, parts = run[0].spec, {}
+    if isinstance(spec, Dense):
+        return add([run[0].parts["data"]], ir.Tensor(TYPES[spec.dtype], spec.shape), True)
     factors = _list_factors(spec) if len(run) > 1 else []
     format = replace(spec.format, has_global_scale=False) if factors else spec.format
-    rows = sum(weight.spec.shape[0] for weight in run)
+    rows = sum(weight.rows for weight in run)
     encoding = replace(spec, format=format, shape=(rows, spec.shape[1])).encoding
     for name, tensor in encoding.list_arguments().items():
         if name in factors:
@@ -149,9 +182,10 @@ def write_matmuls(
         if len(run) == 1:
             sums[run[0]] = joint
             continue
-        ends = itertools.accumulate((weight.spec.shape[0] for weight in run), initial=0)
+        ends = itertools.accumulate((weight.rows for weight in run), initial=0)
         for weight, (start, end) in zip(run, itertools.pairwise(ends), strict=True):
             own = builder.slice(joint, {1: range(start, end)})
+            assert isinstance(weight.spec, TensorSpec)
             for name in _list_factors(weight.spec):
                 type = TYPES[weight.spec.parts[name].dtype]
                 factor = add([weight.parts[name]], ir.Tensor(type, ()), False)

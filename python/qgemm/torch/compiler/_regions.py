@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from qgemm.errors import Error
-from qgemm.ir.types import ROWS
+from qgemm.ir.types import ROWS, Extent
 from qgemm.ops.product import ALL_RANGES
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS, compile
 from qgemm.torch._parts import on_device
@@ -27,7 +27,7 @@ from qgemm.torch.compiler._graph import (
     list_readers,
     multiply,
 )
-from qgemm.torch.compiler._products import PRODUCTS, Product
+from qgemm.torch.compiler._products import Product, is_product
 from qgemm.torch.compiler._values import Layout
 from qgemm.torch.compiler._writer import REDUCTIONS, UPDATE, Writer
 
@@ -92,18 +92,30 @@ class Region:
         count = self.count
         return count if type(count) is int else int(count.node.hint or _USUAL_ROWS)
 
-    def write(self, is_trial: bool = False, settles: bool = False) -> tuple[str, Writer]:
-        """A trial has the example's number of rows, which takes one kernel instead of many."""
-        rows = self.example_rows if is_trial or type(self.count) is int else ROWS
+    def _write(
+        self, rows: Extent, ranges: int | str = 0, settles: bool = False
+    ) -> tuple[str, Writer]:
         writer = Writer(self.products, rows, settles)
         for node in self.nodes:
             writer.add(node)
-        return writer.finish(self.results, dispatch=ALL_RANGES * (rows is ROWS)), writer
+        return writer.finish(self.results, dispatch=ranges), writer
+
+    def write(self, settles: bool = False) -> tuple[str, Writer]:
+        if type(self.count) is int:
+            return self._write(self.count, settles=settles)
+        return self._write(ROWS, ALL_RANGES, settles)
+
+    def check_any_rows(self) -> None:
+        """Verdicts are for the example's rows, which take one kernel instead of many."""
+        if type(self.count) is not int:
+            verdict = _judge(self._write(ROWS, "array<i64>")[0], fake(self.products[0].x).device)
+            if verdict.launches == float("inf"):
+                raise Unsupported(verdict.reasons[0])
 
     @functools.cached_property
     def verdict(self) -> Verdict:
         try:
-            return _judge(self.write(is_trial=True)[0], fake(self.products[0].x).device)
+            return _judge(self._write(self.example_rows)[0], fake(self.products[0].x).device)
         except Unsupported as problem:
             return Verdict(float("inf"), True, (str(problem),))
 
@@ -132,16 +144,24 @@ class _Later:
         return bool(other.node < self.node)
 
 
-def _is_rowwise(node: Node, count: Any) -> bool:
-    if not (is_elementwise(node) or get_op(node) in {*REDUCTIONS, *RESHAPES}):
-        return False
-    return all(
-        is_tensor(each) and fake(each).ndim > 1 and Layout.find(get_shape(each), count) is not None
-        for each in ([node] if is_elementwise(node) else [node, list_inputs(node)[0]])
-    )
+def _is_rowwise(node: Node, x: Node) -> bool:
+    """Whether it takes and gives the rows of `x`, and none that are longer."""
+    *leading, length = get_shape(x)
+
+    def has_rows(tensor: Node) -> bool:
+        layout = is_tensor(tensor) and Layout.find(get_shape(tensor), multiply(leading))
+        if not layout or fake(tensor).ndim < 2:
+            return False
+        size = multiply(layout.shape[dim] for dim in layout.columns)
+        return type(size) is int and size <= length
+
+    if is_elementwise(node):
+        return has_rows(node)
+    is_known = get_op(node) in {*REDUCTIONS, *RESHAPES, aten.slice.Tensor}
+    return is_known and has_rows(node) and has_rows(list_inputs(node)[0])
 
 
-def _find_prologue(products: Sequence[Product], count: Any) -> list[Node]:
+def _find_prologue(products: Sequence[Product]) -> list[Node]:
     """What leads to their input row by row, and to nothing else that they need."""
     wanted, needed, found = {products[0].x}, set[Node](), []
     heap = [_Later(node) for product in products for node in product.node.all_input_nodes]
@@ -153,7 +173,7 @@ def _find_prologue(products: Sequence[Product], count: Any) -> list[Node]:
         if node in seen:
             continue
         seen.add(node)
-        is_taken = node in wanted and node not in needed and _is_rowwise(node, count)
+        is_taken = node in wanted and node not in needed and _is_rowwise(node, products[0].x)
         wanted.discard(node)
         found += [node] * is_taken
         for source in list_inputs(node):
@@ -185,7 +205,7 @@ def _grow(seed: Region, end: Node, refuse: Callable[[Node], str | None]) -> Regi
             followers.update([node] if node in products else [])
         elif is_blocked or any(each in writer.held or each in writer.updates for each in inputs):
             try:
-                if is_blocked or node.target in PRODUCTS or followers.isdisjoint(inputs):
+                if is_blocked or is_product(node) or followers.isdisjoint(inputs):
                     raise Unsupported("")
                 if problem := refuse(node):
                     raise Unsupported(problem)
@@ -240,7 +260,7 @@ def _explain(larger: Region, smaller: Region) -> str:
 def find_region(products: Sequence[Product], end: Node) -> Region:
     """The largest region, before the node `end`, that takes no more launches than its parts."""
     bare = Region(products, [product.node for product in products])
-    prologue = _find_prologue(products, bare.count)
+    prologue = _find_prologue(products)
     seed, refusals = Region(products, prologue + bare.nodes), dict[Node, str]()
     # Elsewhere, a prologue with a reduction would take a launch too.
     extra = int(any(get_op(node) in REDUCTIONS for node in prologue))

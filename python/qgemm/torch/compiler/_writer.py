@@ -1,5 +1,6 @@
 """Translates nodes of a graph into one program, in their order."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from qgemm.torch.compiler._graph import (
     Node,
     Size,
     Unsupported,
+    are_equal,
     aten,
     bind_arguments,
     expect_static,
@@ -29,12 +31,14 @@ from qgemm.torch.compiler._graph import (
     is_dense_input,
     is_tensor,
     is_unit,
+    is_view,
+    list_inputs,
     list_readers,
     multiply,
     prims,
     shows_strides,
 )
-from qgemm.torch.compiler._products import PRODUCTS, Product, Weight, write_matmuls
+from qgemm.torch.compiler._products import Product, Weight, write_matmuls
 from qgemm.torch.compiler._values import Held, Layout, from_matrix
 
 REDUCTIONS = {
@@ -72,6 +76,11 @@ def _align(node: Node, places: Places) -> Places:
     return places[len(places) - fake(node).ndim :]
 
 
+def _wrap(index: Scalar, length: int) -> Scalar:
+    """A negative index counts from the end."""
+    return index.compare("lt", 0).select(index + length, index)
+
+
 def _is_cheap(node: Node, budget: int = _REPEATED_OPS) -> bool:
     """Whether a few elementwise ops make it of the graph's inputs, as they do `1 + weight`."""
     if node.op == "placeholder" or node.target is prims.iota.default:
@@ -103,7 +112,7 @@ class Writer:
         op, self._builder.place = get_op(node), str(len(self.held) + len(self.updates))
         if not is_tensor(node) or fake(node).device != self._device:
             raise Unsupported("it is no tensor on the product's device")
-        if op not in PRODUCTS and shows_strides(node):
+        if node not in self._products and shows_strides(node):
             raise Unsupported("its strides matter")
         if op is UPDATE:
             self.updates[node] = self._update(node)
@@ -113,18 +122,14 @@ class Writer:
             self.held[node] = self._compute(node)
         elif op in REDUCTIONS:
             self.held[node] = self._reduce(node)
-        elif op in RESHAPES:
-            self.held[node] = self._hold(node.args[0]).reshape(self._builder, get_shape(node))
-        elif op is aten.permute.default:
-            self.held[node] = self._hold(node.args[0]).permute(node.args[1])
-        elif op in SLICES:
-            self.held[node] = self._slice(node)
+        elif is_view(node):
+            self.held[node] = self._view(node, self._hold(list_inputs(node)[0]))
         elif op is aten.cat.default:
             self.held[node] = self._concatenate(node)
         else:
             raise Unsupported("the back end has no translation for it")
 
-    def finish(self, results: Sequence[Node], **attributes: int) -> str:
+    def finish(self, results: Sequence[Node], **attributes: int | str) -> str:
         values = [self.updates.get(n) or self.held[n].to_matrix(self._builder) for n in results]
         return self._builder.finish("region", values, **attributes)
 
@@ -174,10 +179,11 @@ class Writer:
         def find_loop(dim: int | None) -> ir.Index | int:
             return 0 if dim is None else loops[1 + columns.index(places[dim])]
 
-        if held := self.held.get(node):
-            if tuple(places[dim] for dim in held.layout.rows) != result.rows:
-                raise Unsupported("it combines values of different rows")
+        held = self.held.get(node) or self._look_up(node)
+        if held and tuple(places[dim] for dim in held.layout.rows) == result.rows:
             return held.value, [loops[0], *map(find_loop, held.dims)]
+        if node in self.held:
+            raise Unsupported("it combines values of different rows")
         own = [dim for dim in varying if places[dim] not in result.rows]
         extents, type = expect_static(shape[dim] for dim in own), get_type(fake(node).dtype)
         if own == varying:
@@ -275,9 +281,38 @@ class Writer:
 
     # Moves.
 
-    def _slice(self, node: Node) -> Held:
+    def _look_up(self, node: Node) -> Held | None:
+        """Rows of an input at each row's own place, such as RoPE's angles, or a view of those."""
+        if is_view(node):
+            source = self._look_up(list_inputs(node)[0])
+            with contextlib.suppress(Unsupported):
+                return source and self._view(node, source)
+        if node.target is not aten.index.Tensor or len(node.args[1]) != 1:
+            return None
+        (table, (index,)), builder = node.args, self._builder
+        shape = get_shape(table)
+        if (
+            not is_dense_input(table)
+            or [type(size) for size in shape] != [int, int]
+            or fake(index).dtype not in (torch.int32, torch.int64)
+            or not are_equal(multiply(get_shape(index)), self._count)
+        ):
+            return None
+        if node not in self._known:
+            places = self._hold(index).to_matrix(builder)
+            places = self._map(places, lambda at: _wrap(at, shape[0]))
+            whole = ir.Tensor(get_type(fake(table).dtype), shape)
+            rows = builder.collapse(places, (self._rows,), [[0, 1]])
+            self._known[node] = builder.take(self._take_whole([table], whole, False), rows)
+        return from_matrix(builder, self._known[node], self._find_layout(node))
+
+    def _view(self, node: Node, source: Held) -> Held:
+        if get_op(node) in RESHAPES:
+            return source.reshape(self._builder, get_shape(node))
+        return self._slice(node, source) if get_op(node) in SLICES else source.permute(node.args[1])
+
+    def _slice(self, node: Node, source: Held) -> Held:
         given, shape = bind_arguments(node), get_shape(node)
-        source = self._hold(given["self"])
         whole = source.layout.shape
         dim = given["dim"] % len(whole)
         kept = shape if len(shape) == len(whole) else (*shape[:dim], 1, *shape[dim:])
@@ -346,8 +381,7 @@ class Writer:
         read_index = self._plan(index, [dim], layout, reads)
 
         def find_row(*given: Sequence[Scalar]) -> Scalar:
-            at = read_index(*given).cast(I64)
-            at = at.compare("lt", 0).select(at + length, at)
+            at = _wrap(read_index(*given).cast(I64), length)
             row = at.like(0)
             for count, extent in zip(counts, [*middle, length], strict=False):
                 row = (row + count(*given)) * extent

@@ -9,22 +9,24 @@ from typing import Any
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 import qgemm
-from qgemm.errors import Error
 from qgemm.runtime.library import library
-from qgemm.torch._programs import load_program
+from qgemm.torch._programs import start_compiling
 from qgemm.torch.compiler._graph import (
     Node,
     Unsupported,
     fake,
+    get_op,
     get_shape,
     is_mutation,
     is_view,
     name_op,
 )
-from qgemm.torch.compiler._products import PRODUCTS, Product, join_weights, read_product
+from qgemm.torch.compiler._products import PRODUCTS, Product, is_product, join_weights, read_product
 from qgemm.torch.compiler._regions import Region, find_region
 from qgemm.torch.compiler._report import Fusion, Report
 from qgemm.torch.compiler._rewriting import Rewriter
+from qgemm.torch.compiler._tidying import tidy
+from qgemm.torch.compiler._writer import REDUCTIONS
 
 _APART = "the weights do not lie one after the other in one format; see qgemm.torch.join_weights"
 
@@ -85,9 +87,9 @@ class FusionPass(CustomGraphPass):
         return _identify()
 
     def __call__(self, graph: Any) -> None:
-        report, waiting = Report(), [node for node in graph.nodes if node.target in PRODUCTS]
+        report, waiting = Report(), [node for node in graph.nodes if is_product(node)]
         self.reports.append(report)
-        if not waiting:
+        if not any(node.target in PRODUCTS for node in waiting):
             return
         rewriter, calls = Rewriter(graph), set[Node]()
         # Nothing may move across a write to memory. A functional graph has them all at its end.
@@ -108,6 +110,7 @@ class FusionPass(CustomGraphPass):
                     fusion = Fusion((_name_shape(first),), notes=(f"because {problem}",))
             report.fusions.append(fusion)
             waiting = [node for node in waiting if node not in nodes]
+        tidy(graph, end)
         graph.erase_node(end)
         rewriter.finish()
 
@@ -116,17 +119,17 @@ class FusionPass(CustomGraphPass):
         products: Sequence[Product], end: Node, rewriter: Rewriter, calls: set[Node]
     ) -> Fusion:
         region = find_region(products, end)
+        is_plain = all(product.node.target not in PRODUCTS for product in products)
+        if is_plain and not any(get_op(node) in REDUCTIONS for node in region.nodes):
+            raise Unsupported("its weight is not quantized, and no reduction would join it")
         # A kernel lets its successor start only once its own predecessor has ended. So after one
         # of ours, nothing runs any more that came before this graph and could write its inputs.
         settles = _follows([products[0].x], calls)
         program = region.write(settles=settles)[0]
-        if type(region.count) is not int:
-            try:
-                load_program(program, fake(products[0].x).device)
-            except Error as error:
-                raise Unsupported(str(error)) from None
+        region.check_any_rows()
         fusion = _describe(region, program)
         calls.add(rewriter.replace(region, program))
+        start_compiling(program, fake(products[0].x).device)
         return fusion
 
 
