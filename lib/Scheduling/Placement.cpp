@@ -384,9 +384,7 @@ bool needsPreparing(const Placement &placement) {
 bool qgemm::copiesScales(const Placement &placement) {
   Value scales = placement.sides[1].scales;
   return placement.sharesRhs && placement.scales[1] == ScalePlace::EachStep &&
-         (!isa<Float32Type, Float16Type, BFloat16Type>(
-              getElementTypeOrSelf(scales)) ||
-          isExpanded(scales));
+         isExpanded(scales);
 }
 
 Shifts qgemm::chooseShifts(const Factored &side, Type type) {

@@ -121,7 +121,7 @@ def QGemm_RingSlotOp : QGemm_RingOp<"slot",
 def QGemm_CopyElementsOp : QGemm_WindowOp<"copy_elements"> {
   let summary = "Internal: starts a `qgemm.load` into a dense tile of the acquired slot";
   let description = [{
-    It widens f16 and bf16 if the tile is of f32.
+    It widens narrower floats if the tile is of f32.
   }];
   let arguments = !con((ins QGemm_BufferType:$buffer, QGemm_SharedType:$tile), window,
                        (ins QGemm_Step:$step));

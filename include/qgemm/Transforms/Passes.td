@@ -135,7 +135,7 @@ def PrefetchPass : QGemm_Pass<"prefetch"> {
   let summary = "Bring in the scales of an MMA loop ahead of their use";
   let description = [{
     Vectors of 32-bit scales pass through a ring of their own, eight steps at a
-    time, as do 16-bit ones of decoded weights. Other loads are issued one step early.
+    time, as do narrower ones of decoded weights. Other loads are issued one step early.
   }];
 }
 

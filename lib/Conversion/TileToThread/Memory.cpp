@@ -4,6 +4,7 @@
 #include "qgemm/Emission/Threads.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/GraphOps.h"
 
 #include <numeric>
 
@@ -257,9 +258,15 @@ void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op) {
   SmallVector<Value> loaded;
   for (size_t reg = 0; reg < offsets.size(); reg += width) {
     if (widens) {
-      Value vector = LLVM::LoadOp::create(b, VectorType::get(width, stored),
-                                          accesses.getClampedAddress(reg),
-                                          accesses.getBytes());
+      Value vector = LLVM::LoadOp::create(
+          b,
+          VectorType::get(width,
+                          b.getIntegerType(stored.getIntOrFloatBitWidth())),
+          accesses.getClampedAddress(reg), accesses.getBytes());
+      vector = ConvertOp::create(
+          b, VectorType::get(width, tile.getElementType()),
+          arith::BitcastOp::create(b, VectorType::get(width, stored), vector),
+          Rounding::NearestEven, /*saturate=*/false, /*isUnsigned=*/false);
       llvm::append_range(loaded,
                          vector::ToElementsOp::create(b, vector).getResults());
       continue;
@@ -270,10 +277,8 @@ void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op) {
                             NVVM::LoadCacheModifierKind::CA,
                             /*cpSize=*/Value());
   }
-  for (auto [reg, element] : llvm::enumerate(loaded)) {
-    Value wide = arith::ExtFOp::create(b, tile.getElementType(), element);
-    LLVM::StoreOp::create(b, wide, locate(reg));
-  }
+  for (auto [reg, element] : llvm::enumerate(loaded))
+    LLVM::StoreOp::create(b, element, locate(reg));
 }
 
 Value qgemm::buildRead(ImplicitLocOpBuilder &b, ReadOp op, LayoutAttr layout,

@@ -131,8 +131,8 @@ LogicalResult CopyElementsOp::verify() {
     return failure();
   SharedType tile = getTile().getType();
   Type stored = getBuffer().getType().getElementType();
-  bool widens =
-      isa<Float16Type, BFloat16Type>(stored) && tile.getElementType().isF32();
+  bool widens = isa<FloatType>(stored) && getStorageBytes(stored) < 4 &&
+                tile.getElementType().isF32();
   return expectDense(*this, tile, widens ? tile.getElementType() : stored);
 }
 

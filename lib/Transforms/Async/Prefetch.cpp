@@ -32,13 +32,13 @@ int64_t countDenseRows(LoadOp op) {
   return int64_t(llvm::bit_ceil<uint64_t>(op.getType().getNumElements()));
 }
 
-/// The f32 tile that is all that the 16-bit floats of `op` are used for, if
+/// The f32 tile that is all that the narrower scales of `op` are used for, if
 /// any.
 Value findWidened(LoadOp op) {
   Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
   return isa_and_present<ConvertOp, arith::ExtFOp>(user) &&
-                 isa<Float16Type, BFloat16Type>(
-                     op.getType().getElementType()) &&
+                 isa<FloatType>(op.getType().getElementType()) &&
+                 op.getType().getElementTypeBitWidth() < 32 &&
                  getElementTypeOrSelf(user->getResult(0)).isF32()
              ? user->getResult(0)
              : Value();

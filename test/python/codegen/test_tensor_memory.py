@@ -141,6 +141,8 @@ def test_blocks_multiply_in_pairs(backend, gemm, schedule):
         (Gemm(136, 512, F16, INT4_32, "halves", "reglu"), "columns = 64, cluster = 2"),
         (Gemm(200, 320, BF16, Format("i4", (1, 64), "bf16")), "columns = 128, cluster = 4"),
         (Gemm(72, 272, BF16, Format("i4", (1, 16))), "columns = 64, parts = 2, cluster = 2"),
+        (Gemm(72, 2880, F16, MXFP4), "columns = 64, cluster = 2"),
+        (Gemm(72, 288, BF16, Format("i8", (1, 32), "f8E4M3FN")), "columns = 32"),
         (Gemm(264, 352, BF16, TILED_FP4), "columns = 256, cluster = 2"),
         (Gemm(136, 224, F16, FP4), "columns = 64, cluster = 4, stages = 1"),
         (Gemm(136, 512, TILED_MXFP8, MXFP6), "columns = 128, cluster = 2"),
@@ -278,6 +280,7 @@ def test_pairs_in_groups(backend, kind):
         ("nvfp4", "plain", "offsets"),
         ("uint4_1x128_f16", "pairs_v1", "masked"),
         ("int4_1x32_f16", "plain", "offsets"),
+        ("mxfp4", "plain", "counts"),
     ],
 )
 def test_decoded_weights_in_groups(backend, name, order, kind):
