@@ -1,5 +1,5 @@
-// W4A8: a first launch quantizes the activations to INT8 in blocks of 32, and
-// the products of each block are summed as integers.
+// W4A8: the activations are quantized to INT8 in blocks of 32, and the products
+// of each block are summed as integers.
 
 #int8 = #qgemm.format<i8, block = [1, 32], scale = f32>
 #int4 = #qgemm.format<i4, block = [1, 32], scale = bf16>

@@ -5,6 +5,8 @@
 
 #include "ColumnMoves.h"
 
+#include "qgemm/Dialect/FoldOps.h"
+
 #include "mlir/IR/TypeUtilities.h"
 
 #include <numeric>
@@ -28,7 +30,7 @@ SmallVector<int64_t> getBlock(Operation *merge, const Shapes &shapes) {
     return block;
   }
   for (auto [size, given, extent] :
-       llvm::zip(block, cast<BlockReduceOp>(merge).getBlock(), source)) {
+       llvm::zip(block, Reduction(merge).getBlock(), source)) {
     int64_t count = getConstant(extent).value_or(kMaxExtent);
     size = given == kWholeDimension ? count : std::min(given, count);
   }
@@ -205,7 +207,8 @@ private:
       if (classify(read) == Rule::Merge) {
         for (auto [at, size] : llvm::zip(index, getBlock(op, shapes)))
           at = at * size + (size - 1) * isLast;
-        found.insert(rules.makeRead(op->getOperand(0), index));
+        found.insert_range(
+            readSources(read.first, rules.makeRead(op->getOperand(0), index)));
       } else if (classify(read) != Rule::Product) {
         found.insert_range(rules.getOperandReads(read));
       } else if (std::optional<int64_t> column = getConstant(index[1])) {
@@ -388,7 +391,8 @@ private:
         if (!merge || merge->resultStep[0] < step[0] ||
             merge->resultStep[1] < step[1] || !settle(read, *merge))
           return false;
-        need(merge->source, merge->sourceStep);
+        for (Read source : readSources(read.first, merge->source))
+          need(source, merge->sourceStep);
       } else if (classify(read) == Rule::Product) {
         if (!isFine || !isPlain(read))
           return false;
@@ -441,7 +445,7 @@ SetVector<Value> qgemm::findDependents(ArrayRef<Value> roots,
     if (rule == Rule::Product)
       dependents.insert(value);
     else if (rule == Rule::Merge)
-      add(value.getDefiningOp()->getOperand(0));
+      llvm::for_each(value.getDefiningOp()->getOperands(), add);
     else
       for (Read read : rules.getOperandReads(rules.readMatrix(value, {1, 1})))
         add(read.first);
@@ -456,7 +460,7 @@ void qgemm::alignWithProducts(ArrayRef<Output> outputs,
                               const Groups &groups, const Shapes &shapes,
                               function_ref<bool(Launch)> accept) {
   if (!llvm::all_of(outputs, [&](const Output &output) {
-        return dependents.contains(output.read.first) && !output.scatter;
+        return dependents.contains(output.read.first);
       }))
     return;
   Shape product = shapes.getShape(dependents.front());

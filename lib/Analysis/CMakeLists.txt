@@ -7,6 +7,7 @@ qgemm_add_library(QGemmAnalysis
   IndexBounds.cpp
   IndexMath.cpp
   Launch.cpp
+  Prologue.cpp
   Reads.cpp
   ShapeSolver.cpp
   Shapes.cpp

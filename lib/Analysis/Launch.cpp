@@ -46,6 +46,12 @@ bool qgemm::canMergeInTile(Extents block, int64_t columns) {
   return block[0] <= kMaxMergedElements / std::max(block[1], kept);
 }
 
+SmallVector<Read> qgemm::readSources(Value merge, Read first) {
+  return llvm::map_to_vector(
+      merge.getDefiningOp()->getOperands(),
+      [&](Value source) { return Read{source, first.second}; });
+}
+
 bool qgemm::encodes(Operation *op) {
   return op
       ->walk([](Operation *inner) {

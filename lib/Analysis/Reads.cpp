@@ -2,6 +2,8 @@
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/Constants.h"
+#include "qgemm/Dialect/FoldOps.h"
+#include "qgemm/Dialect/Reshapes.h"
 #include "qgemm/Dialect/TileOps.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -82,6 +84,8 @@ static bool isLookup(TakeOp op) {
 Rule ReadRules::classify(Value value, const Shapes &shapes) {
   if (shapes.getIndexValue(value))
     return Rule::Source;
+  if (isReshape(value.getDefiningOp()))
+    return Rule::View;
   return llvm::TypeSwitch<Operation *, Rule>(value.getDefiningOp())
       .Case([](arith::ConstantOp op) {
         return isa<IntegerAttr, FloatAttr>(op.getValue()) ||
@@ -90,8 +94,7 @@ Rule ReadRules::classify(Value value, const Shapes &shapes) {
                    : Rule::Unsupported;
       })
       .Case([](tensor::EmptyOp) { return Rule::Source; })
-      .Case<BlockBroadcastOp, tensor::CastOp, tensor::CollapseShapeOp,
-            tensor::ExpandShapeOp, tensor::ExtractOp, tensor::ExtractSliceOp,
+      .Case<BlockBroadcastOp, tensor::ExtractOp, tensor::ExtractSliceOp,
             tensor::SplatOp>([](auto) { return Rule::View; })
       .Case([](tensor::FromElementsOp op) {
         return op->getNumOperands() == 1 ? Rule::View : Rule::Unsupported;
@@ -112,7 +115,7 @@ Rule ReadRules::classify(Value value, const Shapes &shapes) {
                    ? Rule::View
                    : Rule::Unsupported;
       })
-      .Case([](BlockReduceOp) { return Rule::Merge; })
+      .Case<BlockFoldOp, BlockReduceOp>([](auto) { return Rule::Merge; })
       .Case([](ProductOp) { return Rule::Product; })
       .Case([](TakeOp op) { return isLookup(op) ? Rule::Lookup : Rule::Take; })
       .Case([](ScatterOp) { return Rule::Scatter; })
@@ -144,7 +147,7 @@ std::optional<Extents> ReadRules::getMatrixBlock(Operation *merge,
                                                  const Shapes &shapes) {
   if (auto pack = dyn_cast<PackOp>(merge))
     return Extents{1, pack.getElementsPerWord()};
-  ArrayRef<int64_t> block = cast<BlockReduceOp>(merge).getBlock();
+  ArrayRef<int64_t> block = Reduction(merge).getBlock();
   if (block.empty())
     return Extents{1, 1};
   ArrayRef<int64_t> leading = block.drop_back();
@@ -385,23 +388,24 @@ std::optional<LocalMerge> ReadRules::getLocalMerge(Read read) const {
 }
 
 SmallVector<AffineExpr> ReadRules::getSerialIndex(Read read) const {
-  auto op = read.first.getDefiningOp<BlockReduceOp>();
+  Reduction op(read.first.getDefiningOp());
   SmallVector<AffineExpr> index;
   for (auto [dim, size] : llvm::enumerate(op.getBlock()))
-    index.push_back(read.second.getResult(dim) * size +
-                    getAffineSymbolExpr(countSymbols() + dim, op.getContext()));
+    index.push_back(
+        read.second.getResult(dim) * size +
+        getAffineSymbolExpr(countSymbols() + dim, op->getContext()));
   return index;
 }
 
 Read ReadRules::getSerialRead(Read read) const {
-  auto op = read.first.getDefiningOp<BlockReduceOp>();
+  Reduction op(read.first.getDefiningOp());
   SmallVector<AffineExpr> index = getSerialIndex(read);
   // Wrapping keeps the reads past a partial block inside the source.
   for (auto [at, size, extent] :
-       llvm::zip(index, op.getBlock(), shapes.getShape(op.getSource())))
+       llvm::zip(index, op.getBlock(), shapes.getShape(op->getOperand(0))))
     if (size != kWholeDimension && !(extent % size == 0))
       at = at % extent;
-  return makeRead(op.getSource(), index, index.size());
+  return makeRead(op->getOperand(0), index, index.size());
 }
 
 SmallVector<AffineExpr> ReadRules::getSideIndex(Read product,

@@ -3,6 +3,7 @@
 #include "qgemm/Analysis/DataOffsets.h"
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Shapes.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Dialect/FusionOps.h"
 #include "qgemm/Dialect/GraphOps.h"
 
@@ -277,9 +278,12 @@ private:
           define(pack, getPackedShape(shapeOf(pack.getSource()), pack));
         })
         .Case([&](UnpackOp unpack) { visitUnpack(unpack); })
-        .Case([&](BlockReduceOp reduce) {
-          define(reduce,
-                 countBlocks(shapeOf(reduce.getSource()), reduce.getBlock()));
+        .Case<BlockFoldOp, BlockReduceOp>([&](auto reduce) {
+          for (auto [source, result] :
+               llvm::zip(op->getOperands(), op->getResults())) {
+            equate(op, shapeOf(source), shapeOf(op->getOperand(0)));
+            define(result, countBlocks(shapeOf(source), reduce.getBlock()));
+          }
         })
         .Case([&](BlockBroadcastOp broadcast) {
           define(broadcast, withSizes(broadcast, broadcast.getSizes()));

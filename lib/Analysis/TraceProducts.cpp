@@ -120,8 +120,15 @@ void Tracer::visitStaged(Read product, unsigned side) {
 }
 
 void Tracer::visitDecoded(Read root, SetVector<Read> &loads) {
-  if (!findAnchors(root.first).empty())
-    return cut({raiseCut(root.first), root.first}, kMatmulReads);
+  if (SmallVector<Value> anchors = findAnchors(root.first); !anchors.empty()) {
+    bool isReduced = &loads == &launch.operandLoads[0] &&
+                     llvm::all_of(anchors, [&](Value anchor) {
+                       return follows(anchor, Rule::Merge);
+                     });
+    return cut({isReduced ? raiseOperandCut(root.first) : raiseCut(root.first),
+                root.first},
+               kMatmulReads);
+  }
   SetVector<Read> found;
   found.insert(root);
   for (size_t next = 0; next < found.size() && !conflict; ++next) {
@@ -236,7 +243,8 @@ void Tracer::checkProducts() {
         "a launch has registers for four accumulators");
   for (auto [count, product] : llvm::enumerate(launch.products)) {
     if (launch.hasSerialReduction)
-      cut(product.first, "a reduction in the launch has a loop of its own");
+      cut(innerLoops.empty() ? product.first : innerLoops.front(),
+          "a reduction in the launch has a loop of its own");
     if (getLoop(product, shapes) != getLoop(launch.products.front(), shapes))
       cut(product.first, "another matmul in the launch has another K loop");
     if (count >= most)

@@ -3,6 +3,10 @@
 #include "Tracer.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/FoldOps.h"
+#include "qgemm/Dialect/Types.h"
+
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -62,7 +66,7 @@ void Tracer::addOutput(Value stored) {
     std::optional<Extents> block = ReadRules::getMatrixBlock(merge, shapes);
     Shape source = shapes.getMatrixShape(merge->getOperand(0));
     // Without rows, nothing shows that a block stays inside a tile.
-    if (!block || (source[0] == 0 && isa<BlockReduceOp>(merge)))
+    if (!block || (source[0] == 0 && Reduction(merge)))
       break;
     Extents merged = {step[0] * (*block)[0], step[1] * (*block)[1]};
     if (!canMergeInTile(merged,
@@ -85,10 +89,10 @@ void Tracer::addOutput(Value stored) {
     enqueue(rules().getIndexing(output.scatter, output.read).indices);
 }
 
-SmallVector<Value> Tracer::findAnchors(Value value, bool passesMerges) const {
+SmallVector<Value> Tracer::findAnchors(ValueRange values,
+                                       bool passesMerges) const {
   SmallVector<Value> anchors;
-  SetVector<Value> found;
-  found.insert(value);
+  SetVector<Value> found(values.begin(), values.end());
   for (size_t next = 0; next < found.size(); ++next) {
     Value at = found[next];
     if (isMemory(at) || follows(at, Rule::Source))
@@ -97,7 +101,7 @@ SmallVector<Value> Tracer::findAnchors(Value value, bool passesMerges) const {
         follows(at, Rule::PerGroup)) {
       anchors.push_back(at);
       if (passesMerges && follows(at, Rule::Merge))
-        found.insert(at.getDefiningOp()->getOperand(0));
+        found.insert_range(at.getDefiningOp()->getOperands());
       continue;
     }
     if (follows(at, Rule::Take))
@@ -127,41 +131,98 @@ Value Tracer::raiseCut(Value value) const {
   return raised;
 }
 
+Value Tracer::raiseOperandCut(Value value) const {
+  auto getBits = [](Value of) {
+    return getStorageType(getElementTypeOrSelf(of)).getIntOrFloatBitWidth();
+  };
+  Value smallest = value;
+  while (!isMemory(value) && value.hasOneUse()) {
+    SmallVector<Value> operands = getAlignedOperands(value);
+    if (operands.size() != 1 || isMemory(operands[0]) ||
+        rules().getOperandReads(rules().readMatrix(value, {1, 1})).size() > 1)
+      break;
+    value = operands[0];
+    if (getBits(value) <= getBits(smallest))
+      smallest = value;
+  }
+  return smallest;
+}
+
 void Tracer::visitMerge(Read read) {
   if (std::optional<LocalMerge> merge = launch.getLocalMerge(rules(), read)) {
     merges.push_back(read.first);
     if (*llvm::max_element(merge->resultStep) > kMaxMergedExtentAfterProduct)
       wideMerges.push_back(read.first);
+    Extents least = merge->resultStep;
+    // Partial results are cheaper to combine in a launch of their own.
+    if (least[0] == 1 && least[1] > kMaxMergedExtentAfterProduct &&
+        least[1] >= getConstant(launch.domain[1]).value_or(kMaxExtent) &&
+        merge->sourceStep[1] == 1)
+      rowColumns = std::max(rowColumns, std::exchange(least[1], 1));
     for (unsigned dim : {0, 1})
-      launch.minTile[dim] =
-          std::max(launch.minTile[dim], merge->resultStep[dim]);
-    checkCoarse(merge->source.first, merge->sourceStep);
-    return enqueue(merge->source);
+      launch.minTile[dim] = std::max(launch.minTile[dim], least[dim]);
+    for (Read source : readSources(read.first, merge->source)) {
+      checkCoarse(source.first, merge->sourceStep);
+      enqueue(source);
+    }
+    return;
   }
   bool isStored = llvm::any_of(launch.outputs, [&](const Output &output) {
     return output.read == read;
   });
   StringRef reason = "its blocks do not stay inside a tile of its users";
-  if (!isStored || !read.first.getDefiningOp<BlockReduceOp>())
+  // A block that no tile can hold needs a loop anyway.
+  bool isReadOnce =
+      !ReadRules::getMatrixBlock(read.first.getDefiningOp(), shapes) &&
+      llvm::equal(shapes.getMatrixShape(read.first), launch.domain, areEqual) &&
+      read == rules().readMatrix(read.first, {1, 1}) && !launch.groups;
+  if (!(isStored || isReadOnce) || !Reduction(read.first.getDefiningOp()))
     return cut(read.first, reason);
+  if (!isStored)
+    innerLoops.push_back(read.first);
   launch.hasSerialReduction = true;
   reason = "it is reduced over blocks that no tile holds";
   // Terms may be many more than the merged values that they repeat.
-  Read terms = rules().getSerialRead(read);
-  SmallVector<Value> anchors = findAnchors(terms.first);
-  if (!anchors.empty() && llvm::all_of(anchors, [&](Value anchor) {
-        return follows(anchor, Rule::Merge);
-      })) {
-    anchors.push_back(terms.first);
-    return cut(anchors, reason);
+  for (Read terms : readSources(read.first, rules().getSerialRead(read))) {
+    SmallVector<Value> anchors = findAnchors(terms.first);
+    if (!anchors.empty() && llvm::all_of(anchors, [&](Value anchor) {
+          return follows(anchor, Rule::Merge);
+        })) {
+      anchors.push_back(terms.first);
+      return cut(anchors, reason);
+    }
+    enqueueInLoop(terms, reason);
   }
-  enqueueInLoop(terms, reason);
+}
+
+bool Tracer::canHoldRows() const {
+  if (launch.products.empty() || launch.groups || !launch.followers.empty() ||
+      launch.minTile[0] > 1)
+    return false;
+  auto longest =
+      launch.products.front().first.getDefiningOp()->getAttrOfType<IntegerAttr>(
+          kHeldRowAttr);
+  return longest && longest.getValue().uge(rowColumns) &&
+         rowColumns * launch.countAccumulators() <=
+             kMaxClusterBlocks * kMaxAccumulatorColumns &&
+         llvm::none_of(launch.outputs, [](const Output &output) {
+           return output.columns ||
+                  (output.order && output.order.getPadding(1) > 1);
+         });
 }
 
 void Tracer::checkTileSize() {
+  launch.holdsRows = rowColumns > 1 && canHoldRows();
+  if (!launch.holdsRows)
+    launch.minTile[1] = std::max(launch.minTile[1], rowColumns);
   auto [rows, columns] = launch.minTile;
-  StringRef reason = "it is reduced over blocks that are larger than the "
-                     "tile of the launch that computes it";
+  StringRef reason =
+      rowColumns > 1 && !launch.products.empty()
+          ? "it is needed again after a reduction over its rows, and only a "
+            "cluster holds those: up to 2048 columns, with few weights or the "
+            "attribute qgemm.one_kernel, and without a schedule of your own"
+          : "it is reduced over blocks that are larger than the tile of the "
+            "launch that computes it";
   if (rows * columns > kMaxMergedElements)
     return cut(merges, reason);
   int64_t products = launch.countAccumulators();
@@ -172,11 +233,11 @@ void Tracer::checkTileSize() {
   // A merge that needs no product, such as an operand's scales, is small.
   SmallVector<Value> cuts =
       llvm::filter_to_vector(wideMerges, [&](Value merge) {
-        return findAnchors(merge.getDefiningOp()->getOperand(0)).empty();
+        return findAnchors(merge.getDefiningOp()->getOperands()).empty();
       });
   // So are the partial results that a wide merge combines.
   for (Value merge : wideMerges) {
-    SmallVector<Value> parts = findAnchors(merge.getDefiningOp()->getOperand(0),
+    SmallVector<Value> parts = findAnchors(merge.getDefiningOp()->getOperands(),
                                            /*passesMerges=*/false);
     if (llvm::all_of(parts,
                      [&](Value part) { return follows(part, Rule::Merge); }))
@@ -185,12 +246,13 @@ void Tracer::checkTileSize() {
           cuts.push_back(part);
   }
   for (Value merge : merges) {
-    Value source = merge.getDefiningOp()->getOperand(0);
-    SmallVector<Value> anchors = findAnchors(source);
-    if (!anchors.empty() && llvm::all_of(anchors, [&](Value anchor) {
-          return follows(anchor, Rule::Product);
-        }))
-      cuts.push_back(raiseCut(source));
+    for (Value source : merge.getDefiningOp()->getOperands()) {
+      SmallVector<Value> anchors = findAnchors(source);
+      if (!anchors.empty() && llvm::all_of(anchors, [&](Value anchor) {
+            return follows(anchor, Rule::Product);
+          }))
+        cuts.push_back(raiseCut(source));
+    }
   }
   llvm::append_range(cuts, llvm::make_first_range(launch.products));
   cut(cuts, reason);

@@ -18,11 +18,6 @@ static constexpr StringLiteral kOddResultMap =
     "is not supported: expected each parallel loop d to index the result as d, "
     "or with a static extent as a * d + b or (d + b) mod n";
 
-bool Tracer::isReshape(Operation *op) {
-  return isa<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp>(
-      op);
-}
-
 std::variant<Launch, Conflict> Tracer::trace(ArrayRef<Value> stored) {
   for (Value value : stored)
     if (!conflict)
@@ -51,15 +46,9 @@ Tracer::traceAligned(ArrayRef<Value> stored) {
         Tracer tracer(shapes, isMemory);
         tracer.launch = std::move(aligned);
         tracer.launch.computed = launch.computed;
-        for (const Output &output : tracer.launch.outputs)
-          tracer.enqueue(output.read);
-        tracer.visitAll();
-        // Columns that store nothing could still report an index as bad.
-        if (tracer.metGroups ||
-            (tracer.launch.hasIndices &&
-             llvm::any_of(tracer.launch.outputs, [](const Output &o) {
-               return o.columns.has_value();
-             })))
+        tracer.launch.hasIndices = launch.hasIndices;
+        tracer.visitOutputs();
+        if (tracer.metGroups || tracer.mayMisreport(dependents))
           return false;
         std::variant<Launch, Conflict> traced = tracer.finish();
         auto *found = std::get_if<Conflict>(&traced);
@@ -72,6 +61,37 @@ Tracer::traceAligned(ArrayRef<Value> stored) {
         return true;
       });
   return best;
+}
+
+void Tracer::visitOutputs() {
+  for (bool hasRange : {false, true}) {
+    for (const Output &output : launch.outputs) {
+      if (output.columns.has_value() != hasRange)
+        continue;
+      size_t known = launch.loads.size();
+      enqueue(output.read);
+      if (output.scatter)
+        enqueue(rules().getIndexing(output.scatter, output.read).indices);
+      visitAll();
+      if (output.columns)
+        for (Read load : ArrayRef(launch.loads).drop_front(known))
+          launch.loadRanges[load] = output.columns->low;
+    }
+  }
+}
+
+bool Tracer::mayMisreport(const SetVector<Value> &dependents) const {
+  for (const Output &output : launch.outputs)
+    if (ScatterOp scatter = output.scatter;
+        scatter &&
+        !llvm::all_of(findAnchors(scatter.getIndices()), [&](Value anchor) {
+          return follows(anchor, Rule::Take);
+        }))
+      return true;
+  return llvm::any_of(launch.outputs,
+                      [](const Output &o) { return o.columns.has_value(); }) &&
+         llvm::any_of(dependents,
+                      [&](Value value) { return follows(value, Rule::Take); });
 }
 
 void Tracer::visitAll() {

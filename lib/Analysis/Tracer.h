@@ -4,6 +4,7 @@
 #define QGEMM_LIB_ANALYSIS_TRACER_H
 
 #include "qgemm/Analysis/Launch.h"
+#include "qgemm/Dialect/Reshapes.h"
 
 namespace mlir::qgemm {
 
@@ -35,12 +36,16 @@ private:
     return !isMemory(value) && ReadRules::classify(value, shapes) == rule;
   }
 
-  static bool isReshape(Operation *op);
   static ScheduleAttr findGivenSchedule(Operation *product);
   static bool suitsGivenTile(const Launch &launch);
 
   // The walk.
   void visitAll();
+  /// For outputs that have their places already.
+  void visitOutputs();
+  /// Whether an index follows from products or merges, and so may be anything
+  /// in columns that store nothing.
+  bool mayMisreport(const SetVector<Value> &dependents) const;
   std::variant<Launch, Conflict> finish();
   void addDataOffsets();
   /// Adds an input that is not read like the elements of a result.
@@ -72,15 +77,21 @@ private:
   /// The next output, without its place in the domain.
   Output peel(Value value);
   void addOutput(Value stored);
-  /// The products, merges and takes that the launch would compute for `value`.
-  SmallVector<Value> findAnchors(Value value, bool passesMerges = true) const;
+  /// The products, merges and takes that the launch would compute for `values`.
+  SmallVector<Value> findAnchors(ValueRange values,
+                                 bool passesMerges = true) const;
   /// A product has an element for each point, so it cannot be part of a value
   /// whose elements cover `step` points each.
   void checkCoarse(Value value, Extents step);
   /// Moves a cut above elementwise ops that only lead here, so that what is
   /// stored is the value that others need too.
   Value raiseCut(Value value) const;
+  /// The same for an operand that follows from reductions alone. It is stored
+  /// as small as it gets, and with no arithmetic left for the K loop.
+  Value raiseOperandCut(Value value) const;
   void visitMerge(Read read);
+  /// Whether a cluster can hold the rows that some merges span.
+  bool canHoldRows() const;
   void checkTileSize();
 
   // Products and their K loops.
@@ -106,6 +117,10 @@ private:
   SmallVector<Read> worklist;
   DenseSet<Read> seen;
   SmallVector<Value> merges, wideMerges;
+  /// The reductions with a loop of their own that are not stored.
+  SmallVector<Value> innerLoops;
+  /// The columns of the merges that span whole rows, which `minTile` lacks.
+  int64_t rowColumns = 1;
 };
 
 } // namespace mlir::qgemm

@@ -30,6 +30,8 @@ qgemm_add_library(QGemmConversion
   TileToThread/LowerTileLoops.cpp
   TileToThread/Memory.cpp
   TileToThread/Offsets.cpp
+  TileToThread/Reduce.cpp
+  TileToThread/TransposedStores.cpp
   LINK
   QGemmAtoms
   QGemmTransforms

@@ -5,6 +5,7 @@ qgemm_add_library(QGemmDialect
   Graph/Blocks.cpp
   Graph/Builders.cpp
   Graph/Constants.cpp
+  Graph/FoldOps.cpp
   Graph/FusionOps.cpp
   Graph/GraphAttrs.cpp
   Graph/GraphOps.cpp

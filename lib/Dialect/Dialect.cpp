@@ -1,6 +1,7 @@
 #include "qgemm/Dialect/Dialect.h"
 
 #include "qgemm/Dialect/ExchangeOps.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Dialect/Interfaces.h"
 #include "qgemm/Dialect/Types.h"
 
@@ -74,7 +75,7 @@ void QGemmDialect::initialize() {
   registerTileOps();
   registerAsyncOps();
   registerMemoryOps();
-  addOperations<ExchangeOp, LoadScalarOp, LookupOp>();
+  addOperations<BlockFoldOp, ExchangeOp, FoldYieldOp, LoadScalarOp, LookupOp>();
   registerPlanOps();
 }
 

@@ -151,8 +151,10 @@ Type qgemm::getPointerType(Type handle) {
 
 Value qgemm::castToPointer(OpBuilder &builder, Location loc, Value handle) {
   if (auto cast = handle.getDefiningOp<UnrealizedConversionCastOp>();
-      cast && llvm::equal(cast.getOperandTypes(),
-                          ArrayRef(getPointerType(handle.getType()))))
+      cast && cast->getNumOperands() == 1 &&
+      llvm::is_contained({getPointerType(handle.getType()),
+                          getSharedPointerType(handle.getContext())},
+                         cast.getOperand(0).getType()))
     return cast.getOperand(0);
   return UnrealizedConversionCastOp::create(
              builder, loc, getPointerType(handle.getType()), handle)

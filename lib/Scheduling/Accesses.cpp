@@ -25,7 +25,7 @@ static const auto &remember(Map &map, const typename Map::key_type &key,
 
 Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
     : fusion(fusion), launch(std::move(traced)), shapes(shapes),
-      rules(launch.getRules(shapes)) {
+      rules(launch.getRules(shapes)), prologue(fusion, launch, shapes) {
   if (launch.products.empty())
     return;
   product = launch.products.front().first.getDefiningOp<ProductOp>();
@@ -124,6 +124,10 @@ StepRead Accesses::describe(Read read, unsigned side, int64_t depth,
                             bool isFactor) const {
   AffineExpr offset = rules.getOffset(read);
   int64_t bytes = getElementBytes(read);
+  if (prologue.getLocals().contains(read.first))
+    return {side,       depth / getConstantRun(offset, 1, depth) * bytes,
+            false,      isFactor,
+            /*band=*/1, /*isLocal=*/true};
   auto find = [&](AffineExpr at) {
     return (atom->has(AtomTraits::TensorMemory) ? findWindow : describeSteps)(
         at, launch.domain[side], k, depth, bytes);
@@ -192,7 +196,9 @@ int64_t Accesses::countLoadRegisters(const Choice &choice, bool inLoop) const {
   auto count = [&] {
     LayoutAttr layout = atom->getLayout(fusion->getContext(),
                                         {shape, choice.warps, choice.run});
-    int64_t bytes = 0;
+    // Ranges of columns take turns.
+    constexpr int64_t kAll = -1;
+    llvm::SmallDenseMap<int64_t, int64_t> ranges;
     for (Read read : inLoop ? launch.loopLoads : launch.loads) {
       AffineExpr offset = rules.getOffset(read);
       // A tile without a layout is refused anyway.
@@ -201,10 +207,13 @@ int64_t Accesses::countLoadRegisters(const Choice &choice, bool inLoop) const {
                                    findSharedRun(offset, 1, shape[1])})
                  : layout;
       if (own)
-        bytes +=
+        ranges[launch.loadRanges.lookup_or(read, kAll)] +=
             int64_t(own.getRegisterOffsets().size()) * getElementBytes(read);
     }
-    return llvm::divideCeilSigned(bytes, 4);
+    int64_t most = 0;
+    for (auto [first, bytes] : ranges)
+      most = std::max(most, first == kAll ? 0 : bytes);
+    return llvm::divideCeilSigned(ranges.lookup(kAll) + most, 4);
   };
   return remember(loadRegisters,
                   {shape[0], shape[1], choice.warps, choice.run, inLoop},

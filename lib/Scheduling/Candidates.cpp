@@ -347,12 +347,12 @@ private:
     bool mayPair = isAsync && chip.has(Feature::Clusters) &&
                    choice.split <= 1 && extents[0] > choice.rows &&
                    (sharesWeights || choice.rows < choice.columns) &&
-                   given.band != 1;
+                   given.band != 1 && !launch.holdsRows;
     return mayPair ? Options{2, 1} : Options{1};
   }
 
   Options listBands(const Choice &choice) const {
-    if (!usesTensorCores(*this))
+    if (!usesTensorCores(*this) || launch.holdsRows)
       return {1};
     if (!sharesWeights)
       return {extents[0] > choice.rows ? 8 : loadsWeights ? choice.cluster : 1};

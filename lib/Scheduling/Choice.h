@@ -39,6 +39,13 @@ struct Choice {
   int64_t depth, depthRun, split, teams, blocks, horizon, turns, stream, stores;
 };
 
+/// Whether the blocks of a row of tiles can form a cluster.
+inline bool canHoldRows(const Choice &choice) {
+  return llvm::isPowerOf2_64(choice.columns) &&
+         std::max({choice.band, choice.cluster, choice.split, choice.stream,
+                   choice.strips, choice.teams, choice.turns}) <= 1;
+}
+
 inline int64_t orElse(int64_t given, int64_t fallback) {
   return given ? given : fallback;
 }

@@ -57,7 +57,7 @@ public:
       start += costs.stream +
                double(share.sharers * 4 * choice.rows * countWeightRows()) /
                    costs.streamBytes;
-    return start + endings * estimateEnding() +
+    return start + estimatePrologue() + endings * estimateEnding() +
            estimateLoops() *
                (sharesWeights && choice.split > 1 ? costs.sharedSplit : 1);
   }
@@ -250,6 +250,23 @@ private:
     double refills = waves * rounds * (costs.latency + held);
     return findSoftMaximum({busy, memory, copies, cache, issue, refills},
                            costs.norm);
+  }
+
+  /// Not fitted. A tile mostly waits for its loads.
+  double estimatePrologue() const {
+    constexpr double kTile = 700, kElement = 3, kSchedulers = 4;
+    auto warps = double(llvm::bit_floor<uint64_t>(choice.warps));
+    double cycles = 0;
+    for (const Prologue::Step &step : accesses.prologue.getSteps()) {
+      Extents tile = step.chooseTile(choice.warps);
+      double issue =
+          kElement * double(tile[0] * tile[1]) / kWarpSize / warps *
+          std::max(double(together * choice.warps) / kSchedulers, 2.0);
+      cycles += double(divideCeilSigned(step.most[0], tile[0]) *
+                       divideCeilSigned(step.most[1], tile[1])) *
+                (kTile + issue);
+    }
+    return cycles * double(countBlocksOnSm(choice)) / double(together);
   }
 
   /// From the end of a tile's K loop until it is stored.

@@ -147,6 +147,8 @@ bool ScheduleAnalysis::isComparableTo(const ScheduleAnalysis &other) const {
            return llvm::equal(
                       launches->getFusion(number).getResultTypes(),
                       other.launches->getFusion(number).getResultTypes()) &&
+                  launches->countPrologueBytes(number) ==
+                      other.launches->countPrologueBytes(number) &&
                   (own == theirs || (isTimed(own) && isTimed(theirs)));
          });
 }

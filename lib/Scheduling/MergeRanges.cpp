@@ -3,6 +3,7 @@
 #include "RangeCosts.h"
 
 #include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Dialect/QuantOps.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Scheduling/Stage.h"
 
@@ -40,6 +41,13 @@ bool haveSameGivenSchedules(func::FuncOp first, func::FuncOp second) {
                      });
 }
 
+bool hasPrologue(const ScheduleAnalysis &analysis) {
+  const FunctionLaunches &launches = analysis.getLaunches();
+  return llvm::any_of(llvm::seq(launches.size()), [&](size_t number) {
+    return launches.countPrologueBytes(number) > 0;
+  });
+}
+
 /// Neighbouring variants that one range may span.
 struct Segment {
   size_t firstVariant, lastVariant;
@@ -73,7 +81,10 @@ public:
         return;
       isFine |= segment.isFine;
     }
-    most = most.value_or(isFine ? kDefaultRanges : kDefaultCoarseRanges);
+    // A prologue's ranges are not taken from those of many rows.
+    size_t added = llvm::count_if(llvm::drop_begin(analyses), hasPrologue);
+    most =
+        most.value_or(added + (isFine ? kDefaultRanges : kDefaultCoarseRanges));
     rebuild(choose(keepsEnds ? 0 : *most), symbols);
   }
 
@@ -254,7 +265,31 @@ bool coverAllSizes(ArrayRef<func::FuncOp> variants) {
   return !next;
 }
 
-void mergeRanges(ArrayRef<func::FuncOp> variants, const Card &card,
+/// A prologue takes time and shared memory for all rows of its range, so a
+/// single row gets a range of its own. Null if that would have no prologue.
+func::FuncOp separateOneRow(func::FuncOp first, const Card &card,
+                            SymbolTable &symbols) {
+  VariantRange range = getRange(first);
+  // Most functions show at once that they compute no operand by rows.
+  if (!(range.most > 1) || llvm::none_of(first.front(), [](Operation &op) {
+        return isa<BlockReduceOp, QuantizeOp, TakeOp>(op);
+      }))
+    return {};
+  Builder builder(first);
+  OwningOpRef<func::FuncOp> copy = copyForRange(first, 1);
+  (*copy)->setAttr(kRangeAttr,
+                   builder.getDenseI64ArrayAttr({range.size, 0, 1}));
+  if (std::optional<ScheduleAnalysis> analysis =
+          llvm::expectedToOptional(ScheduleAnalysis::create(*copy, {}, card));
+      !analysis || !hasPrologue(*analysis))
+    return {};
+  first->setAttr(kRangeAttr, builder.getDenseI64ArrayAttr(
+                                 {range.size, 2, range.most.value_or(2)}));
+  symbols.insert(*copy, first->getIterator());
+  return copy.release();
+}
+
+void mergeRanges(SmallVector<func::FuncOp> variants, const Card &card,
                  SymbolTable &symbols) {
   if (variants.size() < 2 || !coverAllSizes(variants))
     return;
@@ -262,6 +297,9 @@ void mergeRanges(ArrayRef<func::FuncOp> variants, const Card &card,
   std::optional<size_t> most;
   if (auto number = dyn_cast_if_present<IntegerAttr>(given))
     most = number.getValue().getLimitedValue();
+  if (!given || most >= kDefaultRanges)
+    if (func::FuncOp own = separateOneRow(variants.front(), card, symbols))
+      variants.insert(variants.begin(), own);
   Merger(variants, card, /*keepsEnds=*/given && !most).run(most, symbols);
 }
 
@@ -284,7 +322,7 @@ struct MergeRanges : qgemm::impl::MergeRangesPassBase<MergeRanges> {
       ArrayRef<func::FuncOp> own = rest.take_while(
           [&](func::FuncOp each) { return getOriginalName(each) == name; });
       rest = rest.drop_front(own.size());
-      mergeRanges(own, {chip, smCount, card}, symbols);
+      mergeRanges(llvm::to_vector(own), {chip, smCount, card}, symbols);
     }
   }
 };

@@ -2,6 +2,7 @@
 #include "Candidates.h"
 #include "Resources.h"
 
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Dialect/Types.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -24,7 +25,7 @@ public:
          {&Checker::checkExtents, &Checker::checkFields, &Checker::checkWarps,
           &Checker::checkTile, &Checker::checkInstruction, &Checker::checkDepth,
           &Checker::checkSplit, &Checker::checkStream, &Checker::checkStores,
-          &Checker::checkTeams, &Checker::checkRegisters,
+          &Checker::checkTeams, &Checker::checkRows, &Checker::checkRegisters,
           &Checker::checkSharedMemory, &Checker::checkWithoutRing})
       if (std::string misfit = (this->*part)(); !misfit.empty())
         return misfit;
@@ -52,6 +53,8 @@ public:
           choice.horizon, choice.stages);
     if (choice.turns <= 1)
       return "";
+    if (launch.holdsRows)
+      return checkRows();
     if (choice.warps != choice.turns * atom->warps || choice.split > 1)
       return formatv("expected {0} warps and a split of 1 for {1} turns, but "
                      "got {2} and {3}",
@@ -304,6 +307,16 @@ private:
     return "";
   }
 
+  /// Where a reduction spans the tiles of a row.
+  std::string checkRows() const {
+    int64_t least = llvm::divideCeilSigned(extents[1], kMaxClusterBlocks);
+    if (!launch.holdsRows || (canHoldRows(choice) && choice.columns >= least))
+      return "";
+    return formatv("expected a power of two of at least {0} columns, and 1 for "
+                   "band, strips and turns, where a cluster holds whole rows",
+                   least);
+  }
+
   bool isSmallest() const {
     return loadsWeights && choice.rows == getLeastRows() &&
            choice.depth == getLeastDepth() &&
@@ -317,6 +330,10 @@ private:
         countAccumulators(choice) > kMaxPlainElements)
       return formatv("expected at most {0} elements per thread, but got {1}",
                      kMaxPlainElements, countAccumulators(choice));
+    if (constexpr int64_t kMost = 64; countPrologueElements(choice) > kMost)
+      return formatv("expected warps whose threads hold at most {0} elements "
+                     "of the prologue, but got {1}",
+                     kMost, countPrologueElements(choice));
     if (maySpill)
       return "";
     if (hasOpaqueSums && countSums(choice) > kMaxOpaqueSums)

@@ -1,10 +1,14 @@
+#include "Choice.h"
 #include "Followers.h"
 #include "Placement.h"
 #include "qgemm/Scheduling/Passes.h"
+#include "qgemm/Scheduling/Stage.h"
 #include "qgemm/Utils/PassUtils.h"
 
+#include "qgemm/Analysis/Launch.h"
 #include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Dialect/Builders.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Dialect/FusionOps.h"
 #include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Dialect/QuantOps.h"
@@ -329,8 +333,8 @@ private:
     product.setStrict(op.getStrict());
     product.setBlock(block);
     product.setDecodes(decodes);
-    for (StringRef name :
-         {ScheduleAttr::kAttrName, kBatchInvariantAttr, kFollowsAttr})
+    for (StringRef name : {ScheduleAttr::kAttrName, kBatchInvariantAttr,
+                           kFollowsAttr, kHeldRowAttr})
       if (Attribute attr = op->getAttr(name))
         product->setAttr(name, attr);
     if (rows.size() == 1)
@@ -500,11 +504,43 @@ Placement placeScheduled(MatmulOp op, const Chip &chip, ScheduleAttr given) {
   return usual;
 }
 
+/// Whether to save a launch at the price of clusters, which leave SMs idle, and
+/// of few tiles in a row. On an H200, a product of 4096x2048x4096 loses 30 %.
+bool gainsFromHeldRows(MatmulOp op) {
+  constexpr int64_t kFewRows = 512, kFewWeights = 1 << 20;
+  RankedTensorType weights = op.getRhs().getType();
+  return op->getParentOp()->hasAttr(kOneKernelAttr) ||
+         (weights.hasStaticShape() &&
+          weights.getNumElements() <=
+              kFewWeights * (guessRows(op) > kFewRows ? 2 : 1));
+}
+
+/// The longest row that a cluster should hold for a reduction, or 0.
+int64_t findHeldRow(MatmulOp op, const Placement &placement, const Chip &chip,
+                    ScheduleAttr given) {
+  auto reduces = [](Operation &other) {
+    return Reduction(&other) || isa<QuantizeOp>(other);
+  };
+  if (!placement.atom || !placement.atom->isTimed() ||
+      !chip.has(Feature::Clusters) || op.getGroups() || isBatchInvariant(op) ||
+      !gainsFromHeldRows(op) ||
+      std::none_of(op->getIterator(), op->getBlock()->end(), reduces))
+    return 0;
+  // A schedule may have been written for a launch with less in it.
+  Choice fields = Choice::of(given);
+  if (fields == Choice{})
+    return kMaxClusterBlocks * kMaxAccumulatorColumns;
+  return isComplete(given) && canHoldRows(fields)
+             ? kMaxClusterBlocks * fields.columns
+             : 0;
+}
+
 /// Gives the atom that `op` takes, which is that of its leader if that can be.
 FailureOr<Atom> rewriteMatmul(MatmulOp op, const Chip &chip,
                               std::optional<Atom> leader) {
   sinkRowSlices(op);
   op->removeAttr(kFollowsAttr);
+  op->removeAttr(kHeldRowAttr);
   if (std::optional<Placement> placement =
           leader ? placeFollower(op, *leader, chip) : std::nullopt) {
     op->setAttr(kFollowsAttr, UnitAttr::get(op.getContext()));
@@ -534,6 +570,8 @@ FailureOr<Atom> rewriteMatmul(MatmulOp op, const Chip &chip,
              << (anywhere.obstacle.empty() ? placement : anywhere).obstacle;
     }
   }
+  if (int64_t row = findHeldRow(op, placement, chip, given))
+    op->setAttr(kHeldRowAttr, Builder(op).getI64IntegerAttr(row));
   if (placement.atom)
     MatmulRewriter(op).useAtom(placement);
   else

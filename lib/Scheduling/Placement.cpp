@@ -4,6 +4,7 @@
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Dialect/FusionOps.h"
 #include "qgemm/Dialect/QuantOps.h"
 #include "qgemm/Dialect/Types.h"
@@ -16,9 +17,6 @@ using namespace mlir;
 using namespace mlir::qgemm;
 
 namespace {
-
-/// On a function: no launch prepares an operand for a faster atom.
-constexpr StringLiteral kOneKernelAttr = "qgemm.one_kernel";
 
 Factored factor(Value operand) {
   Operation *definition = operand.getDefiningOp();
@@ -60,7 +58,7 @@ bool isExpanded(Value value) {
   bool expands = false;
   for (size_t next = 0; next < found.size(); ++next) {
     Operation *op = found[next].getDefiningOp();
-    if (isa_and_present<MatmulOp, ProductOp, QuantizeOp, BlockReduceOp>(op))
+    if (isa_and_present<MatmulOp, ProductOp, QuantizeOp>(op) || Reduction(op))
       return false;
     auto unpack = dyn_cast_if_present<UnpackOp>(op);
     expands |= isa_and_present<DequantizeOp>(op) ||

@@ -7,6 +7,9 @@
 
 namespace mlir::qgemm {
 
+/// On a function: no launch is added only to make a matmul faster.
+constexpr StringLiteral kOneKernelAttr = "qgemm.one_kernel";
+
 /// An operand of a matmul as `(codes - zeros) * scales * global + offsets`.
 struct Factored {
   Value codes;

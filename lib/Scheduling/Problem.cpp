@@ -1,7 +1,10 @@
 #include "Problem.h"
 
+#include "Candidates.h"
+
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Distributions/Distributions.h"
 #include "qgemm/Scheduling/Stage.h"
 #include "qgemm/Scheduling/Variant.h"
@@ -38,6 +41,8 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
     keepsStepsTogether = "a dynamic K";
   else if (isAsync && !launch.followers.empty())
     keepsStepsTogether = "two K loops";
+  else if (launch.holdsRows)
+    keepsStepsTogether = "rows that a cluster holds";
   else if (isInvariant)
     keepsStepsTogether = "a batch-invariant matmul";
   isFitted = atom->isTimed() && chip.has(Feature::Wgmma) &&
@@ -68,8 +73,11 @@ int64_t Problem::countUsableSms(int64_t split) const {
 }
 
 int64_t Problem::countBlocksOnSm(const Choice &choice) const {
-  return divideCeilSigned(countTiles(choice) * choice.countSplits(),
-                          countUsableSms(choice.split));
+  return divideCeilSigned(
+      countTiles(choice) * choice.countSplits(),
+      countUsableSms(launch.holdsRows
+                         ? divideCeilSigned(extents[1], choice.columns)
+                         : choice.split));
 }
 
 int64_t Problem::countTogether(const Choice &choice) const {
@@ -80,8 +88,8 @@ int64_t Problem::countTogether(const Choice &choice) const {
 /// Whether the order of sums would follow a schedule that followed the rows.
 static bool hasInvariantSums(FusionOp fusion) {
   return isBatchInvariant(fusion) && fusion.getOps<ProductOp>().empty() &&
-         llvm::any_of(fusion.getOps<BlockReduceOp>(), [](BlockReduceOp op) {
-           return op.getCombiner() == Combiner::Add;
+         llvm::any_of(*fusion.getBody(), [](Operation &op) {
+           return Reduction(&op) && Reduction(&op).rounds();
          });
 }
 
@@ -152,6 +160,15 @@ static ScheduleAttr findGivenSchedule(FusionOp fusion,
   return {};
 }
 
+/// Whether a launch with a prologue has a schedule that keeps its ring.
+static bool hasRoom(const Problem &problem) {
+  return problem.usesRing &&
+         llvm::any_of(listChoices(problem), [&](const Choice &choice) {
+           return (choice.stages > 1 || problem.given.stages) &&
+                  findMisfit(problem, choice).empty();
+         });
+}
+
 std::unique_ptr<FunctionLaunches> FunctionLaunches::trace(func::FuncOp function,
                                                           const Chip &chip,
                                                           const Card &card) {
@@ -167,6 +184,23 @@ std::unique_ptr<FunctionLaunches> FunctionLaunches::trace(func::FuncOp function,
     all->hasProduct |= !launch->products.empty();
     all->launches.push_back(
         std::make_unique<Accesses>(fusion, std::move(*launch), all->shapes));
+    Accesses &accesses = *all->launches.back();
+    FailureOr<Prologue> prologue =
+        Prologue::trace(fusion, accesses.launch, all->shapes);
+    if (failed(prologue))
+      return nullptr;
+    accesses.prologue = std::move(*prologue);
+    if (accesses.prologue.getSteps().empty() ||
+        hasRoom(all->getProblem(all->size() - 1)))
+      continue;
+    for (const Prologue::Step &step : accesses.prologue.getSteps())
+      step.fusion->removeAttr(kPrologueAttr);
+    if (givesRemarks(function))
+      emitRemark(accesses.prologue.getSteps().back().fusion->getLoc())
+          << "this value goes through memory to another launch, because the "
+             "matmul's schedule has no room for a prologue";
+    all->launches.back() =
+        std::make_unique<Accesses>(fusion, accesses.launch, all->shapes);
   }
   return all;
 }

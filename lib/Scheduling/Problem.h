@@ -4,7 +4,7 @@
 
 #include "Choice.h"
 
-#include "qgemm/Analysis/Launch.h"
+#include "qgemm/Analysis/Prologue.h"
 #include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Scheduling/Card.h"
 
@@ -22,6 +22,8 @@ struct StepRead {
   bool isStaged, isFactor;
   /// The rows that share those bytes.
   int64_t band = 1;
+  /// Whether a prologue has left them in shared memory.
+  bool isLocal = false;
 };
 
 /// Whether `output` holds results, and not scales, which are too few to matter.
@@ -51,6 +53,8 @@ public:
   Launch launch;
   const Shapes &shapes;
   ReadRules rules;
+  /// Must be set before the first question.
+  Prologue prologue;
   /// The first of the launch's products and its atom; either may be null.
   ProductOp product;
   const TensorAtom *atom = nullptr;
@@ -207,7 +211,8 @@ inline bool usesTensorCores(const Problem &problem) {
 /// The launches of a function whose ops are in fusions.
 class FunctionLaunches {
 public:
-  /// Null after an error.
+  /// Null after an error. A prologue that no schedule has room for becomes
+  /// launches again.
   static std::unique_ptr<FunctionLaunches>
   trace(func::FuncOp function, const Chip &chip, const Card &card);
 
@@ -216,6 +221,9 @@ public:
   FusionOp getFusion(size_t number) const { return launches[number]->fusion; }
   const TensorAtom *getAtom(size_t number) const {
     return launches[number]->atom;
+  }
+  int64_t countPrologueBytes(size_t number) const {
+    return launches[number]->prologue.countBytes();
   }
   /// If the size of the function's range is `size`, or not known.
   Workload getWorkload(size_t number, std::optional<int64_t> size) const;

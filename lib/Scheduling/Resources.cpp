@@ -24,7 +24,7 @@ int64_t Resources::countRowBytes(unsigned side, int64_t depth) const {
     return accesses.stagedTiles[side] * depth * accesses.operandBytes;
   int64_t bytes = 0;
   for (const StepRead &read : accesses.getStepReads(depth))
-    bytes += read.side == side ? read.bytes / read.band : 0;
+    bytes += read.side == side && !read.isLocal ? read.bytes / read.band : 0;
   return std::max<int64_t>(bytes, 1);
 }
 
@@ -85,6 +85,10 @@ int64_t Resources::countStoreBytes(const Choice &choice) const {
 
 int64_t Resources::countBytesBesideRing(const Choice &choice) const {
   int64_t bytes = chip.sharedBytes - getSharedRoom() + countStoreBytes(choice);
+  // A prologue's warps exchange up to four registers at a time.
+  if (!accesses.prologue.getSteps().empty())
+    bytes += accesses.prologue.countBytes() +
+             choice.warps * kWarpSize * kVectorBytes;
   // Followers have a ring of their own.
   for (const Follower &follower : launch.followers) {
     auto op = follower.product.first.getDefiningOp<ProductOp>();
@@ -159,6 +163,16 @@ int64_t Resources::countSums(const Choice &choice) const {
               : 0);
 }
 
+int64_t Resources::countPrologueElements(const Choice &choice) const {
+  auto threads = int64_t(llvm::bit_floor<uint64_t>(choice.warps)) * kWarpSize;
+  int64_t most = 0;
+  for (const Prologue::Step &step : accesses.prologue.getSteps()) {
+    Extents tile = step.chooseTile(choice.warps);
+    most = std::max(most, divideCeilSigned(tile[0] * tile[1], threads));
+  }
+  return most;
+}
+
 int64_t Resources::getLoopRegisterRoom(const Choice &choice) const {
   // Addresses, counters and temporaries need the rest.
   constexpr int64_t kOtherRegisters = 20;
@@ -181,15 +195,19 @@ int64_t Resources::countLoopRegisters(const Choice &choice) const {
   if (sharesWeights)
     return countSums(choice) +
            2 * choice.parts * accesses.countLoadRegisters(choice, true);
-  return countSums(choice) + countOperandRegisters(choice) +
-         countCopyRegisters(choice) + countSpareRegisters(choice);
+  // A prologue holds its elements in f32, and the inputs that it has yet to
+  // use.
+  constexpr int64_t kPrologueRegisters = 24;
+  return std::max(countSums(choice) + countOperandRegisters(choice) +
+                      countCopyRegisters(choice) + countSpareRegisters(choice),
+                  kPrologueRegisters + 3 * countPrologueElements(choice));
 }
 
 int64_t Resources::countEpilogueRegisters(const Choice &choice) const {
   int64_t strip =
       choice.rows * choice.getStripColumns() / (kWarpSize * choice.warps);
-  // Each scale of a column comes with its inverse, an address and its partners.
-  constexpr int64_t kRegistersOfColumn = 5, kLanesOfRow = 4;
+  // Each scale of a column comes with its inverse.
+  constexpr int64_t kRegistersOfColumn = 2, kLanesOfRow = 4;
   return countAccumulators(choice) +
          accesses.countLoadRegisters(choice, false) +
          (accesses.scalesColumns
@@ -216,7 +234,7 @@ int64_t Resources::countOperandRegisters(const Choice &choice) const {
                      4 * choice.columns / threads};
   for (const StepRead &read : accesses.getStepReads(choice.depth)) {
     int64_t words = divideCeilSigned(read.bytes, read.isFactor ? 4 : 16);
-    bool isStaged = read.isStaged && hasRing(choice);
+    bool isStaged = read.isLocal || (read.isStaged && hasRing(choice));
     if (read.isFactor && takesScales)
       registers += (isStaged ? 1 : 2) * words * ownRows[read.side] /
                    (read.side == 0 ? 2 : 1);

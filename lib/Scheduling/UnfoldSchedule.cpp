@@ -67,7 +67,7 @@ private:
   bool hasFewRows() const { return schedule.getRows() <= kFewRowsOfTile; }
   bool isPersistent() const {
     return isAsync() && schedule.countSplits() == 1 &&
-           schedule.getBlocks() <= 1;
+           schedule.getBlocks() <= 1 && !launch.holdsRows;
   }
   int64_t getDepth() {
     return atom->decodes() ? schedule.getDepth() : int64_t(product.getDepth());

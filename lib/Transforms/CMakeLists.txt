@@ -25,8 +25,11 @@ qgemm_add_library(QGemmTransforms
   Graph/Normalize.cpp
   Graph/NormalizeLinalg.cpp
   Graph/PartialSums.cpp
+  Graph/Prologues.cpp
+  Graph/Reductions.cpp
   Graph/ResultMaps.cpp
   Graph/RowMasks.cpp
+  Graph/Selections.cpp
   Graph/Signature.cpp
   Graph/SixBitCodes.cpp
   Graph/SplitReductions.cpp
@@ -38,7 +41,9 @@ qgemm_add_library(QGemmTransforms
   Tile/Indexed.cpp
   Tile/InterleaveProducts.cpp
   Tile/KLoop.cpp
+  Tile/Merges.cpp
   Tile/PlaceOperands.cpp
+  Tile/PrologueTiles.cpp
   Tile/PromoteSums.cpp
   Tile/SplitEpilogue.cpp
   Tile/SplitK.cpp

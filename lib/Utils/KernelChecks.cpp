@@ -1,7 +1,7 @@
 #include "KernelChecks.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
-#include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Utils/Decisions.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -88,8 +88,9 @@ static LogicalResult checkOp(Operation *op) {
       .Case([](BlockBroadcastOp op) {
         return checkWholeBlocks(op, op.getType(), op.getBlock());
       })
-      .Case([](BlockReduceOp op) {
-        return checkWholeBlocks(op, op.getSource().getType(), op.getBlock());
+      .Case<BlockFoldOp, BlockReduceOp>([](auto op) {
+        return checkWholeBlocks(op, Reduction(op).getSourceType(),
+                                op.getBlock());
       })
       .Case([](PackOp op) { return checkWords(op, op.getSource().getType()); })
       .Case([](UnpackOp op) { return checkWords(op, op.getType()); })
@@ -115,7 +116,8 @@ LogicalResult qgemm::checkKernel(gpu::GPUFuncOp kernel) {
     return kernel.emitOpError("expected no workgroup or private attributions");
   WalkResult walk =
       kernel.walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
-        if (op != kernel && op->hasTrait<OpTrait::IsIsolatedFromAbove>())
+        if (op != kernel && op->hasTrait<OpTrait::IsIsolatedFromAbove>() &&
+            !isa<BlockFoldOp>(op))
           return op->emitOpError("expected to be outside a kernel");
         return failure(failed(checkRegions(op)) ||
                        failed(checkTiles(op, op->getResultTypes())) ||

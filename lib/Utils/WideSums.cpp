@@ -1,5 +1,7 @@
 #include "qgemm/Utils/WideSums.h"
 
+#include "qgemm/Dialect/FoldOps.h"
+
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -9,6 +11,7 @@ using namespace mlir;
 /// The one op that joins a term with a result so far, if that has 16 bits.
 static Operation *findNarrowCombiner(linalg::LinalgOp op, unsigned result) {
   if (!op.hasPureTensorSemantics() || op.isAllParallelLoops() ||
+      op->hasAttr(qgemm::kAssociativeAttr) ||
       !isa<Float16Type, BFloat16Type>(
           getElementTypeOrSelf(op->getResult(result))))
     return nullptr;

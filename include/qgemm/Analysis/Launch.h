@@ -97,11 +97,16 @@ struct Launch {
   Extents minTile = {1, 1};
   /// The reads from memory into registers, in the epilogue and inside loops.
   SmallVector<Read> loads, loopLoads;
+  /// For the loads that only some columns need: the first of those.
+  DenseMap<Read, int64_t> loadRanges;
   /// For each side of products that decode: the reads from memory that give its
   /// operands in registers, and those that give its factors. Their domain is
   /// the side's rows and K.
   std::array<SetVector<Read>, 2> operandLoads, factorLoads;
   bool hasSerialReduction = false;
+  /// Whether merges also span whole rows, so that a cluster must hold all tiles
+  /// of a row.
+  bool holdsRows = false;
   /// Whether it takes or scatters.
   bool hasIndices = false;
   /// The numbers of the function's data offsets that it needs.
@@ -111,6 +116,9 @@ struct Launch {
   /// Those that more than `loads` read.
   DenseSet<Value> sharedInputs;
 };
+
+/// All sources of `merge`, each read as `first` reads the first.
+SmallVector<Read> readSources(Value merge, Read first);
 
 /// Whether `op` rounds numbers to codes.
 bool encodes(Operation *op);

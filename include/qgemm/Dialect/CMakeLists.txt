@@ -10,7 +10,7 @@ foreach(family Graph Quant Tile)
   qgemm_tablegen(${family}Attrs.td ${family}Attrs.cpp.inc -gen-attrdef-defs -attrdefs-dialect=qgemm)
 endforeach()
 
-foreach(family Async Exchange Fusion Graph Memory Plan Quant Tile)
+foreach(family Async Exchange Fold Fusion Graph Memory Plan Quant Tile)
   qgemm_tablegen(${family}Ops.td ${family}Ops.h.inc -gen-op-decls)
   qgemm_tablegen(${family}Ops.td ${family}Ops.cpp.inc -gen-op-defs)
 endforeach()

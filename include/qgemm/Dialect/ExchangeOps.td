@@ -27,8 +27,8 @@ def QGemm_ExchangeOp : QGemm_Op<"exchange",
 def QGemm_LookupOp : QGemm_Op<"lookup", [AllShapesMatch<["indices", "result"]>]> {
   let summary = "Internal: reads a small table at each element of a tile";
   let description = [{
-    `result[i, j]` is `table[indices[i, j]]`. Each lane of a warp holds one of the
-    table's `count` elements. A larger index gives any of them.
+    `result[i, j]` is `table[indices[i, j]]`. The table's `count` elements are kept
+    in shared memory. A larger index gives any of them.
 
     ```mlir
     %values = qgemm.lookup %table[%codes] count 16

@@ -31,6 +31,49 @@ def QGemm_LocalAllocOp : QGemm_Op<"local_alloc", [MemoryEffects<[MemAlloc]>]> {
   let assemblyFormat = "attr-dict `:` qualified(type($result))";
 }
 
+def QGemm_LocalBufferOp : QGemm_Op<"local_buffer", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "Internal: a buffer in shared memory that lasts to the end of the kernel";
+  let description = [{
+    Only `qgemm.load` and `qgemm.store` take it. It has `rows` of `length` elements
+    that start `pitch` apart, and their maps count the gaps.
+
+    ```mlir
+    %rows = qgemm.local_buffer rows 8 length 4096 pitch 4128 : !qgemm.buffer<bf16, 16>
+    ```
+  }];
+  defvar extent = ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<1048576>]>;
+  let arguments = (ins extent:$rows, extent:$length, extent:$pitch);
+  let results = (outs QGemm_BufferType:$result);
+  let assemblyFormat = [{
+    `rows` $rows `length` $length `pitch` $pitch attr-dict `:` qualified(type($result))
+  }];
+  let extraClassDeclaration = [{
+    int64_t getBytes() {
+      return int64_t(getRows() * getPitch()) * getStorageBytes(getType().getElementType());
+    }
+  }];
+  let hasVerifier = 1;
+}
+
+def QGemm_PrologueOp : QGemm_Op<"prologue",
+    [RecursiveMemoryEffects, NoRegionArguments, SingleBlock, NoTerminator]> {
+  let summary = "Internal: runs its body, whose tiles lie in a domain of their own";
+  let description = [{
+    They take their layouts from a coalesced tile of `shape`, in which a thread holds
+    `run` neighbours. The windows in the body start inside their limits.
+
+    ```mlir
+    qgemm.prologue shape [1, 4096] run 8 {
+    }
+    ```
+  }];
+  let arguments = (ins QGemm_Step:$shape,
+      ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<64>]>:$run);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`shape` $shape `run` $run attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+}
+
 def QGemm_LocalStoreOp : QGemm_Op<"local_store"> {
   let summary = "Internal: writes a tile from registers to shared memory";
   let arguments = (ins QGemm_Tile:$value, QGemm_SharedType:$tile);

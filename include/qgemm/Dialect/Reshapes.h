@@ -1,4 +1,4 @@
-// MLIR 22 verifies only the low 32 bits of the dimensions that a reshape names.
+// Ops that only give a tensor another shape.
 #ifndef QGEMM_DIALECT_RESHAPES_H
 #define QGEMM_DIALECT_RESHAPES_H
 
@@ -6,7 +6,11 @@
 
 namespace mlir::qgemm {
 
+/// Whether `op`, which may be null, keeps all elements in their order.
+bool isReshape(Operation *op);
+
 /// A reshape in `root` that names a dimension which does not exist, or null.
+/// MLIR 22 verifies only the low 32 bits of those.
 Operation *findBadReshape(Operation *root);
 
 /// Reports such a reshape.

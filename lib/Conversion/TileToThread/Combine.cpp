@@ -125,13 +125,8 @@ private:
   /// Unless the owners are spread, the first team of the first block is one.
   ValueRange meetInSharedMemory() {
     int64_t blocks = op.getScope() == Scope::Cluster ? dealing.sharers : 1;
-    // Other roles take no part: a cluster's barrier only counts threads that
-    // live.
     auto synchronize = [&] {
-      if (blocks == 1)
-        return synchronizeRole(b);
-      NVVM::ClusterArriveOp::create(b, UnitAttr());
-      NVVM::ClusterWaitOp::create(b, UnitAttr());
+      blocks == 1 ? synchronizeRole(b) : synchronizeCluster(b);
     };
     TemporaryArea area(b, countBytes(), kVectorBytes, /*synchronized=*/false);
     Value own = locateOwn(area.get());

@@ -5,7 +5,7 @@
 
 #include "qgemm/Atoms/Instructions.h"
 #include "qgemm/Dialect/ExchangeOps.h"
-#include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Emission/Operands.h"
 
 namespace mlir::qgemm {
@@ -47,6 +47,17 @@ Value buildConstantPointer(ImplicitLocOpBuilder &b, ConstantBufferOp op,
   return LLVM::AddressOfOp::create(b, global);
 }
 
+/// Accesses find the pointer behind the cast.
+void allocate(LocalBufferOp op) {
+  constexpr int64_t kAllBanks = 128;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value pointer = ScratchOp::create(b, getSharedPointerType(b.getContext()),
+                                    op.getBytes(), kAllBanks);
+  op->replaceAllUsesWith(
+      UnrealizedConversionCastOp::create(b, op.getType(), pointer));
+  op.erase();
+}
+
 /// Rewrites the ops that depend on a layout. Their operands and results are
 /// vectors already, which is all that elementwise ops and loops need.
 class Distributor {
@@ -61,7 +72,9 @@ public:
       FailureOr<Offsets> offsets = spreadOffsets(b, store, tile);
       if (failed(offsets))
         return op->emitOpError(kChangesThreads);
-      buildStore(b, store, tile, layouts.lookup(tile), *offsets);
+      if (*offsets ||
+          !buildTransposedStore(b, store, tile, layouts.lookup(tile)))
+        buildStore(b, store, tile, layouts.lookup(tile), *offsets);
       op->erase();
       return success();
     }
@@ -86,6 +99,8 @@ public:
       return packOperands(b, start);
     if (auto combination = dyn_cast<CombineOp>(op))
       return combine(b, combination);
+    if (Reduction(op))
+      return reduce(b, op);
     if (isa<LocalStoreOp, ShareOp>(op))
       return storeShared(b, op);
     if (auto load = dyn_cast<LoadScalarOp>(op)) {
@@ -100,26 +115,41 @@ public:
       op->erase();
       return success();
     }
+    if (auto prologue = dyn_cast<PrologueOp>(op)) {
+      IRRewriter(b).inlineBlockBefore(prologue.getBody(), op);
+      op->erase();
+      return success();
+    }
     if (isa<qgemm::BarrierOp>(op)) {
       synchronizeRole(b);
       op->erase();
       return success();
     }
+    if (Value dealt = shares.compute(b, op))
+      return replace(op, dealt);
     if (!isa<LoadOp, ReadOp, GatherOp, ColumnOp, MmaOp, qgemm::IndexOp,
-             BlockBroadcastOp, BlockReduceOp, ExchangeOp, LookupOp, PackOp,
-             UnpackOp, tensor::ExtractSliceOp>(op))
+             BlockBroadcastOp, ExchangeOp, LookupOp, PackOp, UnpackOp,
+             tensor::ExtractSliceOp>(op))
       return success();
-    Value result = op->getResult(0), replacement = buildReplacement(b, op);
+    Value replacement = buildReplacement(b, op);
     if (!replacement)
       return op->emitOpError(kChangesThreads);
-    LayoutAttr layout = layouts.lookup(result);
-    layouts[replacement] = layout;
-    result.replaceAllUsesWith(replacement);
+    return replace(op, replacement);
+  }
+
+  void finish() { shares.collect(); }
+
+private:
+  LogicalResult replace(Operation *op, ValueRange fragments) {
+    for (auto [result, fragment] : llvm::zip(op->getResults(), fragments)) {
+      LayoutAttr layout = layouts.lookup(result);
+      layouts[fragment] = layout;
+    }
+    op->replaceAllUsesWith(fragments);
     op->erase();
     return success();
   }
 
-private:
   template <typename OpTy>
   FailureOr<Offsets> spreadOffsets(ImplicitLocOpBuilder &b, OpTy op,
                                    Value tile) {
@@ -128,6 +158,44 @@ private:
     Value offsets = op.getOffsetsMutable()[0].get();
     return Offsets::create(b, offsets, layouts.lookup(offsets),
                            layouts.lookup(tile), op.getMultiple());
+  }
+
+  LogicalResult reduce(ImplicitLocOpBuilder &b, Operation *op) {
+    LayoutAttr fine = layouts.lookup(op->getOperand(0)),
+               coarse = layouts.lookup(op->getResult(0));
+    auto allHave = [&](ValueRange tiles, LayoutAttr layout) {
+      return layout && llvm::all_of(tiles, [&](Value tile) {
+               return layouts.lookup(tile) == layout;
+             });
+    };
+    if (!allHave(op->getOperands(), fine) ||
+        !allHave(op->getResults(), coarse) ||
+        fine.coarsen(divide(fine, coarse)) != coarse)
+      return op->emitOpError(kChangesThreads);
+    return replace(op,
+                   reduceFragments(b, op, fine, divide(fine, coarse), shares));
+  }
+
+  /// A role fills it once, before its tiles.
+  Value getSharedTable(LookupOp op) {
+    Operation *place = op->getParentOfType<ForTilesOp>();
+    Value table = op.getTable();
+    auto constant = table.getDefiningOp<ConstantBufferOp>();
+    if (!place || (!constant &&
+                   place->isAncestor(table.getParentRegion()->getParentOp())))
+      place = op;
+    else if (constant && place->isAncestor(constant))
+      constant->moveBefore(place);
+    ImplicitLocOpBuilder b(op.getLoc(), place);
+    Value &shared = tables[{place, table, op.getCount()}];
+    if (!shared)
+      shared = shareTable(b, table, int64_t(op.getCount()));
+    return place == op ? std::exchange(shared, {}) : shared;
+  }
+
+  static Extents divide(LayoutAttr fine, LayoutAttr coarse) {
+    return {fine.getShape()[0] / coarse.getShape()[0],
+            fine.getShape()[1] / coarse.getShape()[1]};
   }
 
   LogicalResult storeShared(ImplicitLocOpBuilder &b, Operation *op) {
@@ -269,8 +337,8 @@ private:
     if (auto lookup = dyn_cast<LookupOp>(op)) {
       if (layouts.lookup(op->getOperand(1)) != layouts.lookup(result))
         return {};
-      return lookUpFragment(b, lookup.getTable(), int64_t(lookup.getCount()),
-                            op->getOperand(1));
+      return lookUpFragment(b, getSharedTable(lookup), op->getOperand(1),
+                            type.getElementType());
     }
     if (auto exchange = dyn_cast<ExchangeOp>(op))
       return exchangeFragment(b, source, layouts.lookup(source),
@@ -283,24 +351,20 @@ private:
     LayoutAttr fine = layouts.lookup(source), coarse = layouts.lookup(result);
     if (isa<BlockBroadcastOp, UnpackOp>(op))
       std::swap(fine, coarse);
-    Extents block = {fine.getShape()[0] / coarse.getShape()[0],
-                     fine.getShape()[1] / coarse.getShape()[1]};
+    Extents block = divide(fine, coarse);
     if (fine.coarsen(block) != coarse || op->hasAttr("order"))
       return {};
     if (isa<BlockBroadcastOp>(op))
       return broadcastFragment(b, source, fine, block);
     if (isa<PackOp>(op))
       return packFragment(b, source, fine, type);
-    if (isa<UnpackOp>(op))
-      return unpackFragment(b, source, fine, type);
-    return reduceFragment(b, source, fine, block, [&](Value x, Value y) {
-      return buildCombine(b, b.getLoc(), cast<BlockReduceOp>(op).getCombiner(),
-                          x, y);
-    });
+    return unpackFragment(b, source, fine, type);
   }
 
   const Chip &chip;
   DenseMap<Value, LayoutAttr> &layouts;
+  DealtResults shares;
+  DenseMap<std::tuple<Operation *, Value, uint64_t>, Value> tables;
 };
 
 /// Those who share a K loop would otherwise each store a part of the sum.
@@ -354,6 +418,8 @@ LogicalResult distribute(gpu::GPUFuncOp kernel, const Chip &chip,
   });
   if (unsplit.wasInterrupted() || failed(retypeTiles(kernel, toFragment)))
     return failure();
+  for (LocalBufferOp op : collectOps<LocalBufferOp>(kernel))
+    allocate(op);
   Distributor distributor(chip, layouts);
   if (kernel
           .walk([&](Operation *op) -> WalkResult {
@@ -361,6 +427,7 @@ LogicalResult distribute(gpu::GPUFuncOp kernel, const Chip &chip,
           })
           .wasInterrupted())
     return failure();
+  distributor.finish();
   SmallVector<ConstantBufferOp> constants;
   kernel.walk([&](ConstantBufferOp op) { constants.push_back(op); });
   for (ConstantBufferOp op : constants) {

@@ -1,6 +1,7 @@
 // Moves and combines elements between the registers, lanes and warps of a tile.
 #include "Fragments.h"
 
+#include "qgemm/Emission/PTXInstructions.h"
 #include "qgemm/Emission/Threads.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
@@ -11,91 +12,6 @@ using namespace mlir;
 using namespace mlir::qgemm;
 
 namespace {
-
-using Combine = function_ref<Value(Value, Value)>;
-
-constexpr int64_t kExchangedRegisters = 4;
-constexpr int64_t kRegisterBytes = 4;
-
-/// For each register of `fine`, the register of its block in the coarse layout.
-SmallVector<int64_t> mapToBlocks(LayoutAttr fine, Extents block) {
-  std::map<Extents, int64_t> coarse;
-  for (Extents offset : fine.coarsen(block).getRegisterOffsets())
-    coarse.emplace(offset, coarse.size());
-  return llvm::map_to_vector(fine.getRegisterOffsets(), [&](Extents offset) {
-    return coarse[{offset[0] / block[0], offset[1] / block[1]}];
-  });
-}
-
-Value combineAll(ArrayRef<Value> values, Combine combine) {
-  if (values.size() == 1)
-    return values.front();
-  size_t half = values.size() / 2;
-  Value first = combineAll(values.take_front(half), combine);
-  return combine(first, combineAll(values.drop_front(half), combine));
-}
-
-void reduceLanes(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
-                 int64_t laneBits, Combine combine) {
-  auto i32 = [&](int64_t value) { return buildI32(b, b.getLoc(), value); };
-  for (int64_t bit = 1; bit < kWarpSize; bit *= 2)
-    if (laneBits & bit)
-      for (Value &value : values)
-        value = combine(value,
-                        NVVM::ShflOp::create(b, value.getType(), i32(-1), value,
-                                             i32(bit), i32(kWarpSize - 1),
-                                             NVVM::ShflKind::bfly, UnitAttr()));
-}
-
-/// Replaces each value by what `merge` makes of those that other threads have:
-/// the one that `findFirst` names, and those at `distances` after it.
-void readOtherWarps(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
-                    function_ref<Value(Value)> findFirst,
-                    ArrayRef<int64_t> distances,
-                    function_ref<Value(ArrayRef<Value>)> merge) {
-  Location loc = b.getLoc();
-  auto i32 = [&](int64_t value) { return buildI32(b, loc, value); };
-  int64_t threads = getRole(b).warps * kWarpSize;
-  int64_t batch = std::min<int64_t>(values.size(), kExchangedRegisters);
-  TemporaryArea area(b, batch * threads * kRegisterBytes, kRegisterBytes);
-  auto locate = [&](Value thread, int64_t extra) {
-    Value word = arith::AddIOp::create(b, thread, i32(extra));
-    return buildByteOffset(b, loc, area.get(),
-                           arith::MulIOp::create(b, word, i32(kRegisterBytes)));
-  };
-  Value self = buildThreadNumber(b);
-  Value firstPartner = findFirst(self);
-  for (; !values.empty();
-       values = values.drop_front(std::min<size_t>(batch, values.size()))) {
-    synchronizeRole(b);
-    for (auto [i, value] : llvm::enumerate(values.take_front(batch)))
-      LLVM::StoreOp::create(b, value, locate(self, i * threads));
-    synchronizeRole(b);
-    for (auto [i, value] : llvm::enumerate(values.take_front(batch))) {
-      SmallVector<Value> partners;
-      for (int64_t distance : distances)
-        partners.push_back(LLVM::LoadOp::create(
-            b, value.getType(), locate(firstPartner, i * threads + distance)));
-      value = merge(partners);
-    }
-  }
-}
-
-void reduceWarps(ImplicitLocOpBuilder &b, MutableArrayRef<Value> values,
-                 int64_t warpBits, Combine combine) {
-  SmallVector<int64_t> distances;
-  for (int64_t warp = 0; warp < getRole(b).warps; ++warp)
-    if ((warp & ~warpBits) == 0)
-      distances.push_back(warp * kWarpSize);
-  readOtherWarps(
-      b, values,
-      [&](Value self) -> Value {
-        return arith::AndIOp::create(
-            b, self, buildI32(b, b.getLoc(), ~(warpBits * kWarpSize)));
-      },
-      distances,
-      [&](ArrayRef<Value> partners) { return combineAll(partners, combine); });
-}
 
 /// Some bits of a column's number, by what they select.
 struct OwnedBits {
@@ -147,32 +63,102 @@ Value resize(ImplicitLocOpBuilder &b, Value vector, Type element) {
   return arith::BitcastOp::create(b, type.clone(element), vector);
 }
 
-/// If the indices are 4-bit codes, values that have them in their lowest bits
-/// and anything above.
-SmallVector<Value> shiftCodes(ImplicitLocOpBuilder &b, Value indices) {
+/// The byte at which a table of words has the entry of each index.
+SmallVector<Value> locateEntries(ImplicitLocOpBuilder &b, Value indices) {
   constexpr int64_t kCodesInWord = 8;
   auto widened = indices.getDefiningOp<arith::ExtUIOp>();
   int64_t count = cast<VectorType>(indices.getType()).getNumElements();
-  if (!widened || !getElementTypeOrSelf(widened.getIn()).isInteger(4))
-    return {};
-  if (auto cut = widened.getIn().getDefiningOp<arith::TruncIOp>())
-    return vector::ToElementsOp::create(b,
-                                        resize(b, cut.getIn(), b.getI32Type()))
-        .getResults();
-  if (count % kCodesInWord != 0)
-    return {};
+  SmallVector<Value> offsets;
+  if (!widened || !getElementTypeOrSelf(widened.getIn()).isInteger(4) ||
+      widened.getIn().getDefiningOp<arith::TruncIOp>() ||
+      count % kCodesInWord != 0) {
+    for (Value index : vector::ToElementsOp::create(b, indices).getResults())
+      offsets.push_back((Expr(b, index) & (kWarpSize - 1)) << 2);
+    return offsets;
+  }
+  // Two masks make a byte of each code of a word.
+  constexpr int64_t kOffsets = 0x3C3C3C3C, kZerosAbove = 0x4440;
   Value words = vector::BitCastOp::create(
       b, VectorType::get(count / kCodesInWord, b.getI32Type()),
       widened.getIn());
-  SmallVector<Value> codes;
-  for (Value word : vector::ToElementsOp::create(b, words).getResults())
+  for (Value word : vector::ToElementsOp::create(b, words).getResults()) {
+    std::array halves = {(Expr(b, word) << 2) & kOffsets,
+                         (Expr(b, word) >> 2) & kOffsets};
     for (int64_t code : llvm::seq(kCodesInWord))
-      codes.push_back(b.createOrFold<arith::ShRUIOp>(
-          word, buildI32(b, b.getLoc(), 4 * code)));
-  return codes;
+      offsets.push_back(ptx::permuteBytes(halves[code % 2], 0,
+                                          double(kZerosAbove | code >> 1)));
+  }
+  return offsets;
 }
 
 } // namespace
+
+SmallVector<int64_t> qgemm::mapToBlocks(LayoutAttr fine, Extents block) {
+  std::map<Extents, int64_t> coarse;
+  for (Extents offset : fine.coarsen(block).getRegisterOffsets())
+    coarse.emplace(offset, coarse.size());
+  return llvm::map_to_vector(fine.getRegisterOffsets(), [&](Extents offset) {
+    return coarse[{offset[0] / block[0], offset[1] / block[1]}];
+  });
+}
+
+Value qgemm::readLane(ImplicitLocOpBuilder &b, Value word, Value lane,
+                      NVVM::ShflKind kind) {
+  return NVVM::ShflOp::create(
+      b, word.getType(), buildI32(b, b.getLoc(), -1), word, lane,
+      buildI32(b, b.getLoc(), kWarpSize - 1), kind, UnitAttr());
+}
+
+void qgemm::readOtherThreads(ImplicitLocOpBuilder &b, ArrayRef<Value> words,
+                             size_t width, Value first,
+                             ArrayRef<Partner> partners,
+                             function_ref<void(ArrayRef<Value>)> take) {
+  constexpr size_t kExchangedRegisters = 4;
+  constexpr int64_t kRegisterBytes = 4;
+  Location loc = b.getLoc();
+  auto i32 = [&](int64_t value) { return buildI32(b, loc, value); };
+  int64_t threads = getRole(b).warps * kWarpSize;
+  size_t batch = std::min(
+      words.size(), std::max<size_t>(kExchangedRegisters / width, 1) * width);
+  TemporaryArea area(b, int64_t(batch) * threads * kRegisterBytes,
+                     kRegisterBytes);
+  auto locate = [&](Value thread, size_t word, Partner partner) -> Value {
+    Value at = arith::AddIOp::create(
+        b, thread, i32(int64_t(word) * threads + partner.distance));
+    at = buildByteOffset(b, loc, area.get(),
+                         arith::MulIOp::create(b, at, i32(kRegisterBytes)));
+    return partner.block
+               ? NVVM::MapaOp::create(b, getClusterPointerType(b.getContext()),
+                                      at, i32(*partner.block))
+               : at;
+  };
+  bool isRemote = partners.front().block.has_value();
+  Value self = buildThreadNumber(b);
+  while (!words.empty()) {
+    ArrayRef<Value> own = words.take_front(batch);
+    words = words.drop_front(own.size());
+    synchronizeRole(b);
+    for (auto [number, word] : llvm::enumerate(own))
+      LLVM::StoreOp::create(b, word, locate(self, number, {}));
+    isRemote ? synchronizeCluster(b) : synchronizeRole(b);
+    for (size_t start = 0; start < own.size(); start += width) {
+      SmallVector<Value> theirs;
+      for (Partner partner : partners)
+        for (size_t word : llvm::seq(start, start + width))
+          theirs.push_back(LLVM::LoadOp::create(b, own[word].getType(),
+                                                locate(first, word, partner)));
+      take(theirs);
+    }
+    // No block may write the area again, or end, while another reads it.
+    if (isRemote)
+      synchronizeCluster(b);
+  }
+}
+
+void qgemm::synchronizeCluster(ImplicitLocOpBuilder &b) {
+  NVVM::ClusterArriveOp::create(b, UnitAttr());
+  NVVM::ClusterWaitOp::create(b, UnitAttr());
+}
 
 Value qgemm::broadcastFragment(ImplicitLocOpBuilder &b, Value coarse,
                                LayoutAttr fine, Extents block) {
@@ -195,30 +181,6 @@ Value qgemm::sliceFragment(ImplicitLocOpBuilder &b, Value whole,
     picked.push_back(found - all.begin());
   }
   return vector::ShuffleOp::create(b, whole, whole, picked);
-}
-
-Value qgemm::reduceFragment(ImplicitLocOpBuilder &b, Value fragment,
-                            LayoutAttr fine, Extents block, Combine combine) {
-  LayoutAttr coarse = fine.coarsen(block);
-  SmallVector<SmallVector<Value>> blocks(coarse.getRegisterOffsets().size());
-  for (auto [owner, element] :
-       llvm::zip(mapToBlocks(fine, block),
-                 vector::ToElementsOp::create(b, fragment).getResults()))
-    blocks[owner].push_back(element);
-  SmallVector<Value> values =
-      llvm::map_to_vector(blocks, [&](ArrayRef<Value> elements) {
-        return combineAll(elements, combine);
-      });
-
-  auto getMergedBits = [&](Owner owner) {
-    return fine.getUsedBits(owner) & ~coarse.getUsedBits(owner);
-  };
-  reduceLanes(b, values, getMergedBits(Owner::Lane), combine);
-  if (int64_t warpBits = getMergedBits(Owner::Warp))
-    reduceWarps(b, values, warpBits, combine);
-  return vector::FromElementsOp::create(
-      b, VectorType::get(int64_t(values.size()), values.front().getType()),
-      values);
 }
 
 Value qgemm::exchangeFragment(ImplicitLocOpBuilder &b, Value fragment,
@@ -247,42 +209,50 @@ Value qgemm::exchangeFragment(ImplicitLocOpBuilder &b, Value fragment,
   SmallVector<Value> values =
       vector::ToElementsOp::create(b, words).getResults();
   if (threadBits >= kWarpSize) {
-    readOtherWarps(b, values, findPartner, {0},
-                   [](ArrayRef<Value> partners) { return partners.front(); });
+    readOtherThreads(
+        b, std::exchange(values, {}), 1, findPartner(buildThreadNumber(b)),
+        Partner(),
+        [&](ArrayRef<Value> theirs) { values.push_back(theirs[0]); });
   } else {
     Value partner = findPartner(buildThreadNumber(b));
     Value lane = arith::AndIOp::create(b, partner, i32(kWarpSize - 1));
     for (Value &value : values)
-      value = NVVM::ShflOp::create(b, value.getType(), i32(-1), value, lane,
-                                   i32(kWarpSize - 1), NVVM::ShflKind::idx,
-                                   UnitAttr());
+      value = readLane(b, value, lane);
   }
   return resize(b, vector::FromElementsOp::create(b, words.getType(), values),
                 getElementTypeOrSelf(fragment));
 }
 
-Value qgemm::lookUpFragment(ImplicitLocOpBuilder &b, Value table, int64_t count,
-                            Value indices) {
-  auto i32 = [&](int64_t value) { return buildI32(b, b.getLoc(), value); };
+Value qgemm::shareTable(ImplicitLocOpBuilder &b, Value table, int64_t count) {
+  Location loc = b.getLoc();
   Type element = cast<BufferType>(table.getType()).getElementType();
   Type bits = b.getIntegerType(element.getIntOrFloatBitWidth());
-  Value pointer = castToPointer(b, b.getLoc(), table);
-  // A shuffle reads five bits, so codes need no mask if the table repeats.
-  SmallVector<Value> values = shiftCodes(b, indices);
-  Value place = buildLaneNumber(b, b.getLoc());
-  if (values.empty())
-    values = vector::ToElementsOp::create(b, indices).getResults();
-  else
-    place = arith::AndIOp::create(b, place, i32(15));
-  place = arith::MinUIOp::create(b, place, i32(count - 1));
-  Value own = LLVM::LoadOp::create(
-      b, bits, LLVM::GEPOp::create(b, pointer.getType(), bits, pointer, place));
-  if (!bits.isInteger(32))
-    own = arith::ExtUIOp::create(b, b.getI32Type(), own);
+  Value pointer = castToPointer(b, loc, table), thread = buildThreadNumber(b);
+  Value shared = ScratchOp::create(b, getSharedPointerType(b.getContext()),
+                                   4 * kWarpSize, /*alignment=*/4);
+  Value isFirstWarp = arith::CmpIOp::create(
+      b, arith::CmpIPredicate::ult, thread, buildI32(b, loc, kWarpSize));
+  buildIf(b, isFirstWarp, [&] {
+    Value place =
+        arith::MinUIOp::create(b, thread, buildI32(b, loc, count - 1));
+    Value entry = LLVM::LoadOp::create(
+        b, bits,
+        LLVM::GEPOp::create(b, pointer.getType(), bits, pointer, place));
+    if (!bits.isInteger(32))
+      entry = arith::ExtUIOp::create(b, b.getI32Type(), entry);
+    LLVM::StoreOp::create(
+        b, entry, buildByteOffset(b, loc, shared, Expr(b, thread) << 2));
+  });
+  synchronizeRole(b);
+  return shared;
+}
+
+Value qgemm::lookUpFragment(ImplicitLocOpBuilder &b, Value shared,
+                            Value indices, Type element) {
+  SmallVector<Value> values = locateEntries(b, indices);
   for (Value &value : values)
-    value = NVVM::ShflOp::create(b, own.getType(), i32(-1), own, value,
-                                 i32(kWarpSize - 1), NVVM::ShflKind::idx,
-                                 UnitAttr());
+    value = LLVM::LoadOp::create(b, b.getI32Type(),
+                                 buildByteOffset(b, b.getLoc(), shared, value));
   return resize(b, vector::FromElementsOp::create(b, indices.getType(), values),
                 element);
 }

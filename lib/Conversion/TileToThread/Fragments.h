@@ -5,7 +5,33 @@
 
 #include "qgemm/Emission/Threads.h"
 
+#include "llvm/ADT/MapVector.h"
+
 namespace mlir::qgemm {
+
+/// For each register of `fine`, the register of its block in the coarse layout.
+SmallVector<int64_t> mapToBlocks(LayoutAttr fine, Extents block);
+
+/// What another lane has for `word`. Only the five low bits of `lane` count.
+Value readLane(ImplicitLocOpBuilder &b, Value word, Value lane,
+               NVVM::ShflKind kind = NVVM::ShflKind::idx);
+
+/// A thread that is `distance` after another, perhaps in a block of the
+/// cluster.
+struct Partner {
+  int64_t distance = 0;
+  std::optional<int64_t> block = std::nullopt;
+};
+
+/// For each `width` of `words`, gives `take` those of one partner of thread
+/// `first` after another.
+void readOtherThreads(ImplicitLocOpBuilder &b, ArrayRef<Value> words,
+                      size_t width, Value first, ArrayRef<Partner> partners,
+                      function_ref<void(ArrayRef<Value>)> take);
+
+/// Other roles take no part once they have ended: the barrier only counts
+/// threads that live.
+void synchronizeCluster(ImplicitLocOpBuilder &b);
 
 /// Gives each register of `fine` the element of its block.
 Value broadcastFragment(ImplicitLocOpBuilder &b, Value coarse, LayoutAttr fine,
@@ -21,13 +47,36 @@ Value sliceFragment(ImplicitLocOpBuilder &b, Value whole, LayoutAttr from,
 Value reduceFragment(ImplicitLocOpBuilder &b, Value fragment, LayoutAttr fine,
                      Extents block, function_ref<Value(Value, Value)> combine);
 
+/// Where a reduction leaves a thread many results, each is in only one of the
+/// lanes that hold it. They stay so for the elementwise ops that follow.
+class DealtResults {
+public:
+  /// Stands for the fragment of which each lane has `share`.
+  Value standIn(ImplicitLocOpBuilder &b, Value share, ArrayRef<int64_t> bits);
+  /// The same for the result of `op`; null if it needs whole fragments.
+  Value compute(ImplicitLocOpBuilder &b, Operation *op);
+  /// Replaces those that are still used.
+  void collect();
+
+private:
+  llvm::MapVector<Operation *, SmallVector<int64_t>> standIns;
+};
+
+/// Reduces the operands of a `block_reduce` or a `block_fold`.
+SmallVector<Value> reduceFragments(ImplicitLocOpBuilder &b, Operation *op,
+                                   LayoutAttr fine, Extents block,
+                                   DealtResults &shares);
+
 /// `qgemm.exchange`. Null if the layout does not keep those bits apart.
 Value exchangeFragment(ImplicitLocOpBuilder &b, Value fragment,
                        LayoutAttr layout, int64_t clear, int64_t flip);
 
-/// `qgemm.lookup`.
-Value lookUpFragment(ImplicitLocOpBuilder &b, Value table, int64_t count,
-                     Value indices);
+/// Copies a small table to shared memory, with a bank for each entry. Loads
+/// from there have twice the rate of shuffles.
+Value shareTable(ImplicitLocOpBuilder &b, Value table, int64_t count);
+/// `qgemm.lookup` in such a copy.
+Value lookUpFragment(ImplicitLocOpBuilder &b, Value shared, Value indices,
+                     Type element);
 
 /// `qgemm.pack` and `qgemm.unpack`; `plain` is the layout of the elements.
 Value packFragment(ImplicitLocOpBuilder &b, Value elements, LayoutAttr plain,
@@ -57,7 +106,12 @@ void buildReport(ImplicitLocOpBuilder &b, ReportOp op, Value fragment);
 Value buildLoad(ImplicitLocOpBuilder &b, LoadOp op, LayoutAttr layout,
                 VectorType type, const Offsets &offsets);
 void buildStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
-                LayoutAttr layout, const Offsets &offsets);
+                LayoutAttr layout, const Offsets &offsets,
+                bool isTransposed = false);
+/// Where memory keeps the rows of a column together, lanes trade narrow
+/// elements until each can store a vector. False if that does not apply.
+bool buildTransposedStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
+                          LayoutAttr layout);
 void buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op);
 /// For a ring that the computing warps fill.
 LogicalResult buildCopies(ImplicitLocOpBuilder &b, CopyOp op);

@@ -76,7 +76,7 @@ class Accesses : public Points {
 public:
   template <typename OpTy>
   Accesses(ImplicitLocOpBuilder &b, OpTy op, LayoutAttr layout,
-           Offsets added = {})
+           Offsets added = {}, bool isTransposed = false)
       : Points(b, op, layout), added(std::move(added)),
         pointer(castToPointer(b, b.getLoc(), op.getBuffer())) {
     elementBytes = getStorageBytes(op.getBuffer().getType().getElementType());
@@ -90,11 +90,13 @@ public:
     std::optional<uint64_t> side;
     if constexpr (std::is_same_v<OpTy, LoadOp>)
       side = op.getSide();
+    bool startsInside = op->template getParentOfType<PrologueOp>() != nullptr;
     for (unsigned dim : {0, 1}) {
       AffineExpr limit = op.getLimits().getResult(dim);
-      bool isWhole = side && dim == 1
-                         ? limit % (layout.getShape()[1] * step[1]) == 0
-                         : isCovered(limit, side.value_or(dim), loop);
+      bool isWhole =
+          startsInside || (side && dim == 1)
+              ? limit % (layout.getShape()[dim] * step[dim]) == 0
+              : isCovered(limit, side.value_or(dim ^ isTransposed), loop);
       if (map.isFunctionOfDim(dim) || std::is_same_v<OpTy, StoreOp>)
         if (!isWhole)
           limits[dim] = buildAffine(b, b.getLoc(), limit, {}, symbols);
@@ -350,8 +352,9 @@ Value qgemm::buildLoad(ImplicitLocOpBuilder &b, LoadOp op, LayoutAttr layout,
 }
 
 void qgemm::buildStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
-                       LayoutAttr layout, const Offsets &offsets) {
-  Accesses accesses(b, op, layout, offsets);
+                       LayoutAttr layout, const Offsets &offsets,
+                       bool isTransposed) {
+  Accesses accesses(b, op, layout, offsets, isTransposed);
   Value bits = vector::BitCastOp::create(b, accesses.getWordsType(), fragment);
   ValueRange words = vector::ToElementsOp::create(b, bits).getResults();
   Value isFirstCopy = buildIsFirstCopy(b, layout, getRole(b).warps);

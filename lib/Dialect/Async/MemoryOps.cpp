@@ -1,5 +1,7 @@
 #include "qgemm/Dialect/MemoryOps.h"
 
+#include "qgemm/Dialect/Blocks.h"
+
 using namespace mlir;
 using namespace mlir::qgemm;
 
@@ -28,6 +30,29 @@ static LogicalResult expectRoom(Operation *op, RankedTensorType value,
     return op->emitOpError() << "expected a tile of the shape of " << value
                              << ", but got " << tile;
   return expectPlain(op, tile, value.getElementType());
+}
+
+LogicalResult LocalBufferOp::verify() {
+  constexpr int64_t kMaxBytes = 1 << 24;
+  if (getPitch() < getLength() || getBytes() > kMaxBytes)
+    return emitOpError() << "expected a pitch of at least the length "
+                         << getLength() << " and at most " << kMaxBytes
+                         << " bytes, but got " << getPitch() << " and "
+                         << getBytes();
+  for (Operation *user : getResult().getUsers())
+    if (!isa<LoadOp, StoreOp>(user))
+      return user->emitOpError("expected a buffer in global memory");
+  return success();
+}
+
+LogicalResult PrologueOp::verify() {
+  constexpr int64_t kMaxExtent = 1 << 15;
+  if (llvm::all_of(getShape(), [](int64_t extent) {
+        return llvm::isPowerOf2_64(extent) && extent <= kMaxExtent;
+      }))
+    return success();
+  return emitOpError() << "expected a shape of powers of two up to "
+                       << kMaxExtent << ", but got " << formatShape(getShape());
 }
 
 LogicalResult LocalStoreOp::verify() {

@@ -1,23 +1,12 @@
 #include "qgemm/Dialect/GraphOps.h"
 
+#include "BlockSyntax.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
-
-static ParseResult parseBlock(OpAsmParser &parser, DenseI64ArrayAttr &attr) {
-  SmallVector<int64_t> block;
-  if (parseBlockShape(parser, block))
-    return failure();
-  attr = parser.getBuilder().getDenseI64ArrayAttr(block);
-  return success();
-}
-
-static void printBlock(OpAsmPrinter &printer, Operation *,
-                       DenseI64ArrayAttr attr) {
-  printBlockShape(printer, attr.asArrayRef());
-}
 
 #define GET_OP_CLASSES
 #include "qgemm/Dialect/GraphOps.cpp.inc"

@@ -4,6 +4,11 @@
 
 using namespace mlir;
 
+bool qgemm::isReshape(Operation *op) {
+  return isa_and_present<tensor::CastOp, tensor::CollapseShapeOp,
+                         tensor::ExpandShapeOp>(op);
+}
+
 static ArrayAttr getReassociation(Operation *op) {
   if (auto collapse = dyn_cast<tensor::CollapseShapeOp>(op))
     return collapse.getReassociation();

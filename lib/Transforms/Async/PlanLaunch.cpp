@@ -1,4 +1,5 @@
 #include "PlannedLaunch.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Transforms/Passes.h"
 
 namespace mlir::qgemm {
@@ -34,6 +35,26 @@ AffineMap PlannedLaunch::getPlanMap(ArrayRef<AffineExpr> results) {
 
 namespace {
 
+/// The blocks that reductions span, which are those of a row of tiles, or 1.
+FailureOr<int64_t> countBlocksAcross(ForTilesOp loop) {
+  int64_t count = 1;
+  Dealing dealing = loop.getDealing();
+  WalkResult walk = loop->getParentOfType<gpu::GPUFuncOp>().walk(
+      [&](Operation *op) -> WalkResult {
+        auto blocks = op->getAttrOfType<IntegerAttr>(kAcrossClusterAttr);
+        if (!blocks)
+          return WalkResult::advance();
+        count = int64_t(blocks.getValue().getLimitedValue(INT32_MAX));
+        if (count > kMaxClusterBlocks || loop.countTiles()[1] != count ||
+            dealing.isPersistent || dealing.band > 1 || dealing.scope)
+          return op->emitOpError()
+                 << "expected a plain grid with " << count
+                 << " tiles in a row, at most " << kMaxClusterBlocks;
+        return WalkResult::advance();
+      });
+  return walk.wasInterrupted() ? FailureOr<int64_t>() : count;
+}
+
 LogicalResult describeGrid(PlannedLaunch &planned, ForTilesOp loop) {
   PlanLaunchOp launch = planned.launch;
   Dealing dealing = loop.getDealing();
@@ -50,7 +71,10 @@ LogicalResult describeGrid(PlannedLaunch &planned, ForTilesOp loop) {
   launch.setThreads(kWarpSize * (roles.empty()
                                      ? WarpRole::of(loop).warps
                                      : llvm::sum_of(roles.front().getWarps())));
-  launch.setCluster(dealing.getClusterSize());
+  FailureOr<int64_t> across = countBlocksAcross(loop);
+  if (failed(across))
+    return failure();
+  launch.setCluster(*across * dealing.getClusterSize());
   launch.setPersistent(dealing.isPersistent);
   if (int64_t blocks = takeDecision(kernel, Decision::Blocks))
     launch.setBlocks(blocks);

@@ -173,10 +173,11 @@ void loadOneStepEarly(scf::ForOp loop) {
                  early.contains(operand.getDefiningOp());
         }))
       continue;
-    if (auto load = dyn_cast<LoadOp>(op))
-      loads.push_back(load);
-    else
+    auto load = dyn_cast<LoadOp>(op);
+    if (!load)
       early.insert(&op);
+    else if (!load.getBuffer().getDefiningOp<LocalBufferOp>())
+      loads.push_back(load);
   }
   if (loads.empty())
     return;
@@ -212,7 +213,7 @@ void loadOneStepEarly(scf::ForOp loop) {
 }
 
 /// Moves out of `loop` the tiles and numbers that are the same in all steps.
-/// Reading early is safe, as a kernel never writes what it reads.
+/// Reading early is safe, as a loop never writes what it reads.
 void hoistInvariants(scf::ForOp loop) {
   for (Operation &op : llvm::make_early_inc_range(*loop.getBody()))
     if (isa<arith::ConstantOp, ConstantBufferOp, LoadOp>(op) &&
@@ -231,10 +232,11 @@ void loadEpilogueEarly(scf::ForOp loop) {
   SmallVector<LoadOp> loads;
   for (Operation &op :
        llvm::make_range(loop->getIterator(), loop->getBlock()->end())) {
-    if (auto load = dyn_cast<LoadOp>(op))
-      loads.push_back(load);
-    if (auto combine = dyn_cast<CombineOp>(op))
-      llvm::append_range(loads, combine.getOps<LoadOp>());
+    if (!isa<scf::ForOp>(op))
+      op.walk([&](LoadOp load) {
+        if (!load->getParentOfType<scf::ForOp>())
+          loads.push_back(load);
+      });
   }
   for (LoadOp load : loads)
     if (load.getType().getDimSize(0) == 1 &&
@@ -258,6 +260,10 @@ LogicalResult prefetch(gpu::GPUFuncOp kernel) {
   if (!takeDecision(kernel, Decision::Prefetch))
     return success();
   kernel.walk([&](scf::ForOp loop) {
+    if (isa<PrologueOp>(loop->getParentOp())) {
+      hoistInvariants(loop);
+      return loadOneStepEarly(loop);
+    }
     if ((loop.getOps<MmaStartOp>().empty() && loop.getOps<MmaOp>().empty()) ||
         !loop.getInductionVar().getType().isInteger(32))
       return;

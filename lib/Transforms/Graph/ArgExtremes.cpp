@@ -171,13 +171,10 @@ void finish(ImplicitLocOpBuilder &b, linalg::LinalgOp op, const Search &search,
       b, ValueRange(outputs).getTypes(), inputs, outputs, maps,
       SmallVector<utils::IteratorType>(rank, utils::IteratorType::parallel),
       buildBody);
-  SmallVector<ReassociationIndices> groups(rank - 1);
-  for (unsigned dim = 0; rank > 1 && dim < rank; ++dim)
-    groups[dim - (dim > 0 && dim >= search.loop)].push_back(dim);
-  for (auto [old, value] : llvm::zip(op->getResults(), joined.getResults()))
-    old.replaceAllUsesWith(b.createOrFold<tensor::CastOp>(
-        old.getType(),
-        tensor::CollapseShapeOp::create(b, value, groups).getResult()));
+  for (auto [old, value, init] :
+       llvm::zip(op->getResults(), joined.getResults(), op.getDpsInits()))
+    old.replaceAllUsesWith(
+        dropReducedLoops(b, value, op.getIndexingMapsArray().back(), init));
   op->erase();
 }
 

@@ -12,6 +12,8 @@
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Dialect/Builders.h"
+#include "qgemm/Dialect/FoldOps.h"
+#include "qgemm/Dialect/Reshapes.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
@@ -67,7 +69,7 @@ public:
         continue;
       for (OpResult result : user->getResults()) {
         unsigned kept = rank ? findKeptRank(*at, rank, result, rows) : 0;
-        if (!kept && isa<BlockReduceOp, ProductOp, TakeOp>(user))
+        if (!kept && isa<BlockFoldOp, BlockReduceOp, ProductOp, TakeOp>(user))
           return true;
         for (OpOperand &further : result.getUses())
           found.insert({&further, kept});
@@ -131,14 +133,14 @@ private:
           return kept;
       return 0U;
     };
+    if (isReshape(op))
+      return findRank([](unsigned) { return true; });
     return llvm::TypeSwitch<Operation *, unsigned>(op)
-        .Case<tensor::CastOp, tensor::CollapseShapeOp, tensor::ExpandShapeOp>(
-            [&](auto) { return findRank([](unsigned) { return true; }); })
         .Case([&](tensor::ExtractSliceOp slice) {
           int dropped = slice.getDroppedDims().find_first();
           return keepIf(dropped < 0 || unsigned(dropped) >= rank);
         })
-        .Case<BlockBroadcastOp, BlockReduceOp>([&](auto blocks) {
+        .Case<BlockBroadcastOp, BlockFoldOp, BlockReduceOp>([&](auto blocks) {
           return keepIf(llvm::count(blocks.getBlock().take_front(rank), 1) ==
                         rank);
         })

@@ -1,5 +1,6 @@
 #include "Assertions.h"
 #include "Lookups.h"
+#include "Prologues.h"
 
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
@@ -59,6 +60,16 @@ struct Group {
   StringRef apart;
 };
 
+/// Why a group is apart from the one before it.
+struct Remark {
+  Location loc;
+  /// The group that stores the value.
+  size_t group;
+  std::string text;
+  /// Whether a later group reads it.
+  bool isRead = false;
+};
+
 /// Decides which values go to memory, and which launch stores each. Values are
 /// placed in program order; when one needs another to be stored first, that one
 /// is added and the placement goes back to it.
@@ -78,7 +89,8 @@ public:
 
   ArrayRef<Group> getGroups() const { return groups; }
 
-  void explain() const {
+  SmallVector<Remark, 0> explain() const {
+    SmallVector<Remark, 0> remarks;
     DenseSet<Value> explained;
     for (const Group &group : llvm::drop_begin(groups)) {
       bool hasCause = false;
@@ -87,14 +99,18 @@ public:
           continue;
         hasCause = true;
         if (explained.insert(input).second)
-          emitRemark(input.getLoc())
-              << "this value goes through memory to another launch, because "
-              << reasons.lookup(input);
+          remarks.push_back(
+              {input.getLoc(), owners.lookup(input),
+               "this value goes through memory to another launch, because " +
+                   reasons.lookup(input).str(),
+               true});
       }
-      if (!hasCause)
-        emitRemark(group.stored.front().getLoc())
-            << "this value needs another launch, because " << group.apart;
+      if (Value first = group.stored.front(); !hasCause)
+        remarks.push_back(
+            {first.getLoc(), owners.lookup(first),
+             "this value needs another launch, because " + group.apart.str()});
     }
+    return remarks;
   }
 
 private:
@@ -366,7 +382,9 @@ void detachShapes(func::FuncOp function, const Shapes &shapes) {
   }
 }
 
-void buildFusions(Operation *terminator, ArrayRef<Group> groups) {
+SmallVector<FusionOp> buildFusions(Operation *terminator,
+                                   ArrayRef<Group> groups) {
+  SmallVector<FusionOp> fusions;
   IRMapping memory;
   for (const Group &group : groups) {
     OpBuilder builder(terminator);
@@ -395,14 +413,18 @@ void buildFusions(Operation *terminator, ArrayRef<Group> groups) {
                              return inside.lookup(value);
                            }));
     memory.map(group.stored, fusion.getResults());
+    fusions.push_back(fusion);
   }
   for (OpOperand &result : terminator->getOpOperands())
     result.set(memory.lookup(result.get()));
+  return fusions;
 }
 
 LogicalResult fuse(func::FuncOp function) {
   if (!function.getOps<FusionOp>().empty())
     return success();
+  if (failed(checkPrologueRows(function)))
+    return failure();
   removeRedundantOps(function);
   replaceEmptyResults(function.front().getTerminator());
   // These extents go into the IR, which must hold for any sizes.
@@ -424,13 +446,35 @@ LogicalResult fuse(func::FuncOp function) {
   Partition partition(*shapes, terminator->getOperands());
   if (failed(partition.solve(function.front())))
     return failure();
+  SmallVector<Remark, 0> remarks;
   if (givesRemarks(function))
-    partition.explain();
-  buildFusions(terminator, partition.getGroups());
+    remarks = partition.explain();
+  SmallVector<FusionOp> hosts,
+      fusions = buildFusions(terminator, partition.getGroups());
+  for (auto [group, fusion] : llvm::zip(partition.getGroups(), fusions))
+    if (fusion != fusions.front() &&
+        Prologue::suits(group.launch, function, *shapes))
+      hosts.push_back(fusion);
   for (Operation &op :
        llvm::make_early_inc_range(llvm::reverse(function.front())))
-    if (isOpTriviallyDead(&op))
+    if (!isa<FusionOp>(op) && isOpTriviallyDead(&op))
       op.erase();
+
+  DenseMap<Operation *, StringRef> refusals;
+  if (failed(markPrologues(function, hosts, refusals)))
+    return failure();
+  for (const Remark &remark : remarks) {
+    Operation *own = fusions[remark.group];
+    if (own->hasAttr(kPrologueAttr) ||
+        (!remark.isRead && own->getPrevNode()->hasAttr(kPrologueAttr)))
+      continue;
+    InFlightDiagnostic note = emitRemark(remark.loc, remark.text);
+    if (StringRef why = refusals.lookup(own); !why.empty())
+      note << "; its launch is no prologue, because " << why;
+  }
+  for (FusionOp fusion : llvm::reverse(fusions))
+    if (fusion->use_empty())
+      fusion.erase();
   return success();
 }
 

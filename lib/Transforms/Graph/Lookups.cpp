@@ -4,6 +4,7 @@
 
 #include "qgemm/Analysis/Functions.h"
 #include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Dialect/Reshapes.h"
 
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -60,9 +61,8 @@ static ConstantIntRanges inferRange(Value value, int depth = 0) {
     return inferRange(linalg.getBlock()->back().getOperand(
                           cast<OpResult>(value).getResultNumber()),
                       depth + 1);
-  if (isa_and_present<tensor::CastOp, tensor::CollapseShapeOp,
-                      tensor::ExpandShapeOp, tensor::ExtractSliceOp,
-                      tensor::SplatOp, BlockBroadcastOp>(op))
+  if (isReshape(op) || isa_and_present<tensor::ExtractSliceOp, tensor::SplatOp,
+                                       BlockBroadcastOp>(op))
     return inferRange(op->getOperand(0), depth + 1);
   auto inference = dyn_cast_if_present<InferIntRangeInterface>(op);
   if (!inference || !isa<arith::ArithDialect>(op->getDialect()) ||

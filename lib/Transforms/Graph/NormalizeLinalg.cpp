@@ -10,7 +10,6 @@
 
 #include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/IR/IRMapping.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -56,68 +55,6 @@ void hoistInvariants(linalg::LinalgOp op) {
         inner.getNumRegions() == 0)
       inner.moveBefore(op);
   }
-}
-
-std::optional<Combiner> matchCombiner(Operation *op) {
-  return llvm::TypeSwitch<Operation *, std::optional<Combiner>>(op)
-      .Case([](arith::AddFOp) { return Combiner::Add; })
-      .Case([](arith::MaximumFOp) { return Combiner::Maximum; })
-      .Case([](arith::MinimumFOp) { return Combiner::Minimum; })
-      .Case([](arith::MaxNumFOp) { return Combiner::MaxNum; })
-      .Case([](arith::MinNumFOp) { return Combiner::MinNum; })
-      .Default(std::nullopt);
-}
-
-/// Rewrites a reduction to its terms, a `block_reduce`, and the initial value.
-LogicalResult rewriteReduction(linalg::LinalgOp op) {
-  if (op->getNumResults() == 1 &&
-      !op.getIndexingMapsArray().back().isProjectedPermutation())
-    return op.emitOpError(
-               "is not supported: expected a reduction whose result's "
-               "map can be inverted, but got ")
-           << AffineMapAttr::get(op.getIndexingMapsArray().back());
-  SmallVector<Operation *> combiners;
-  Value term;
-  if (op->getNumResults() == 1 && op.hasPureTensorSemantics() &&
-      op.getShapesToLoopsMap())
-    term = matchReduction(op.getRegionOutputArgs(), 0, combiners);
-  std::optional<Combiner> combiner =
-      term ? matchCombiner(combiners.front()) : std::nullopt;
-  Operation *combine = combiner ? combiners.front() : nullptr;
-  if (!combine || combiners.size() != 1 || !term.getType().isF32() ||
-      !op.getRegionOutputArgs().front().hasOneUse())
-    return op.emitOpError(
-        "is not supported: expected a reduction to one f32, "
-        "f16 or bf16 result by addf, maximumf, minimumf, maxnumf or "
-        "minnumf, or to such a maximum or minimum and its first index");
-
-  OpBuilder builder(op);
-  Location loc = op.getLoc();
-  Value init = op.getDpsInits().front();
-  AffineMap kept = op.getIndexingMapsArray().back();
-  SmallVector<int64_t> block(op.getNumLoops(), kWholeDimension);
-  SmallVector<AffineExpr> index(op.getNumLoops(),
-                                builder.getAffineConstantExpr(0));
-  for (unsigned dim = 0; dim < kept.getNumResults(); ++dim) {
-    block[kept.getDimPosition(dim)] = 1;
-    index[kept.getDimPosition(dim)] = builder.getAffineDimExpr(dim);
-  }
-  Value reduced = BlockReduceOp::create(builder, loc, *combiner,
-                                        buildTerms(builder, op, term), block);
-
-  unsigned rank = kept.getNumResults();
-  op->replaceAllUsesWith(linalg::GenericOp::create(
-      builder, loc, init.getType(), reduced, init,
-      {AffineMap::get(rank, 0, index, op.getContext()),
-       builder.getMultiDimIdentityMap(rank)},
-      SmallVector<utils::IteratorType>(rank, utils::IteratorType::parallel),
-      [&](OpBuilder &body, Location, ValueRange arguments) {
-        linalg::YieldOp::create(
-            body, loc,
-            buildCombine(body, loc, *combiner, arguments[1], arguments[0]));
-      }));
-  op->erase();
-  return success();
 }
 
 } // namespace

@@ -10,6 +10,14 @@ namespace mlir::qgemm {
 /// through operands. May replace `op`.
 LogicalResult normalizeLinalg(linalg::LinalgOp op);
 
+/// Replaces an op with reduction loops, or reports why it cannot.
+LogicalResult rewriteReduction(linalg::LinalgOp op);
+
+/// Gives `value`, which has a dimension for each loop of a reduction, the shape
+/// of `like`, which those in `kept` index.
+Value dropReducedLoops(ImplicitLocOpBuilder &b, Value value, AffineMap kept,
+                       Value like);
+
 /// The extent of each loop, a static one if any operand gives it.
 SmallVector<OpFoldResult> buildLoopExtents(OpBuilder &builder,
                                            linalg::LinalgOp op);

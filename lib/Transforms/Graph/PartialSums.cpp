@@ -4,6 +4,7 @@
 
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Dialect/Builders.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Utils/PassUtils.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -23,14 +24,14 @@ SetVector<Operation *> findReaders(ArrayRef<Operation *> roots,
   for (size_t next = 0; next < found.size(); ++next)
     for (OpOperand &use : found[next]->getUses())
       if (readsElements(use) && !isa<func::ReturnOp>(use.getOwner()) &&
-          !(endsAtReductions && isa<BlockReduceOp>(use.getOwner())))
+          !(endsAtReductions && Reduction(use.getOwner())))
         found.insert(use.getOwner());
   return found;
 }
 
-bool exceedsTile(BlockReduceOp op) {
+bool exceedsTile(Reduction op) {
   for (auto [size, extent] :
-       llvm::zip(op.getBlock(), op.getSource().getType().getShape())) {
+       llvm::zip(op.getBlock(), op.getSourceType().getShape())) {
     int64_t most = ShapedType::isDynamic(extent) ? kMaxExtent : extent;
     if ((size == kWholeDimension ? most : std::min(size, most)) >
         kMaxMergedExtentAfterProduct)
@@ -152,23 +153,27 @@ void rescale(BlockReduceOp sum, const Shapes &shapes) {
 
 } // namespace
 
-SmallVector<BlockReduceOp> qgemm::findLastReductions(func::FuncOp function) {
+SmallVector<Operation *> qgemm::findLastReductions(func::FuncOp function) {
   SmallVector<Operation *> products;
   for (ProductOp product : function.getOps<ProductOp>())
     products.push_back(product);
   SetVector<Operation *> fine = findReaders(products, true);
-  SmallVector<BlockReduceOp> last;
-  for (BlockReduceOp op : function.getOps<BlockReduceOp>())
-    if (fine.contains(op.getSource().getDefiningOp()) && exceedsTile(op) &&
-        llvm::none_of(findReaders(op.getOperation(), false),
-                      [&](Operation *reader) { return fine.contains(reader); }))
-      last.push_back(op);
+  auto isFine = [&](Operation *op) { return fine.contains(op); };
+  SmallVector<Operation *> last;
+  for (Operation &op : function.front())
+    if (Reduction(&op) &&
+        llvm::any_of(op.getOperands(),
+                     [&](Value x) { return isFine(x.getDefiningOp()); }) &&
+        exceedsTile(Reduction(&op)) &&
+        llvm::none_of(findReaders(&op, false), isFine))
+      last.push_back(&op);
   return last;
 }
 
 LogicalResult qgemm::rescaleExponentials(func::FuncOp function) {
-  for (BlockReduceOp op : findLastReductions(function)) {
-    if (op.getCombiner() != Combiner::Add ||
+  for (Operation *last : findLastReductions(function)) {
+    auto op = dyn_cast<BlockReduceOp>(last);
+    if (!op || op.getCombiner() != Combiner::Add ||
         op.getBlock() != ArrayRef<int64_t>{1, kWholeDimension})
       continue;
     FailureOr<Shapes> shapes = Shapes::infer(function);

@@ -10,7 +10,7 @@ namespace mlir::qgemm {
 
 /// The reductions of a product's elements that are larger than its tile, and
 /// whose results never meet those elements again.
-SmallVector<BlockReduceOp> findLastReductions(func::FuncOp function);
+SmallVector<Operation *> findLastReductions(func::FuncOp function);
 
 /// Rewrites each of them that sums `exp(x - m)` over rows, with one `m` for a
 /// row, so that a tile subtracts its own maximum and need not wait for `m`.

@@ -5,6 +5,8 @@
 
 #include "qgemm/Analysis/Launch.h"
 
+#include "qgemm/Dialect/FoldOps.h"
+
 #include <numeric>
 
 namespace mlir::qgemm {
@@ -66,12 +68,25 @@ Extents chooseStage(Extents block, ArrayRef<int64_t> shape, bool afterProduct) {
 }
 
 /// Puts stages in front of a reduction of a matrix until it fits a tile.
-void splitMatrix(BlockReduceOp op, bool afterProduct) {
-  OpBuilder builder(op);
+void splitMatrix(Reduction op, bool afterProduct) {
+  OpBuilder builder(op.get());
+  constexpr int64_t kWideColumns = 1024;
+  bool isWide = op.getSourceType().getDimSize(1) >= kWideColumns;
   for (int stages = 0;; ++stages) {
-    ArrayRef<int64_t> shape = op.getSource().getType().getShape();
+    ArrayRef<int64_t> shape = op.getSourceType().getShape();
     Extents block = {op.getBlock()[0], op.getBlock()[1]};
     bool takesProduct = afterProduct && stages == 0;
+    // A loop over a product's rows of tiles is short beside that product.
+    if (afterProduct && stages == 1 && isWide && block[0] == kWholeDimension &&
+        ShapedType::isDynamic(shape[0])) {
+      if (block[1] == 1)
+        return;
+      op->setOperands(
+          op.rebuild(builder, op->getOperands(), {kWholeDimension, 1})
+              ->getResults());
+      op.setBlock({1, block[1]});
+      continue;
+    }
     Extents stage = chooseStage(block, shape, takesProduct);
     if ((fitsTile(block, shape) && !takesProduct) || stage == Extents{1, 1} ||
         (stages >= kMaxDynamicStages && ShapedType::isDynamicShape(shape)))
@@ -79,61 +94,62 @@ void splitMatrix(BlockReduceOp op, bool afterProduct) {
     for (unsigned dim : {0, 1})
       block[dim] = spans(block[dim], shape[dim]) ? kWholeDimension
                                                  : block[dim] / stage[dim];
-    op.getSourceMutable().set(BlockReduceOp::create(
-        builder, op.getLoc(), op.getCombiner(), op.getSource(), stage));
+    op->setOperands(
+        op.rebuild(builder, op->getOperands(), stage)->getResults());
     op.setBlock(block);
   }
 }
 
 /// Restates a reduction of another rank on a matrix. Null if it has no such
 /// form.
-BlockReduceOp flatten(BlockReduceOp op) {
+Reduction flatten(Reduction op) {
   ArrayRef<int64_t> block = op.getBlock(), leading = block.drop_back();
   int64_t rows = leading.empty() ? 1 : leading.front();
   if (rows > 1 || !llvm::all_equal(leading))
-    return {};
-  OpBuilder builder(op);
-  Location loc = op.getLoc();
-  ShapedType type = op.getSource().getType();
+    return Reduction();
+  ImplicitLocOpBuilder b(op->getLoc(), op.get());
   auto last = static_cast<int64_t>(leading.size());
   SmallVector<ReassociationIndices> groups = {{0, 1}};
-  Value matrix;
-  if (leading.empty()) {
-    matrix = tensor::ExpandShapeOp::create(
-        builder, loc, type.clone({1, type.getDimSize(0)}), op.getSource(),
-        groups,
-        ArrayRef<OpFoldResult>{
-            builder.getIndexAttr(1),
-            tensor::getMixedSize(builder, loc, op.getSource(), 0)});
-  } else {
+  if (!leading.empty())
     groups = {llvm::to_vector<2>(llvm::seq<int64_t>(last)), {last}};
-    matrix =
-        tensor::CollapseShapeOp::create(builder, loc, op.getSource(), groups);
+  auto toMatrix = [&](Value source) -> Value {
+    auto type = cast<ShapedType>(source.getType());
+    if (!leading.empty())
+      return tensor::CollapseShapeOp::create(b, source, groups);
+    return tensor::ExpandShapeOp::create(
+        b, type.clone({1, type.getDimSize(0)}), source, groups,
+        ArrayRef<OpFoldResult>{b.getIndexAttr(1),
+                               tensor::getMixedSize(b, b.getLoc(), source, 0)});
+  };
+  Reduction flat =
+      op.rebuild(b, llvm::map_to_vector(op->getOperands(), toMatrix),
+                 {rows, block.back()});
+  for (auto [source, old, matrix] :
+       llvm::zip(op->getOperands(), op->getResults(), flat->getResults())) {
+    auto type = cast<ShapedType>(source.getType());
+    Value result;
+    if (leading.empty()) {
+      result = tensor::CollapseShapeOp::create(b, matrix, groups);
+    } else {
+      SmallVector<OpFoldResult> sizes(last, b.getIndexAttr(1));
+      if (rows == 1)
+        sizes = tensor::getMixedSizes(b, b.getLoc(), source);
+      sizes.resize(last);
+      sizes.push_back(tensor::getMixedSize(b, b.getLoc(), matrix, 1));
+      result = tensor::ExpandShapeOp::create(
+          b, type.clone(countBlocks(type.getShape(), block)), matrix, groups,
+          sizes);
+    }
+    if (result.getType() != old.getType())
+      result = tensor::CastOp::create(b, old.getType(), result);
+    old.replaceAllUsesWith(result);
   }
-  auto flat = BlockReduceOp::create(builder, loc, op.getCombiner(), matrix,
-                                    {rows, block.back()});
-  Value result;
-  if (leading.empty()) {
-    result = tensor::CollapseShapeOp::create(builder, loc, flat, groups);
-  } else {
-    SmallVector<OpFoldResult> sizes(last, builder.getIndexAttr(1));
-    if (rows == 1)
-      sizes = tensor::getMixedSizes(builder, loc, op.getSource());
-    sizes.resize(last);
-    sizes.push_back(tensor::getMixedSize(builder, loc, flat, 1));
-    result = tensor::ExpandShapeOp::create(
-        builder, loc, type.clone(countBlocks(type.getShape(), block)), flat,
-        groups, sizes);
-  }
-  if (result.getType() != op.getType())
-    result = tensor::CastOp::create(builder, loc, op.getType(), result);
-  op.replaceAllUsesWith(result);
-  op.erase();
+  op->erase();
   return flat;
 }
 
 LogicalResult splitReductions(func::FuncOp function) {
-  SmallVector<BlockReduceOp> last = findLastReductions(function);
+  SmallVector<Operation *> last = findLastReductions(function);
   if (!last.empty()) {
     if (failed(rescaleExponentials(function)))
       return failure();
@@ -141,22 +157,22 @@ LogicalResult splitReductions(func::FuncOp function) {
     last = findLastReductions(function);
   }
   DenseSet<Operation *> afterProduct;
-  SmallVector<std::pair<BlockReduceOp, bool>> wide;
+  SmallVector<std::pair<Reduction, bool>> wide;
   for (Operation &op : function.front()) {
     bool follows = isa<ProductOp>(op) ||
                    llvm::any_of(op.getOperands(), [&](Value operand) {
                      return afterProduct.contains(operand.getDefiningOp());
                    });
-    auto reduce = dyn_cast<BlockReduceOp>(op);
+    Reduction reduce(&op);
     if (reduce &&
-        (llvm::is_contained(last, reduce) ||
-         !fitsTile(reduce.getBlock(), reduce.getSource().getType().getShape())))
+        (llvm::is_contained(last, &op) ||
+         !fitsTile(reduce.getBlock(), reduce.getSourceType().getShape())))
       wide.emplace_back(reduce, follows);
     else if (follows)
       afterProduct.insert(&op);
   }
   for (auto [reduce, follows] : wide)
-    if (BlockReduceOp flat =
+    if (Reduction flat =
             reduce.getBlock().size() == 2 ? reduce : flatten(reduce))
       splitMatrix(flat, follows);
   if (!last.empty())

@@ -4,14 +4,14 @@
 
 #include "qgemm/Analysis/Functions.h"
 #include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Dialect/Reshapes.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
 
 /// Follows reshapes back from `value`, while nothing else reads their sources.
 static Value skipReshapes(Value value) {
-  while (isa_and_present<tensor::CastOp, tensor::CollapseShapeOp,
-                         tensor::ExpandShapeOp>(value.getDefiningOp())) {
+  while (isReshape(value.getDefiningOp())) {
     Value source = value.getDefiningOp()->getOperand(0);
     if (llvm::count_if(source.getUses(), readsElements) != 1)
       break;

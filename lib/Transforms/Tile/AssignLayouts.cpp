@@ -76,6 +76,17 @@ FailureOr<LayoutAttr> findAnchor(gpu::GPUFuncOp kernel,
   return anchor;
 }
 
+/// Warps beyond a power of two repeat the work of the first ones.
+LogicalResult findAnchor(PrologueOp op, LayoutAttr &anchor) {
+  anchor = LayoutAttr::getCoalesced(
+      op.getContext(), op.getShape(),
+      int64_t(llvm::bit_floor<uint64_t>(WarpRole::of(op).warps)),
+      int64_t(op.getRun()));
+  if (anchor && ArrayRef<int64_t>(anchor.getShape()) == op.getShape())
+    return success();
+  return op.emitOpError("expected a tile that divides among the threads");
+}
+
 /// The anchor without its lowest digits. Reports an error if there is none.
 LayoutAttr deriveLayout(LayoutAttr anchor, Value tile, RankedTensorType type) {
   Extents whole = anchor.getShape();
@@ -276,10 +287,15 @@ LogicalResult assignLayouts(gpu::GPUFuncOp kernel) {
     return failure();
   if (failed(assignOperandLayouts(kernel, plan, *anchor)))
     return failure();
+  DenseMap<Operation *, LayoutAttr> anchors = {{nullptr, *anchor}};
+  for (PrologueOp op : collectOps<PrologueOp>(kernel))
+    if (failed(findAnchor(op, anchors[op])))
+      return failure();
   return retypeTiles(kernel, [&](Value tile, RankedTensorType type) -> Type {
     if (type.getEncoding())
       return type;
-    LayoutAttr layout = deriveLayout(*anchor, tile, type);
+    auto owner = tile.getParentRegion()->getParentOfType<PrologueOp>();
+    LayoutAttr layout = deriveLayout(anchors.lookup(owner), tile, type);
     return layout ? type.cloneWithEncoding(layout) : Type();
   });
 }

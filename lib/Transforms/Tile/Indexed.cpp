@@ -136,10 +136,13 @@ Value TileBuilder::buildTake(Read read, Value indices) {
 }
 
 void TileBuilder::scatter(const Output &output, Value tile, Value buffer,
-                          Location loc) {
+                          const Shape &extents, Extents step) {
+  Location loc = output.read.first.getLoc();
   Indexing indexing = rules.getIndexing(output.scatter, output.read);
   Value offsets = buildOffsets(indexing, build(indexing.indices), loc);
+  if (output.columns)
+    offsets = guardColumns(offsets, *output.columns);
   StoreOp::create(builder, loc, tile, buffer, origin[0], origin[1], symbols,
-                  getMap(2, indexing.offset), getMap(0, kernel.domain),
-                  output.step, offsets, findMultiple(indexing));
+                  getMap(2, indexing.offset), getMap(0, extents), step, offsets,
+                  findMultiple(indexing));
 }

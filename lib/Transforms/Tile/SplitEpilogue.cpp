@@ -1,10 +1,11 @@
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
-#include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Dialect/TileOps.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::qgemm {
@@ -49,27 +50,35 @@ public:
     auto splits = [&](Type type) {
       return !isa<RankedTensorType>(type) || getStripType(type, strips);
     };
-    return llvm::all_of(ops, [&](Operation *op) {
+    auto check = [&](Operation *op) -> WalkResult {
       // A block that is merged must lie inside one strip.
       bool spansStrips =
-          isa<BlockReduceOp, PackOp, StoreOp>(op) &&
+          isa<BlockFoldOp, BlockReduceOp, PackOp, StoreOp>(op) &&
           getColumns(isa<StoreOp>(op) ? op->getOperand(0) : op->getResult(0)) <
               strips;
-      return op->getNumRegions() == 0 && !spansStrips &&
-             llvm::all_of(op->getOperandTypes(), splits) &&
-             llvm::all_of(op->getResultTypes(), splits);
-    });
+      bool isPlain = op->getNumRegions() == 0 || isa<BlockFoldOp>(op) ||
+                     (isa<scf::IfOp>(op) && op->getNumResults() == 0);
+      return success(isPlain && !spansStrips &&
+                     llvm::all_of(op->getOperandTypes(), splits) &&
+                     llvm::all_of(op->getResultTypes(), splits));
+    };
+    return llvm::none_of(
+        ops, [&](Operation *op) { return op->walk(check).wasInterrupted(); });
   }
 
   void split() {
     for (int64_t strip = 0; strip < strips; ++strip) {
       IRMapping mapping;
       for (Operation *op : ops) {
-        for (Value operand : op->getOperands())
+        SetVector<Value> operands(op->operand_begin(), op->operand_end());
+        getUsedValuesDefinedAbove(op->getRegions(), operands);
+        for (Value operand : operands)
           if (isa<RankedTensorType>(operand.getType()) &&
               !mapping.contains(operand))
             mapping.map(operand, buildSlice(operand, strip));
-        narrow(builder.clone(*op, mapping), strip);
+        builder.clone(*op, mapping)->walk([&](Operation *copy) {
+          narrow(copy, strip);
+        });
       }
     }
     for (Operation *op : llvm::reverse(ops))

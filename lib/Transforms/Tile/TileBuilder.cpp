@@ -5,6 +5,7 @@
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/Constants.h"
 #include "qgemm/Dialect/ExchangeOps.h"
+#include "qgemm/Dialect/MemoryOps.h"
 
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -167,8 +168,26 @@ Value TileBuilder::clearPastK(Value tile) {
   return tile;
 }
 
-Value TileBuilder::load(Read read, Value buffer) {
+AffineExpr TileBuilder::getOffset(Read read, Value buffer) const {
   AffineExpr offset = rules.getOffset(read);
+  auto local = buffer.getDefiningOp<LocalBufferOp>();
+  if (!local || local.getPitch() == local.getLength())
+    return offset;
+  // Leading dimensions that count the rows need no division.
+  Shape shape = kernel.shapes.getShape(read.first);
+  AffineExpr row = offset.floorDiv(local.getLength()), length = offset * 0 + 1;
+  for (size_t dim = shape.size(); dim-- > 0;) {
+    length = length * shape[dim];
+    if (length == int64_t(local.getLength()))
+      row = linearize(builder.getContext(),
+                      read.second.getResults().take_front(dim),
+                      ArrayRef(shape).take_front(dim));
+  }
+  return offset + row * int64_t(local.getPitch() - local.getLength());
+}
+
+Value TileBuilder::load(Read read, Value buffer) {
+  AffineExpr offset = getOffset(read, buffer);
   Extents step = getStep(offset);
   Type stored = cast<BufferType>(buffer.getType()).getElementType();
   // Without the column, the parts' loads of a row vector are the same op.
@@ -208,35 +227,54 @@ void TileBuilder::store(const Output &output, Extents padding, Value buffer,
                         Location loc) {
   Shape extents = kernel.domain;
   Type stored = cast<BufferType>(buffer.getType()).getElementType();
-  Value tile = refine(build(output.read), output.step);
+  // The first part of a row stores what spans all of it.
+  Extents step = output.step;
+  if (kernel.launch && kernel.launch->holdsRows && step[1] >= kernel.shape[1] &&
+      step[1] >= getConstant(extents[1])) {
+    step[1] = kernel.shape[1];
+    extents[1] = builder.getAffineConstantExpr(1);
+  }
+  Value tile = refine(build(output.read), step);
   if (output.scatter)
-    return scatter(output, castElements(tile, stored), buffer, loc);
-  AffineExpr offset = rules.getOffset(output.read);
+    return scatter(output, castElements(tile, stored), buffer, extents, step);
+  AffineExpr offset = getOffset(output.read, buffer);
   if (output.order) {
     offset = output.order.getOffset(output.read.second.getResults(),
                                     kernel.shapes.getShape(output.read.first));
-    tile = maskEdges(castElements(tile, getBitsType(stored)),
-                     {std::max(padding[0], output.step[0]),
-                      std::max(padding[1], output.step[1])},
-                     builder.getZeroAttr(getBitsType(stored)));
+    tile = maskEdges(
+        castElements(tile, getBitsType(stored)),
+        {std::max(padding[0], step[0]), std::max(padding[1], step[1])},
+        builder.getZeroAttr(getBitsType(stored)));
     for (auto [extent, multiple] : llvm::zip(extents, padding))
       extent = extent.ceilDiv(multiple) * multiple;
   }
-  Value guard =
-      output.columns ? buildColumnGuard(*output.columns, loc) : Value();
+  Value guard;
+  if (output.columns)
+    guard = guardColumns(buildSplat(loc, builder.getI64IntegerAttr(0), {1, 1}),
+                         *output.columns);
   StoreOp::create(builder, loc, castElements(tile, stored), buffer, origin[0],
                   origin[1], symbols, getMap(2, offset), getMap(0, extents),
-                  output.step, guard, guard ? kVectorBytes : 1);
+                  step, guard, guard ? kVectorBytes : 1);
 }
 
-Value TileBuilder::buildColumnGuard(Interval columns, Location loc) {
+Value TileBuilder::buildOverlap(Interval columns, Location loc) {
+  auto compare = [&](arith::CmpIPredicate predicate, int64_t bound) -> Value {
+    return arith::CmpIOp::create(builder, loc, predicate, origin[1],
+                                 buildI32(builder, loc, bound));
+  };
+  Value reaches =
+      compare(arith::CmpIPredicate::sgt, columns.low - kernel.shape[1]);
+  return arith::AndIOp::create(
+      builder, loc, reaches, compare(arith::CmpIPredicate::sle, columns.high));
+}
+
+Value TileBuilder::guardColumns(Value offsets, Interval columns) {
   int64_t unit = std::gcd(columns.low, columns.high + 1);
   AffineExpr at = builder.getAffineDimExpr(1).floorDiv(unit);
-  Value guard = buildSplat(loc, builder.getI64IntegerAttr(0), {1, 1});
   for (AffineExpr excess :
        {columns.low / unit - 1 - at, at - (columns.high + 1) / unit})
-    guard = mask(guard, excess, builder.getI64IntegerAttr(-1));
-  return guard;
+    offsets = mask(offsets, excess, builder.getI64IntegerAttr(-1));
+  return offsets;
 }
 
 const Exchange *TileBuilder::findExchange(Read read) const {
@@ -259,7 +297,7 @@ SmallVector<Read> TileBuilder::getDependencies(Read read) const {
   if (ReadRules::classify(read.first, kernel.shapes) != Rule::Merge)
     return rules.getOperandReads(read);
   if (std::optional<LocalMerge> merge = getLocalMerge(read))
-    return {merge->source};
+    return readSources(read.first, merge->source);
   return {};
 }
 
@@ -316,7 +354,7 @@ Value TileBuilder::buildOne(Read read, ValueRange operands) {
     return buildUnpack(read, operands.front());
   case Rule::Merge:
     if (std::optional<LocalMerge> merge = getLocalMerge(read))
-      return buildMerge(result.getOwner(), *merge, operands.front());
+      return buildMerge(read, *merge, operands);
     return buildSerialReduction(read);
   default:
     llvm_unreachable("tracing the launch rules out other reads");
@@ -417,54 +455,4 @@ Value TileBuilder::buildUnpack(Read read, Value words) {
     words = arith::ShRUIOp::create(builder, loc,
                                    unify({words, castElements(shift, word)}));
   return castElements(words, element);
-}
-
-Value TileBuilder::buildMerge(Operation *op, const LocalMerge &merge,
-                              Value source) {
-  Location loc = op->getLoc();
-  source = refine(source, merge.sourceStep);
-  Type element = getElementTypeOrSelf(op->getResult(0));
-  if (merge.sourceStep == merge.resultStep)
-    return castElements(source, element);
-  if (auto reduce = dyn_cast<BlockReduceOp>(op)) {
-    Combiner combiner = reduce.getCombiner();
-    source = maskEdges(source, merge.resultStep,
-                       builder.getF32FloatAttr(getIdentity(combiner)));
-    return BlockReduceOp::create(builder, loc, combiner, source,
-                                 {merge.resultStep[0] / merge.sourceStep[0],
-                                  merge.resultStep[1] / merge.sourceStep[1]});
-  }
-  Type bits = getBitsType(getElementTypeOrSelf(source));
-  source = maskEdges(castElements(source, bits), merge.resultStep,
-                     builder.getZeroAttr(bits));
-  return PackOp::create(builder, loc, getTileType(merge.resultStep, element),
-                        source, OrderAttr());
-}
-
-Value TileBuilder::buildSerialReduction(Read read) {
-  auto op = read.first.getDefiningOp<BlockReduceOp>();
-  Location loc = op.getLoc();
-  Shape extents = kernel.shapes.getShape(op.getSource());
-  SmallVector<Value> counts;
-  for (auto [size, extent] : llvm::zip(op.getBlock(), extents))
-    counts.push_back(size == kWholeDimension ? buildExtent(extent, loc)
-                                             : buildI32(builder, loc, size));
-  SmallVector<Value> zeros(counts.size(), buildI32(builder, loc, 0));
-  SmallVector<Value> ones(counts.size(), buildI32(builder, loc, 1));
-  FloatAttr identity = builder.getF32FloatAttr(getIdentity(op.getCombiner()));
-
-  auto buildBody = [&](OpBuilder &, Location, ValueRange counters,
-                       ValueRange sums) -> scf::ValueVector {
-    TileBuilder body = inLoops(counters);
-    Value term = body.build(rules.getSerialRead(read));
-    for (auto [index, size, extent] :
-         llvm::zip(rules.getSerialIndex(read), op.getBlock(), extents))
-      if (size != kWholeDimension && extent % size != 0)
-        term = body.mask(term, index - extent, identity);
-    return {
-        buildCombine(builder, loc, op.getCombiner(), sums[0], refine(term))};
-  };
-  return scf::buildLoopNest(builder, loc, zeros, counts, ones,
-                            buildSplat(loc, identity, kernel.shape), buildBody)
-      .results.front();
 }

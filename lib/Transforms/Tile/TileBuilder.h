@@ -19,6 +19,8 @@ SmallVector<Value> unifyTiles(OpBuilder &builder, ValueRange tiles);
 /// Converts integer sums to `element`, if that is a float.
 Value convertSum(OpBuilder &builder, Value sum, Type element);
 
+class TileBuilder;
+
 /// What all tiles of a kernel share.
 struct KernelContext {
   const Shapes &shapes;
@@ -36,6 +38,8 @@ struct KernelContext {
   std::optional<unsigned> side = std::nullopt;
   /// Set if the domain is this launch's.
   const Launch *launch = nullptr;
+  /// Then, the builders of all parts of the tile.
+  MutableArrayRef<TileBuilder> parts = {};
 };
 
 /// Builds tiles for one part of the tile, at the builder's insertion point. A
@@ -67,6 +71,8 @@ public:
   /// Also zeroes what lies before the next multiples of `padding` points.
   void store(const Output &output, Extents padding, Value buffer, Location loc);
 
+  /// Whether this part has any of `columns`.
+  Value buildOverlap(Interval columns, Location loc);
   Value buildExtent(AffineExpr extent, Location loc);
   /// The symbol of a data offset. One out of range is reported, and counts as
   /// 0.
@@ -89,20 +95,30 @@ private:
   Value buildElementwise(Operation *op, unsigned result, ValueRange operands);
   Value buildLinalg(Read read, ValueRange operands);
   Value buildUnpack(Read read, Value words);
-  Value buildMerge(Operation *op, const LocalMerge &merge, Value source);
+  Value buildMerge(Read read, const LocalMerge &merge, ValueRange sources);
+  /// Reduces blocks of `step` points, or all of this part's columns.
+  SmallVector<Value> reduceTiles(Operation *op, ValueRange sources,
+                                 Extents sourceStep, Extents step);
+  /// Over the other parts too, and over the cluster.
+  Value buildRowReduction(Read read, const LocalMerge &merge);
+  /// Gives the tile of `read`, and keeps those of its op's other results.
+  Value defineResults(Read read, ValueRange results);
   Value buildSerialReduction(Read read);
 
   /// The buffer of a take's source.
   Value getTable(Value source);
   Value buildTake(Read read, Value indices);
   Value buildLookup(Read read, Value indices);
-  void scatter(const Output &output, Value tile, Value buffer, Location loc);
+  void scatter(const Output &output, Value tile, Value buffer,
+               const Shape &extents, Extents step);
   /// The offsets of the indices' slices. A bad index is reported, and gives -1.
   Value buildOffsets(const Indexing &indexing, Value indices, Location loc);
 
-  /// Offsets that keep a store from writing outside `columns`.
-  Value buildColumnGuard(Interval columns, Location loc);
+  /// Makes `offsets` keep a store from writing outside `columns`.
+  Value guardColumns(Value offsets, Interval columns);
 
+  /// Where `buffer` keeps the elements of `read`.
+  AffineExpr getOffset(Read read, Value buffer) const;
   Value load(Read read, Value buffer);
   Value buildIndex(Location loc, AffineExpr expr);
   /// `fill` wherever `excess` is not negative.
@@ -123,6 +139,14 @@ private:
   SmallVector<Value> symbols;
   DenseMap<Read, Value> tiles;
 };
+
+class Prologue;
+
+/// Computes the steps of `prologue` into shared memory, where `host` then finds
+/// their results. One block also writes those that have `copies`.
+void buildPrologue(OpBuilder &builder, const Prologue &prologue,
+                   KernelContext &host, const DenseMap<Value, Value> &copies,
+                   ValueRange symbols, int64_t depthRun);
 
 struct StepShape {
   /// The elements of K in a step.

@@ -5,6 +5,7 @@
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Analysis/Prologue.h"
 #include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Distributions/Distributions.h"
 #include "qgemm/Transforms/Signature.h"
@@ -96,6 +97,44 @@ ForTilesOp buildTileLoop(OpBuilder &builder, Location loc, const Launch &launch,
       entries ? kernel.status : Value());
 }
 
+/// Each range of columns has a branch, which only the parts with some of its
+/// columns take.
+void buildEpilogue(OpBuilder &builder, TileBuilder &part, const Launch &launch,
+                   int64_t width, ValueRange buffers) {
+  auto store = [&](TileBuilder &tiles, ArrayRef<Output> outputs) {
+    // Stores come last, so that no load has to wait behind one.
+    for (const Output &output : outputs)
+      tiles.build(output.read);
+    for (const Output &output : outputs)
+      tiles.store(output, getPadding(launch, output), buffers[output.result],
+                  output.read.first.getLoc());
+  };
+  SmallVector<Output> everywhere;
+  llvm::MapVector<std::pair<int64_t, int64_t>, SmallVector<Output>> ranges;
+  for (Output output : launch.outputs) {
+    if (!output.columns) {
+      everywhere.push_back(output);
+      continue;
+    }
+    auto [low, high] = *output.columns;
+    if (low % width == 0 &&
+        ((high + 1) % width == 0 || launch.domain[1] == high + 1))
+      output.columns.reset();
+    ranges[{low, high}].push_back(output);
+  }
+  store(part, everywhere);
+  for (auto &[range, outputs] : ranges) {
+    Location loc = outputs.front().read.first.getLoc();
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPoint(
+        scf::IfOp::create(builder, loc,
+                          part.buildOverlap({range.first, range.second}, loc))
+            .thenYield());
+    TileBuilder inside = part;
+    store(inside, outputs);
+  }
+}
+
 LogicalResult checkDecisions(FusionOp fusion, const Launch &launch,
                              const Shapes &shapes) {
   if (!fusion->hasAttr(kDecisionsAttr))
@@ -104,7 +143,8 @@ LogicalResult checkDecisions(FusionOp fusion, const Launch &launch,
   if (failed(verifyDecisions(fusion)))
     return failure();
   Extents part = getPartShape(fusion);
-  if (part[0] % launch.minTile[0] != 0 || part[1] % launch.minTile[1] != 0 ||
+  if ((launch.holdsRows && !llvm::isPowerOf2_64(part[1])) ||
+      part[0] % launch.minTile[0] != 0 || part[1] % launch.minTile[1] != 0 ||
       peekDecision(fusion, Decision::Columns) %
               peekDecision(fusion, Decision::Parts) !=
           0)
@@ -182,6 +222,13 @@ public:
         return failure();
       launches.emplace_back(fusion, std::move(*launch));
     }
+    SmallVector<Prologue, 0> prologues;
+    for (auto &[fusion, launch] : launches) {
+      FailureOr<Prologue> prologue = Prologue::trace(fusion, launch, shapes);
+      if (failed(prologue))
+        return failure();
+      prologues.push_back(std::move(*prologue));
+    }
     Operation *terminator = function.front().getTerminator();
     SmallVector<Value> results = terminator->getOperands();
     if (failed(checkStored(terminator, results, false)))
@@ -212,8 +259,9 @@ public:
       buffers[value] = buffer;
     for (auto [value, buffer] : llvm::zip(results, signature.results))
       buffers[value] = buffer;
-    for (auto &[fusion, launch] : launches)
-      addLaunch(fusion, launch);
+    for (auto [each, prologue] : llvm::zip(launches, prologues))
+      if (!each.first->hasAttr(kPrologueAttr))
+        addLaunch(each.first, each.second, prologue);
     function.erase();
     return success();
   }
@@ -247,23 +295,48 @@ private:
     return taken;
   }
 
-  void addLaunch(FusionOp fusion, const Launch &launch) {
+  /// The values that a kernel reads from memory, and those that it writes.
+  struct Traffic {
+    SetVector<Value> inputs;
+    SmallVector<Value> outputs;
+    bool reportsFaults = false;
+  };
+
+  static Traffic findTraffic(FusionOp fusion, const Launch &launch,
+                             const Prologue &prologue) {
+    Traffic traffic = {launch.inputs, fusion.getResults(),
+                       reportsFaults(launch)};
+    for (const Prologue::Step &step : prologue.getSteps()) {
+      traffic.inputs.insert_range(step.launch.inputs);
+      traffic.reportsFaults |= reportsFaults(step.launch);
+      for (Value result : step.fusion->getResults())
+        if (prologue.escapes(result))
+          traffic.outputs.push_back(result);
+    }
+    traffic.inputs.remove_if(
+        [&](Value input) { return prologue.getLocals().contains(input); });
+    return traffic;
+  }
+
+  void addLaunch(FusionOp fusion, const Launch &launch,
+                 const Prologue &prologue) {
     auto builder = OpBuilder::atBlockEnd(signature.plan.getBody());
+    Traffic traffic = findTraffic(fusion, launch, prologue);
     SmallVector<Value> parameters;
-    for (Value input : launch.inputs)
+    for (Value input : traffic.inputs)
       parameters.push_back(buffers.lookup(input));
-    for (Value output : fusion.getResults()) {
+    for (Value output : traffic.outputs) {
       if (!buffers.contains(output))
         buffers[output] = takeWorkspace(builder, output);
       parameters.push_back(buffers.lookup(output));
     }
     parameters.append(signature.sizes);
-    if (reportsFaults(launch))
+    if (traffic.reportsFaults)
       parameters.push_back(PlanStatusOp::create(
           builder, fusion.getLoc(),
           BufferType::get(builder.getContext(), builder.getI32Type(), 4)));
-    gpu::GPUFuncOp kernel =
-        buildKernel(fusion, launch, ValueRange(parameters).getTypes());
+    gpu::GPUFuncOp kernel = buildKernel(fusion, launch, prologue, traffic,
+                                        ValueRange(parameters).getTypes());
     auto symbol = SymbolRefAttr::get(kernels.getSymNameAttr(),
                                      FlatSymbolRefAttr::get(kernel));
     auto planned = PlanLaunchOp::create(
@@ -289,6 +362,7 @@ private:
   /// The parameters are the inputs, the outputs, the sizes and perhaps the
   /// status.
   gpu::GPUFuncOp buildKernel(FusionOp fusion, const Launch &launch,
+                             const Prologue &prologue, const Traffic &traffic,
                              TypeRange parameters) {
     Location loc = fusion.getLoc();
     OpBuilder builder(function.getContext());
@@ -305,9 +379,9 @@ private:
     kernelNames.insert(kernel);
 
     ValueRange arguments = kernel.getArguments();
-    ValueRange outputs = arguments.drop_front(launch.inputs.size());
-    ValueRange sizes = outputs.drop_front(fusion.getNumResults());
-    Value status = reportsFaults(launch) ? sizes.back() : Value();
+    ValueRange outputs = arguments.drop_front(traffic.inputs.size());
+    ValueRange sizes = outputs.drop_front(traffic.outputs.size());
+    Value status = traffic.reportsFaults ? sizes.back() : Value();
     sizes = sizes.take_front(signature.sizes.size());
     ReadRules rules = launch.getRules(shapes);
     KernelContext context = {shapes,
@@ -317,8 +391,11 @@ private:
                              getPartShape(kernel),
                              status};
     context.launch = &launch;
-    for (auto [input, buffer] : llvm::zip(launch.inputs, arguments))
+    for (auto [input, buffer] : llvm::zip(traffic.inputs, arguments))
       context.buffers[input] = buffer;
+    DenseMap<Value, Value> written;
+    for (auto [output, buffer] : llvm::zip(traffic.outputs, outputs))
+      written[output] = buffer;
 
     builder.setInsertionPointToStart(&kernel.front());
     ForTilesOp loop =
@@ -334,6 +411,8 @@ private:
       symbols.push_back(launch.dataOffsets.contains(number)
                             ? whole.buildDataOffset(offset)
                             : buildI32(builder, loc, 0));
+    buildPrologue(builder, prologue, context, written, symbols,
+                  peekDecision(kernel, Decision::DepthRun));
     llvm::append_range(symbols, body->getArguments().drop_front(2));
 
     SmallVector<TileBuilder, 1> parts;
@@ -346,20 +425,15 @@ private:
       parts.emplace_back(builder, context, body->getArgument(0), column,
                          symbols);
     }
+    context.parts = parts;
     if (!launch.products.empty())
       buildKLoops(builder, context, parts,
                   {takeDecision(kernel, Decision::Depth),
                    peekDecision(kernel, Decision::Run),
                    loop.getDealing().multicast > 1,
                    peekDecision(kernel, Decision::DepthRun)});
-    for (TileBuilder &part : parts) {
-      // Stores come last, so that no load has to wait behind one.
-      for (const Output &output : launch.outputs)
-        part.build(output.read);
-      for (const Output &output : launch.outputs)
-        part.store(output, getPadding(launch, output), outputs[output.result],
-                   output.read.first.getLoc());
-    }
+    for (TileBuilder &part : parts)
+      buildEpilogue(builder, part, launch, context.shape[1], outputs);
     removeRedundantOps(kernel);
     return kernel;
   }

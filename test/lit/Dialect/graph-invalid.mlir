@@ -327,3 +327,14 @@ func.func @f(%a: tensor<4x64xf8E4M3FN>, %w: tensor<2x32xi8>) {
       : tensor<4x64xf8E4M3FN>, tensor<2x32xi8> -> tensor<4x2xf32>
   return
 }
+
+// -----
+
+func.func @fold_of_another_type(%x: tensor<4x8xi32>) {
+  // expected-error @+1 {{with results and identities of their elements}}
+  %y = qgemm.block_fold %x [1, all] identities [0.0 : f32] : tensor<4x8xi32> -> tensor<4x1xi32> {
+  ^bb0(%a: i32, %b: i32):
+    qgemm.block_fold.yield %a : i32
+  }
+  return
+}

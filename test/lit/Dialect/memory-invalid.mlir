@@ -121,3 +121,20 @@ func.func @f(%a: !qgemm.shared<64x64xf16>, %w: !qgemm.shared<64x64xf16, paired>)
   %c = qgemm.mma wgmma %a, %w : !qgemm.shared<64x64xf16>, !qgemm.shared<64x64xf16, paired> -> tensor<64x128xf32>
   return
 }
+
+// -----
+
+func.func @short_pitch() {
+  // expected-error @+1 {{expected a pitch of at least the length 64}}
+  %rows = qgemm.local_buffer rows 2 length 64 pitch 32 : !qgemm.buffer<f32, 16>
+  return
+}
+
+// -----
+
+func.func @odd_prologue() {
+  // expected-error @+1 {{expected a shape of powers of two up to 32768, but got 1x96}}
+  qgemm.prologue shape [1, 96] run 4 {
+  }
+  return
+}

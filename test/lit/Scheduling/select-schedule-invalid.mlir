@@ -128,12 +128,12 @@ func.func @f(%a: tensor<?x64xf16>, %w: tensor<256x64xf16>) -> tensor<?x256xf32>
 
 // -----
 
-func.func @f(%x: tensor<?x64xf32>) -> tensor<1x64xf32> {
+func.func @f(%x: tensor<?x64xf32>) -> tensor<8x64xf32> {
   // expected-error @+1 {{cannot be one launch: its blocks do not stay inside a tile of its users}}
-  %y = qgemm.fusion -> tensor<1x64xf32> {
+  %y = qgemm.fusion -> tensor<8x64xf32> {
     %max = qgemm.block_reduce maximum %x [all, 1] : tensor<?x64xf32> -> tensor<1x64xf32>
-    %exp = math.exp %max : tensor<1x64xf32>
-    qgemm.yield %exp : tensor<1x64xf32>
+    %each = qgemm.block_broadcast %max [all, 1] : tensor<1x64xf32> -> tensor<8x64xf32>
+    qgemm.yield %each : tensor<8x64xf32>
   }
-  return %y : tensor<1x64xf32>
+  return %y : tensor<8x64xf32>
 }

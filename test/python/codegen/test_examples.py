@@ -18,8 +18,12 @@ from support.known_chips import ALL_CHIPS, CHIPS, RELATIVES
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.mlir"))
 LAYERS = sorted((Path(__file__).parents[3] / "examples/moe").glob("*.mlir"))
 PRODUCTS = [path for path in EXAMPLES if "qgemm.matmul" in path.read_text()]
-TWO_LAUNCHES = ["lora_linear", "repack_int4", "weights_int4_int8_activations"]
-TWO_FOR_MANY_ROWS = ["int8_zero_points_requantize"]
+TWO_LAUNCHES = ["lora_linear", "repack_int4"]
+TWO_FOR_MANY_ROWS = [
+    "int8_zero_points_requantize",
+    "norm_int4_swiglu",
+    "weights_int4_int8_activations",
+]
 
 
 def assert_assembles_cleanly(ptx, tool, tmp_path, chip="sm_90a"):

@@ -225,7 +225,10 @@ def test_persistent_blocks_take_several_tiles(backend, scaling):
     },
 )
 def test_a_wide_reduction_takes_more_launches(backend, output):
-    function = check(backend, Gemm(300, 128, outputs=(output,)), 0, 140)
+    # No cluster holds such a row.
+    function = check(
+        backend, Gemm(2100 if output is FP8_ROW else 300, 128, outputs=(output,)), 0, 140
+    )
     if backend != "eval":
         assert count_launches(function) > 1
         assert function.remarks

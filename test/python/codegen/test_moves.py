@@ -109,6 +109,30 @@ def test_random_moves(backend, seed):
     check(p, draw_results(p, seed), backend)
 
 
+@pytest.mark.parametrize(("m", "head"), [(1, 64), (9, 16), (141, 128)])
+def test_keys_and_values_go_to_their_caches_beside_the_queries(backend, m, head):
+    p = Program(m, is_dynamic=m > 9)
+    c, slots = p.product(7 * head), p.argument((p.rows, 2, 1), "i32")
+    slots.array.flat = p.random.permutation(300)[: 2 * m]
+    q, k, v = (p.slice(c, first * head, count * head) for first, count in ((0, 3), (3, 2), (5, 2)))
+    q, k = (p.rotate_halves(each, head) for each in (q, k))
+    caches = [p.scatter(p.split(each, head), p.argument((300, head)), slots) for each in (k, v)]
+    assert len(list_launches(check(p, [q, *caches], backend))) == 1
+
+
+@pytest.mark.parametrize("atom", ["wgmma", "mma_sync", "fma"])
+def test_narrow_results_are_transposed_for_any_rows(device_backend, atom):
+    attributes = f"qgemm.schedule = #qgemm.schedule<atom = {atom}>"
+    for m in (141, 144):
+        p = Program(m)
+        c = p.transpose(p.product(136), (1, 0))
+        narrow = [
+            p.emit(f"arith.fptosi {c.typed} to $", c.shape, c.array, element)
+            for element in ("i8", "i16")
+        ]
+        check(p, narrow, device_backend, attributes, "sm_90a")
+
+
 def test_a_move_between_tiles_says_what_would_fuse():
     p = Program(70)
     function = check(p, [p.index(p.product(512), "(n + 3) % 512")], "sim", ONE_RANGE, "sm_90a")

@@ -131,7 +131,7 @@ def test_repacked_bytes_are_not_copied_back_for_up_to_128_rows(name):
     assert count_workspace(linear, "sm_90a", 128) < 4096 * 4096 // 4
 
 
-@pytest.mark.parametrize("m", [5, 70])
+@pytest.mark.parametrize("m", [20, 70])
 def test_activations_with_a_scale_per_row_are_quantized_once(m, device_backend):
     weight = draw_weight(FORMATS["int8_row_bf16"], N, 512)
     x = np.random.default_rng(2).integers(-3, 4, (m, 512))

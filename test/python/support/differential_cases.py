@@ -12,7 +12,7 @@ from codegen import test_integer_matmul as integers
 from qgemm import Format, epilogue
 from qgemm.formats.format import get_format
 from qgemm.ops.moe.call import describe_layer
-from support import gemm_programs, moe_reference
+from support import gemm_programs, moe_reference, moving_programs
 from support.gemm_programs import ALL, NIBBLES, ONE_KERNEL, Gemm
 from support.gemm_reference import SATURATING_GAIN, draw_operand, exact_case
 from support.graph_programs import MOST_ROWS, Graph
@@ -33,6 +33,8 @@ KINDS = {
     "siblings": 2,
     "mixture": 1,
     "graph": 6,
+    "moves": 4,
+    "prologue": 3,
 }
 FIELDS = {
     "rows": [8, 16, 24, 32, 64, 72, 128, 192, 256],
@@ -187,6 +189,28 @@ class Mixture:
 
     def sample(self, m):
         return self._describe(m)[1]
+
+
+@dataclass(frozen=True)
+class Moves:
+    """Moves and reductions after a product or, if it `prepares` its rows, before it."""
+
+    seed: int
+    m: int
+    is_dynamic: bool
+    prepares: bool
+
+    def _finish(self, attributes=""):
+        program = moving_programs.Program(self.m, self.is_dynamic)
+        draw = moving_programs.draw_prologue if self.prepares else moving_programs.draw_results
+        return program.finish(draw(program, self.seed), attributes)
+
+    def text(self, attributes=""):
+        return self._finish(attributes)[0]
+
+    def sample(self, m):
+        # NumPy's zeros may have other signs.
+        return Sample(self._finish()[1], None)
 
 
 def _step(gate, up, clamp=epilogue.clamp):
@@ -460,6 +484,9 @@ def draw_case(seed, scale=1):
     elif kind == "graph":
         rows = tuple(m % MOST_ROWS + 1 for m in rows)
         program = Graph(seed, rows[0] if is_static else None)
+    elif kind in ("moves", "prologue"):
+        rows = (rows[0] % 16 + 1 if kind == "prologue" else max(rows[0], 1),)
+        program = Moves(seed, rows[0], not is_static and kind == "moves", kind == "prologue")
     elif kind == "mixture":
         program, rows = _draw_mixture(random), tuple(m % 70 for m in rows)
     elif kind == "integers":

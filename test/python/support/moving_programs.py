@@ -1,5 +1,7 @@
 """Programs that move and reduce a product's elements, written in MLIR and NumPy at once."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
@@ -7,6 +9,8 @@ import ml_dtypes
 import numpy as np
 
 _NUMPY = {"addf": np.add, "subf": np.subtract, "mulf": np.multiply, "maximumf": np.maximum}
+_DTYPES = {"bf16": ml_dtypes.bfloat16, "f32": np.float32}
+_DTYPES |= {"i8": np.int8, "i32": np.int32, "i64": np.int64}
 _DEPTH = 64
 
 
@@ -16,6 +20,92 @@ def _spell(shape, element="f32"):
 
 def _list(items):
     return f"[{', '.join(map(str, items))}]".replace("None", "%m")
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A reduction's body on a term %x, its index %n and the results so far, %r0 and on, and the
+    same in NumPy. With `terms`, its inputs are those functions of %x, and are %t0 and on."""
+
+    starts: tuple
+    body: str
+    step: Callable
+    takes_nan: bool = False
+    terms: tuple = ()
+
+
+def _pick(takes, *pairs):
+    return [np.where(takes, new, old) for new, old in pairs]
+
+
+def _better_with_ties(x, n, best, at):
+    stays = (best > x) | np.isnan(best)
+    return np.where(stays, best, x), np.where(stays | ((best == x) & (at < n)), at, n)
+
+
+_WHOLE = "%i = arith.fptosi %x : f32 to i32\n"
+FOLDS = {
+    "count": Fold(
+        (("i64", 3),),
+        """%zero = arith.constant 0.0 : f32
+        %is = arith.cmpf ogt, %x, %zero : f32
+        %one = arith.extui %is : i1 to i64
+        %y0 = arith.addi %r0, %one overflow<nsw> : i64""",
+        lambda x, n, count: [count + (x > 0)],
+        takes_nan=True,
+    ),
+    "xor_and_sum": Fold(
+        (("i32", 5), ("f32", 1.0)),
+        _WHOLE + "%y0 = arith.xori %i, %r0 : i32\n%y1 = arith.addf %r1, %x : f32",
+        lambda x, n, bits, total: [bits ^ np.int32(x), total + x],
+    ),
+    "signs": Fold(
+        (("f32", 2.0),),
+        """%one = arith.constant 1.0 : f32
+        %sign = math.copysign %one, %x : f32
+        %y0 = arith.mulf %r0, %sign : f32""",
+        lambda x, n, product: [product * np.where(x < 0, -1, 1)],
+    ),
+    "least_byte": Fold(
+        (("i8", 100),),
+        _WHOLE + "%b = arith.trunci %i : i32 to i8\n%y0 = arith.minsi %r0, %b : i8",
+        lambda x, n, least: [np.minimum(least, np.int32(x).astype(np.int8))],
+    ),
+    "last_greatest": Fold(
+        (("f32", 9.0), ("i64", -1)),
+        """%at = arith.index_cast %n : index to i64
+        %takes = arith.cmpf oge, %x, %r0 : f32
+        %y0 = arith.select %takes, %x, %r0 : f32
+        %y1 = arith.select %takes, %at, %r1 : i64""",
+        lambda x, n, best, at: _pick(x >= best, (x, best), (n, at)),
+        takes_nan=True,
+    ),
+    # As StableHLO has it.
+    "argmax_with_ties": Fold(
+        (("f32", -99.0), ("i32", 0)),
+        """%at = arith.index_cast %n : index to i32
+        %greater = arith.cmpf ogt, %r0, %x : f32
+        %nan = arith.cmpf une, %r0, %r0 : f32
+        %stays = arith.ori %greater, %nan : i1
+        %equal = arith.cmpf oeq, %r0, %x : f32
+        %earlier = arith.cmpi slt, %r1, %at : i32
+        %tie = arith.andi %equal, %earlier : i1
+        %kept = arith.ori %stays, %tie : i1
+        %y0 = arith.select %stays, %r0, %x : f32
+        %y1 = arith.select %kept, %r1, %at : i32""",
+        _better_with_ties,
+        takes_nan=True,
+    ),
+    # Maps z -> a * z + b, one after another. That does not commute.
+    "compose": Fold(
+        (("i32", 3), ("i32", 7)),
+        """%y0 = arith.muli %t0, %r0 : i32
+        %scaled = arith.muli %t0, %r1 : i32
+        %y1 = arith.addi %scaled, %t1 : i32""",
+        lambda x, n, a, b: [(np.int32(x) | 1) * a, (np.int32(x) | 1) * b + np.int32(x)],
+        terms=("ori %whole, %ones", "muli %whole, %ones"),
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -65,8 +155,9 @@ class Program:
         sizes = _list([None] * shape.count(None)) if None in shape else ""
         return self.emit(f"tensor.splat {scalar.name}{sizes} : $", shape, None, element)
 
-    def product(self, n):
-        x, w = self.x, self.argument((n, _DEPTH), "bf16")
+    def product(self, n, x=None):
+        x = x or self.x
+        w = self.argument((n, x.shape[1]), "bf16")
         op = f"qgemm.matmul {x.name}, {w.name} : {x.type}, {w.type} -> $"
         return self.emit(op, (self.rows, n), x.array @ w.array.T)
 
@@ -92,6 +183,13 @@ class Program:
         array = a.array.copy()
         array[at] = part.array
         op = f"tensor.insert_slice {part.name} into {a.name}{place} : {part.type} into $"
+        return self.emit(op, a.shape, array)
+
+    def scatter(self, rows, a, slots):
+        array = a.array.copy()
+        array[np.int64(slots.array[..., 0])] = rows.array
+        op = f"""tensor.scatter {rows.name} into {a.name}[{slots.name}] scatter_dims([0]) unique
+            : ({rows.type}, $, {slots.type}) -> $"""
         return self.emit(op, a.shape, array)
 
     def concat(self, *parts):
@@ -153,6 +251,45 @@ class Program:
         count = array.shape[-1] if a.shape[-1] else "?"
         return self.emit(op, (*a.shape[:-1], count), array)
 
+    @np.errstate(invalid="ignore")
+    def fold(self, a, name, axis=1):
+        """Reduces a matrix by one of `FOLDS`, term after term."""
+        fold, shape, inputs = FOLDS[name], (a.shape[1 - axis],), [a]
+        if fold.terms:
+            whole = self.emit(f"arith.fptosi {a.typed} to $", a.shape, None, "i32")
+            names = {"%whole": whole.name, "%ones": self.splat(a.shape, 1, "i32").name}
+            ops = [re.sub(r"%\w+", lambda found: names[found[0]], op) for op in fold.terms]
+            inputs = [self.emit(f"arith.{op} : $", a.shape, None, "i32") for op in ops]
+        starts = [self.splat(shape, value, element) for element, value in fold.starts]
+        arrays = [np.full(a.array.shape[1 - axis], v, _DTYPES[e]) for e, v in fold.starts]
+        for number, term in enumerate(np.moveaxis(a.array, axis, 0)):
+            arrays = fold.step(term, number, *arrays)
+
+        def join(items, key):
+            return ", ".join(getattr(each, key) for each in items)
+
+        maps = ["affine_map<(m, n) -> (m, n)>"] * len(inputs)
+        maps += [f"affine_map<(m, n) -> ({'nm'[axis]})>"] * len(starts)
+        kinds = ['"reduction"' if dim == axis else '"parallel"' for dim in range(2)]
+        scalars = [f"%t{n}: i32" for n in range(len(fold.terms))] or ["%x: f32"]
+        scalars += [f"%r{n}: {each.element}" for n, each in enumerate(starts)]
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"""{name}:{len(starts)} = linalg.generic {{
+            {"qgemm.associative," * bool(fold.terms)}
+            iterator_types = {_list(kinds)}, indexing_maps = {_list(maps)}}}
+            ins({join(inputs, "name")} : {join(inputs, "type")})
+            outs({join(starts, "name")} : {join(starts, "type")}) {{
+          ^bb0({", ".join(scalars)}):
+            %n = linalg.index {axis} : index
+            {fold.body}
+            linalg.yield {", ".join(f"%y{n}" for n in range(len(starts)))}
+                : {join(starts, "element")}
+          }} -> ({join(starts, "type")})""")
+        return [
+            Tensor(f"{name}#{n}", shape, array, start.element)
+            for n, (array, start) in enumerate(zip(arrays, starts, strict=True))
+        ]
+
     def subtract_maximum(self, a, size):
         """The differences, and the maximum of each block."""
         peaks = self.reduce(a, size)
@@ -182,11 +319,28 @@ class Program:
         signature = ", ".join(argument.typed for argument in self.arguments)
         lines = [*self.lines, f"return {', '.join(result.name for result in results)} : {types}"]
         text = f"func.func @f({signature}) -> ({types}) attributes {{{attributes}}} {{\n"
-        arrays = [
-            each.array.astype(ml_dtypes.bfloat16 if each.element == "bf16" else np.float32)
-            for each in self.arguments
-        ]
+        arrays = [each.array.astype(_DTYPES[each.element]) for each in self.arguments]
         return text + "\n".join(lines) + "\n}", arrays, [result.array for result in results]
+
+
+def draw_prologue(program, seed):
+    """Steps on the rows of a product's operand, some of which are results too."""
+    random, p = Random(seed), program
+    unit = random.choice([8, 32, 128])
+    a, results = p.argument((p.rows, unit * random.randint(1, 20))), []
+    for _ in range(random.randint(1, 3)):
+        if random.randrange(3) == 0:
+            a = p.binary("addf", a, p.argument(a.shape))
+        if random.randrange(3) == 0:
+            blocks, peaks = p.subtract_maximum(p.split(a, unit), "all")
+            a = p.join(blocks)
+        else:
+            a, peaks = p.subtract_maximum(a, random.choice(["all", "all", unit]))
+        results += random.choice([[], [], [a], [peaks]])
+    c = p.product(
+        random.randint(1, 200), p.emit(f"arith.truncf {a.typed} to $", a.shape, a.array, "bf16")
+    )
+    return [random.choice([c, p.subtract_maximum(c, 8)[0]]), *results]
 
 
 def draw_results(program, seed):
@@ -217,10 +371,18 @@ def draw_results(program, seed):
                 blocks, peaks = p.subtract_maximum(p.split(a, size), size)
                 a = p.join(blocks)
                 results += [peaks] * random.randint(0, 1)
-        layout = random.randrange(5)
+        if random.randrange(4) == 0:
+            results += p.fold(a, random.choice(sorted(FOLDS.keys() - {"signs"})))
+        if random.randrange(6) == 0:
+            a = p.subtract_maximum(a, "all")[0]
+        layout = random.randrange(6)
         if layout == 0:
             a = p.transpose(p.split(a, unit), random.choice([(1, 0, 2), (0, 2, 1), (2, 1, 0)]))
         elif layout == 1:
             a = p.reduce(a, random.choice([4, unit, "all"]), "add")
+        elif layout == 2:
+            slots = p.argument((p.rows, 1), "i32")
+            slots.array[:, 0] = p.random.permutation(p.m + 3)[: p.m]
+            a = p.scatter(a, p.argument((p.m + 3, width)), slots)
         results.append(a)
     return results

@@ -5,13 +5,15 @@
 #layout = #qgemm.layout<[lane(8, 4)], [lane(4, 1), reg(8)]>
 !words = tensor<8x32xi32, #layout>
 !codes = tensor<8x32xi4, #layout>
+!packed = tensor<8x4xi32, #qgemm.layout<[lane(8, 4)], [lane(4, 1)]>>
 !buffer = !qgemm.buffer<i32, 16>
 
 gpu.module @kernels {
   // CHECK-LABEL: @any_index
-  // CHECK-NOT: arith.andi %{{.*}}, %c15_i32
+  // CHECK: qgemm.scratch 128
   // CHECK: arith.minui %{{.*}}, %c19_i32
-  // CHECK-COUNT-8: nvvm.shfl.sync idx
+  // CHECK: nvvm.barrier
+  // CHECK-COUNT-8: llvm.load %{{.*}} : !llvm.ptr<3> -> i32
   gpu.func @any_index(%table: !buffer, %b: !buffer, %i: i32) kernel attributes {qgemm.warps = 1} {
     %x = qgemm.load %b[%i, %i] () at #at within #limits step [1, 1] : !buffer -> !words
     %y = qgemm.lookup %table[%x] count 20 : !buffer, !words -> !words
@@ -19,16 +21,15 @@ gpu.module @kernels {
     gpu.return
   }
 
-  // The upper half of the warp repeats the table, so the codes are not masked.
+  // Two masks serve the eight codes of a word.
   // CHECK-LABEL: @codes
-  // CHECK: %[[WORDS:.*]] = arith.bitcast
-  // CHECK: %[[ALL:.*]] = arith.bitcast %[[WORDS]]
-  // CHECK: %[[CODES:.*]]:8 = vector.to_elements %[[ALL]]
-  // CHECK: arith.andi %{{.*}}, %c15_i32
-  // CHECK: nvvm.shfl.sync idx %{{.*}}, %{{.*}}, %[[CODES]]#0
+  // CHECK: nvvm.barrier
+  // CHECK-COUNT-2: arith.andi
+  // CHECK-NOT: arith.andi
+  // CHECK-COUNT-8: nvvm.prmt
   gpu.func @codes(%table: !buffer, %b: !buffer, %i: i32) kernel attributes {qgemm.warps = 1} {
-    %x = qgemm.load %b[%i, %i] () at #at within #limits step [1, 1] : !buffer -> !words
-    %codes = arith.trunci %x : !words to !codes
+    %x = qgemm.load %b[%i, %i] () at #at within #limits step [1, 8] : !buffer -> !packed
+    %codes = qgemm.unpack %x : !packed -> !codes
     %indices = arith.extui %codes : !codes to !words
     %y = qgemm.lookup %table[%indices] count 16 : !buffer, !words -> !words
     qgemm.store %y, %b[%i, %i] () at #at within #limits step [1, 1] : !words, !buffer

@@ -26,7 +26,10 @@ func.func @other_half(%a: !a) -> !c {
 // CHECK: %{{.*}}:2 = qgemm.fusion
 // CHECK-NOT: qgemm.fusion
 // TILE-LABEL: gpu.func @qgemm_ranges_of_columns
-// TILE-COUNT-2: qgemm.store {{.*}} offsets(
+// TILE: scf.if
+// TILE-NEXT: qgemm.store %{{.*}}, %arg1
+// TILE: scf.if
+// TILE-NEXT: qgemm.store %{{.*}}, %arg2
 func.func @ranges_of_columns(%a: !a) -> (tensor<256x192xf32>, tensor<256x64xf32>) {
   %c = qgemm.product wgmma %a, %a depth 64 : !a, !a -> !c
   %q = tensor.extract_slice %c[0, 0] [256, 192] [1, 1] : !c to tensor<256x192xf32>

@@ -131,3 +131,10 @@ func.func @f(%x: tensor<?xf32>) -> tensor<?xf32> {
   cf.assert %has_rows, "does not follow"
   return %x : tensor<?xf32>
 }
+
+// -----
+
+// expected-error @+1 {{expected 'qgemm.prologue_rows' to be a number from 0 to 16, but got 17}}
+func.func @too_many_rows(%x: tensor<4xf32>) -> tensor<4xf32> attributes {qgemm.prologue_rows = 17} {
+  return %x : tensor<4xf32>
+}

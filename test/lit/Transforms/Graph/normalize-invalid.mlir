@@ -50,8 +50,8 @@ func.func @f(%x: f32) -> f32 {
 // -----
 
 func.func @f(%x: tensor<4xf32>, %init: tensor<f32>) -> tensor<f32> {
-  // expected-error @+1 {{expected a reduction to one f32, f16 or bf16 result by addf}}
-  %y = linalg.reduce { arith.mulf } ins(%x : tensor<4xf32>) outs(%init : tensor<f32>) dimensions = [0]
+  // expected-error @+1 {{expected a combiner that is known to be associative}}
+  %y = linalg.reduce { arith.divf } ins(%x : tensor<4xf32>) outs(%init : tensor<f32>) dimensions = [0]
   return %y : tensor<f32>
 }
 

@@ -38,11 +38,40 @@ func.func @hoists_invariants_and_raises_extracts(%x: tensor<4x8xf32>, %bias: ten
 // CHECK-LABEL: @rewrites_reductions
 // CHECK-SAME: %[[INIT:[^ ]*]]: tensor<4xf32>)
 // CHECK: %[[SUM:.*]] = qgemm.block_reduce add %{{.*}} [1, all] : tensor<4x8xf32> -> tensor<4x1xf32>
-// CHECK: linalg.generic {{.*}} ins(%[[SUM]] : tensor<4x1xf32>) outs(%[[INIT]] :
+// CHECK: %[[ALL:.*]] = linalg.generic {{.*}} ins(%[[SUM]], %[[INIT]] : tensor<4x1xf32>,
 // CHECK: arith.addf
+// CHECK: tensor.collapse_shape %[[ALL]]
 func.func @rewrites_reductions(%x: tensor<4x8xf32>, %init: tensor<4xf32>) -> tensor<4xf32> {
   %y = linalg.reduce { arith.addf } ins(%x : tensor<4x8xf32>) outs(%init : tensor<4xf32>) dimensions = [1]
   return %y : tensor<4xf32>
+}
+
+// Another order may overflow where the first does not.
+// CHECK-LABEL: @folds_integers
+// CHECK: qgemm.block_fold %{{.*}} [all, 1] identities [1 : i32] : tensor<4x8xi32> -> tensor<1x8xi32>
+// CHECK: arith.muli %{{[^ ]*}}, %{{[^ ]*}} : i32
+func.func @folds_integers(%x: tensor<4x8xi32>, %init: tensor<8xi32>) -> tensor<8xi32> {
+  %y = linalg.reduce ins(%x : tensor<4x8xi32>) outs(%init : tensor<8xi32>) dimensions = [0]
+      (%term: i32, %product: i32) {
+    %next = arith.muli %term, %product overflow<nsw> : i32
+    linalg.yield %next : i32
+  }
+  return %y : tensor<8xi32>
+}
+
+// A NaN never wins, so it does not count. Of 0 and -0, the first stays.
+// CHECK-LABEL: @folds_selections
+// CHECK: arith.cmpf ord
+// CHECK: qgemm.block_fold {{.*}} [1, all] identities [0.000000e+00 : f32, false] ordered
+// CHECK: qgemm.block_fold {{.*}} [all, 1] identities [0.000000e+00 : f32, false] ordered
+func.func @folds_selections(%x: tensor<4x8xf32>, %init: tensor<f32>) -> tensor<f32> {
+  %y = linalg.reduce ins(%x : tensor<4x8xf32>) outs(%init : tensor<f32>) dimensions = [0, 1]
+      (%term: f32, %best: f32) {
+    %wins = arith.cmpf ogt, %term, %best : f32
+    %next = arith.select %wins, %term, %best : f32
+    linalg.yield %next : f32
+  }
+  return %y : tensor<f32>
 }
 
 // CHECK-LABEL: @separates_order_from_type

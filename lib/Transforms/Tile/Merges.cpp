@@ -1,0 +1,110 @@
+// Tiles whose elements each come from a block of others.
+#include "TileBuilder.h"
+
+#include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/FoldOps.h"
+#include "qgemm/Utils/PassUtils.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+
+Value TileBuilder::defineResults(Read read, ValueRange results) {
+  for (auto [result, tile] :
+       llvm::zip(read.first.getDefiningOp()->getResults(), results))
+    if (!kernel.buffers.contains(result) &&
+        !findExchange({result, read.second}))
+      tiles.try_emplace({result, read.second}, tile);
+  return results[cast<OpResult>(read.first).getResultNumber()];
+}
+
+SmallVector<Value> TileBuilder::reduceTiles(Operation *op, ValueRange sources,
+                                            Extents sourceStep, Extents step) {
+  Reduction reduction(op);
+  SmallVector<Value> filled;
+  for (auto [number, source] : llvm::enumerate(sources))
+    filled.push_back(maskEdges(refine(source, sourceStep), step,
+                               reduction.getIdentity(number)));
+  Extents block = {step[0] / sourceStep[0],
+                   std::min(step[1], kernel.shape[1]) / sourceStep[1]};
+  return reduction.rebuild(builder, filled, block)->getResults();
+}
+
+Value TileBuilder::buildRowReduction(Read read, const LocalMerge &merge) {
+  Reduction reduction(read.first.getDefiningOp());
+  SmallVector<Value> totals;
+  for (TileBuilder &part : kernel.parts) {
+    SmallVector<Value> own = part.reduceTiles(
+        reduction.get(),
+        llvm::map_to_vector(readSources(read.first, merge.source),
+                            [&](Read source) { return part.build(source); }),
+        merge.sourceStep, merge.resultStep);
+    totals = totals.empty() ? own : reduction.combine(builder, totals, own);
+  }
+  int64_t blocks =
+      llvm::divideCeilSigned(getConstant(kernel.domain[1]).value_or(1),
+                             kernel.shape[1] * int64_t(kernel.parts.size()));
+  if (blocks > 1) {
+    Reduction across = reduction.rebuild(builder, totals, {1, 1});
+    across->setAttr(kAcrossClusterAttr, builder.getI64IntegerAttr(blocks));
+    totals = across->getResults();
+  }
+  for (TileBuilder &part : kernel.parts)
+    part.defineResults(read, totals);
+  return defineResults(read, totals);
+}
+
+Value TileBuilder::buildMerge(Read read, const LocalMerge &merge,
+                              ValueRange sources) {
+  Operation *op = read.first.getDefiningOp();
+  Type element = getElementTypeOrSelf(read.first);
+  if (merge.sourceStep == merge.resultStep)
+    return castElements(
+        refine(sources[cast<OpResult>(read.first).getResultNumber()],
+               merge.sourceStep),
+        element);
+  if (merge.resultStep[1] > kernel.shape[1])
+    return buildRowReduction(read, merge);
+  if (Reduction(op))
+    return defineResults(
+        read, reduceTiles(op, sources, merge.sourceStep, merge.resultStep));
+  Value source = refine(sources.front(), merge.sourceStep);
+  Type bits = builder.getIntegerType(
+      getElementTypeOrSelf(source).getIntOrFloatBitWidth());
+  source = maskEdges(castElements(source, bits), merge.resultStep,
+                     builder.getZeroAttr(bits));
+  return PackOp::create(builder, op->getLoc(),
+                        getTileType(merge.resultStep, element), source,
+                        OrderAttr());
+}
+
+Value TileBuilder::buildSerialReduction(Read read) {
+  Reduction op(read.first.getDefiningOp());
+  Location loc = op->getLoc();
+  Shape extents = kernel.shapes.getShape(op->getOperand(0));
+  SmallVector<Value> counts, starts;
+  for (auto [size, extent] : llvm::zip(op.getBlock(), extents))
+    counts.push_back(size == kWholeDimension ? buildExtent(extent, loc)
+                                             : buildI32(builder, loc, size));
+  SmallVector<Value> zeros(counts.size(), buildI32(builder, loc, 0));
+  SmallVector<Value> ones(counts.size(), buildI32(builder, loc, 1));
+  for (unsigned number : llvm::seq(op->getNumResults()))
+    starts.push_back(buildSplat(loc, op.getIdentity(number), kernel.shape));
+
+  auto buildBody = [&](OpBuilder &, Location, ValueRange counters,
+                       ValueRange sums) -> scf::ValueVector {
+    TileBuilder body = inLoops(counters);
+    SmallVector<Value> terms;
+    for (Read source : readSources(read.first, rules.getSerialRead(read))) {
+      Value term = body.build(source);
+      for (auto [index, size, extent] :
+           llvm::zip(rules.getSerialIndex(read), op.getBlock(), extents))
+        if (size != kWholeDimension && extent % size != 0)
+          term = body.mask(term, index - extent, op.getIdentity(terms.size()));
+      terms.push_back(refine(term));
+    }
+    return op.combine(builder, sums, terms);
+  };
+  return defineResults(read, scf::buildLoopNest(builder, loc, zeros, counts,
+                                                ones, starts, buildBody)
+                                 .results);
+}

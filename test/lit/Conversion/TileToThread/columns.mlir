@@ -1,0 +1,42 @@
+// RUN: qgemm-opt %s --qgemm-distribute | FileCheck %s
+
+#at = affine_map<(i, j)[m] -> (i * 32 + j)>
+#turned = affine_map<(i, j)[m] -> (j * m + i)>
+#limits = affine_map<()[m] -> (m, 32)>
+#layout = #qgemm.layout<[warp(2, 1), lane(8, 4)], [lane(4, 1), reg(8)]>
+!tile = tensor<16x32xf32, #layout>
+!row = tensor<1x32xf32, #qgemm.layout<[], [lane(4, 1), reg(8)]>>
+!halves = tensor<16x32xf16, #layout>
+!floats = !qgemm.buffer<f32, 16>
+
+gpu.module @kernels {
+  // Each lane takes the roots of half of its columns.
+  // CHECK-LABEL: @dealt_results
+  // CHECK: nvvm.barrier
+  // CHECK: math.sqrt %{{.*}} : vector<4xf32>
+  // CHECK-COUNT-8: nvvm.shfl.sync idx
+  gpu.func @dealt_results(%b: !floats, %i: i32) kernel attributes {qgemm.warps = 2} {
+    %x = qgemm.load %b[%i, %i] (%i) at #at within #limits step [1, 1] : !floats -> !tile
+    %sums = qgemm.block_reduce add %x [16, 1] : !tile -> !row
+    %roots = math.sqrt %sums : !row
+    qgemm.store %roots, %b[%i, %i] (%i) at #at within #limits step [16, 1] : !row, !floats
+    gpu.return
+  }
+
+  // Vectors need a number of rows that is a multiple of them.
+  // CHECK-LABEL: @transposed_store
+  // CHECK: arith.andi %{{.*}}, %c7_i32
+  // CHECK: scf.if
+  // CHECK-COUNT-12: nvvm.shfl.sync bfly
+  // CHECK: llvm.store {{.*}} : vector<4xi32>
+  // CHECK: else
+  // CHECK-COUNT-8: llvm.store {{.*}} : vector<1xi16>
+  gpu.func @transposed_store(%b: !qgemm.buffer<f16, 16>, %i: i32, %m: i32) kernel
+      attributes {qgemm.warps = 2} {
+    %x = qgemm.load %b[%i, %i] (%m) at #at within #limits step [1, 1]
+        : !qgemm.buffer<f16, 16> -> !halves
+    qgemm.store %x, %b[%i, %i] (%m) at #turned within #limits step [1, 1]
+        : !halves, !qgemm.buffer<f16, 16>
+    gpu.return
+  }
+}
