@@ -77,6 +77,20 @@ QGemmError *qgemmProgramSetCard(QGemmProgram *program, const char *name);
 QGemmError *qgemmProgramSetTuning(QGemmProgram *program, const char *fileName,
                                   const char *text, size_t bytes);
 
+typedef enum QGemmView {
+  /// The rows of `[M, K]` are `S` times 16 bytes apart, where each call may
+  /// have another `S`. Callers give the shape `[M, S, 16 / element bytes]`, and
+  /// the last row may end after its `K` elements.
+  QGemmViewRows = 1,
+  /// Callers give `[K, M]` for a 16-bit operand of `qgemm.matmul`.
+  QGemmViewTransposed
+} QGemmView;
+
+/// Makes `function` read a matrix that is not dense where it lies. Call it
+/// before anything is compiled.
+QGemmError *qgemmProgramSetView(QGemmProgram *program, const char *function,
+                                size_t argument, QGemmView view);
+
 QGemmError *qgemmProgramGetText(QGemmProgram *program, QGemmText kind,
                                 const char **text);
 

@@ -27,6 +27,7 @@ qgemm_add_library(QGemmCompiler
   Run.cpp
   Schedules.cpp
   StoredShape.cpp
+  Views.cpp
   Xla.cpp
   LINK
   QGemmEvaluator

@@ -46,6 +46,9 @@ static QGemmError *runEvaluator(QGemmProgram &program,
       return emitError(program.source->getLoc())
              << "expected the source of '" << function.name
              << "' for the evaluator, but got only its plan";
+    for (unsigned number : llvm::seq(op.getNumArguments()))
+      if (op.getArgAttr(number, kLastRowAttr))
+        return op.emitOpError("expected dense arguments for the evaluator");
     return evaluate(
         op, getHostTensors(operands.arguments, operands.numArguments),
         getHostTensors(operands.results, operands.numResults), stop);

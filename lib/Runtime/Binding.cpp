@@ -177,7 +177,11 @@ int64_t Instance::getBytes(size_t index) const {
   int64_t bytes = function.buffers[index].elementBytes;
   for (int64_t dim = 0; dim < tensor.rank; ++dim)
     bytes = multiply(bytes, tensor.shape[dim]);
-  return bytes;
+  const BufferPlan &buffer = function.buffers[index];
+  if (!buffer.lastRow || bytes == 0 || tensor.rank == 0)
+    return bytes;
+  int64_t row = bytes / tensor.shape[0];
+  return bytes - row + std::min(row, *buffer.lastRow * buffer.elementBytes);
 }
 
 void Instance::checkCount(size_t expected, size_t found,

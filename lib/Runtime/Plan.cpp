@@ -177,6 +177,8 @@ static void parseBuffer(const Node &node, size_t numSizes,
        parseExpressions(node["shape"].getArray(0, QGEMM_MAX_RANK),
                         {numSizes, role == "workspace"}),
        node["alignment"].getPowerOfTwo(kWorkspaceAlignment)});
+  if (role == "argument" && node.has("last_row"))
+    function.buffers.back().lastRow = node["last_row"].getInteger(1, INT32_MAX);
   if (role == "result" && node.has("in_place")) {
     function.buffers.back().inPlace =
         node["in_place"].getIndex(function.numArguments, "arguments");

@@ -153,6 +153,8 @@ private:
       result["in_place"] = *argument;
       result["keeps"] = buffer.getKeeps();
     }
+    if (auto last = buffer->getAttrOfType<IntegerAttr>(kLastRowAttr))
+      result["last_row"] = last.getValue().getLimitedValue(INT32_MAX);
     return result;
   }
 

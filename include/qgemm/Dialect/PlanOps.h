@@ -12,4 +12,12 @@
 #define GET_OP_CLASSES
 #include "qgemm/Dialect/PlanOps.h.inc"
 
+namespace mlir::qgemm {
+
+/// On an argument and its buffer: memory may end so many elements into the last
+/// slice along the first dimension.
+constexpr StringLiteral kLastRowAttr = "qgemm.last_row";
+
+} // namespace mlir::qgemm
+
 #endif // QGEMM_DIALECT_PLANOPS_H

@@ -51,6 +51,8 @@ struct BufferPlan {
   /// leave some of that argument's elements as they are.
   std::optional<size_t> inPlace = std::nullopt;
   bool keeps = false;
+  /// The elements that an argument has of its last slice, unless it has all.
+  std::optional<int64_t> lastRow = std::nullopt;
 };
 
 struct PointerPlan {

@@ -65,8 +65,13 @@ FailureOr<Signature> qgemm::buildSignature(func::FuncOp function,
   signature.plan =
       PlanOp::create(builder, function.getLoc(), function.getSymName());
   builder.createBlock(&signature.plan.getRegion());
-  for (Value argument : function.getArguments())
-    signature.arguments.push_back(buildBuffer(Role::Argument, argument));
+  for (BlockArgument argument : function.getArguments()) {
+    PlanBufferOp buffer = buildBuffer(Role::Argument, argument);
+    if (Attribute last =
+            function.getArgAttr(argument.getArgNumber(), kLastRowAttr))
+      buffer->setAttr(kLastRowAttr, last);
+    signature.arguments.push_back(buffer);
+  }
   for (auto [number, result] :
        llvm::enumerate(function.front().getTerminator()->getOperands())) {
     PlanBufferOp buffer = buildBuffer(Role::Result, result);

@@ -2,18 +2,18 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from qgemm.errors import Error
-from qgemm.ir.types import Array
+from qgemm.ir.types import Array, Shape
 from qgemm.runtime import dlpack, pytorch
 from qgemm.runtime.device_array import DeviceArray
 from qgemm.runtime.dtypes import DLPACK_TYPES, to_dtype, to_element, to_scalar
 from qgemm.runtime.library import TensorType, library
-from qgemm.runtime.program import Entry, Launcher
+from qgemm.runtime.program import Entry, Kernels, Launcher, View
 
 _REMEMBERED_SHAPES = 1024
 _LEGACY_STREAM = 1
@@ -30,6 +30,11 @@ def make_torch_launcher(
     return Launcher(entry, types, device, sources)
 
 
+def _make_viewer(entry: Entry, views: tuple[View, ...]) -> "Caller | None":
+    program = entry.program.with_views(views) if isinstance(entry.program, Kernels) else None
+    return Caller(Entry(program, entry.backend, entry.name)) if program else None
+
+
 class Caller:
     """In each method, `values` are the arguments and then the results that the caller brings."""
 
@@ -40,6 +45,7 @@ class Caller:
         remember = functools.lru_cache(_REMEMBERED_SHAPES)
         self._launcher = remember(functools.partial(Launcher, entry))
         self._torch_launcher = remember(functools.partial(make_torch_launcher, entry))
+        self._viewer = remember(functools.partial(_make_viewer, entry))
 
     def __call__(self, values: list[Any], stream: int | None) -> list[Any]:
         tensor = pytorch.tensor_class()
@@ -127,7 +133,24 @@ class Caller:
             return [pytorch.from_numpy(array) for array in arrays[count:]]
         return arrays[count:]
 
-    def _call_torch(self, values: list[Any], device: Any, stream: int | None) -> list[Any]:
+    def _find_viewer(self, values: list[Any]) -> tuple["Caller | None", dict[int, Shape]]:
+        """A caller that reads the strided arguments in place, and the shapes that it takes."""
+        views, shapes = [], {}
+        for index, (value, argument) in enumerate(zip(values, self.entry.arguments, strict=False)):
+            found = isinstance(value, pytorch.tensor_class()) and pytorch.find_view(value)
+            # A view of rows hides their length from the checks of the call.
+            if found and (len(found[1]) == 2 or argument["shape"][1:] == [value.shape[1]]):
+                views.append((self.entry.name.encode(), index, found[0]))
+                shapes[index] = found[1]
+        return self._viewer(tuple(views)) if views else None, shapes
+
+    def _call_torch(
+        self,
+        values: list[Any],
+        device: Any,
+        stream: int | None,
+        views: Mapping[int, Shape] | None = None,
+    ) -> list[Any]:
         if stream is not None:
             raise Error("expected no stream with PyTorch's tensors; use torch.cuda.stream(...)")
         torch, count, ordinal = sys.modules["torch"], self.num_arguments, device.index
@@ -139,7 +162,14 @@ class Caller:
             address, is_plain = value.data_ptr(), value.is_contiguous() and not value.is_neg()
             if index >= count:
                 self._check_dense(index, is_plain)
+            elif views and index in views:
+                addresses.append(address)
+                types.append((value.dtype, views[index]))
+                continue
             elif not is_plain or address % self._alignments[index]:
+                viewer, shapes = self._find_viewer(values) if views is None else (None, {})
+                if viewer:
+                    return viewer._call_torch(values, device, stream, shapes)
                 values[index] = value = value.clone(memory_format=torch.contiguous_format)
                 address = value.data_ptr()
             addresses.append(address)

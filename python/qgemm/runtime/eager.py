@@ -53,6 +53,14 @@ def _is_plain(tensor: Any, device: int) -> bool:
     )
 
 
+def _has_strided_rows(tensor: Any) -> bool:
+    """Whether its leading dimensions merge into the rows of a matrix that kernels may read."""
+    try:
+        return bool(pytorch.find_view(tensor.view(-1, tensor.shape[-1])))
+    except (RuntimeError, IndexError):
+        return False
+
+
 def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
     """The same call on other tensors of the same types and shapes, if the arguments are views."""
     device, known = tensors[0].get_device(), [tensor.data_ptr() for tensor in tensors]
@@ -148,7 +156,7 @@ class EagerCalls:
         if repeat and (results := repeat(addresses)) is not None:
             self._latest[options, x.numel(), len(tensors)] = pytorch.make_guard(tensors), repeat
             return results
-        if not _is_plain(x, x.get_device()):
+        if not _is_plain(x, x.get_device()) and not _has_strided_rows(x):
             return self.run(pytorch.copy(x), tensors[1:], prepare, options)
 
         call = prepare(x)

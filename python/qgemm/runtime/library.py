@@ -120,6 +120,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "qgemmProgramSetSmCount": [_PTR, c_int64],
     "qgemmProgramSetCard": [_PTR, c_char_p],
     "qgemmProgramSetTuning": [_PTR, c_char_p, c_char_p, c_size_t],
+    "qgemmProgramSetView": [_PTR, c_char_p, c_size_t, c_int],
     "qgemmProgramTune": [_PTR, POINTER(TuneOptions), POINTER(c_char_p)],
 }
 _INFALLIBLE: dict[str, tuple[Any, list[Any]]] = {

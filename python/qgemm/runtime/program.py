@@ -29,6 +29,9 @@ from qgemm.runtime.sources import (
     encode_name,
 )
 
+# A function's name, the number of an argument, and a QGemmView.
+View = tuple[bytes, int, int]
+
 
 def _run_interruptibly(run: Callable[[ctypes.c_int], None]) -> None:
     """Python handles signals only in its main thread, and not while that is in the library."""
@@ -54,6 +57,7 @@ class Program:
         tuning: tuple[bytes, bytes] = (b"", b""),
         sm_count: int | None = None,
         card: bytes | None = None,
+        views: Sequence[View] = (),
     ):
         self.handle = ctypes.c_void_p()
         library().qgemmProgramCreate(
@@ -66,6 +70,8 @@ class Program:
         if card is not None:
             library().qgemmProgramSetCard(self.handle, card)
         library().qgemmProgramSetTuning(self.handle, *tuning, len(tuning[1]))
+        for view in views:
+            library().qgemmProgramSetView(self.handle, *view)
         self.chip: str = library().qgemmProgramGetChip(self.handle).decode()
 
     def text(self, kind: Text) -> str:
@@ -98,10 +104,10 @@ class Program:
 class Kernels:
     """Stands in for a program on the GPU. It compiles only what the disk cache lacks."""
 
-    def __init__(self, *description: Any):
+    def __init__(self, *description: Any, views: tuple[View, ...] = ()):
         """`description` is the arguments of a `Program`, up to the card."""
         gpu = device_info(CURRENT_DEVICE)
-        self._description = *description, gpu.name
+        self._description: tuple[Any, ...] = *description, gpu.name, views
         key = cache.make_key(*self._description, gpu.capability, gpu.sm_count)
         self._files = cache.load(key) or self._compile(key)
         self._key = key
@@ -122,6 +128,17 @@ class Kernels:
         library().qgemmModuleCreate(
             self._plan, self._files["kernels.ptx"], cubin or None, len(cubin), self._module
         )
+
+    def with_views(self, views: tuple[View, ...]) -> "Kernels | None":
+        """The same program for arguments that are not dense. None if it cannot take them, or if it
+        would lose its tuned schedules or hide its reports."""
+        source, file_name, chip, tuning, sm_count = self._description[:5]
+        if any(tuning) or self.reports_indices:
+            return None
+        try:
+            return Kernels(source, file_name, chip, tuning, sm_count, views=views)
+        except Error:
+            return None
 
     def _compile(self, key: str) -> dict[str, bytes]:
         program = Program(*self._description)

@@ -96,6 +96,19 @@ def make_allocator(shape: Shape, dtype: Any, device: Any) -> Callable[[], Any]:
     return lambda: direct(shape, strides, dtype) if current() == index else general()
 
 
+def find_view(tensor: Any) -> tuple[int, Shape] | None:
+    """The QGemmView by which kernels may read a matrix that is not dense, and its shape for it."""
+    size = tensor.element_size()
+    if tensor.dim() != 2 or tensor.is_contiguous() or tensor.is_neg() or tensor.data_ptr() % 16:
+        return None
+    (rows, columns), (pitch, step) = tensor.shape, tensor.stride()
+    if step == 1 and pitch >= columns and pitch * size % 16 == 0:
+        return 1, (rows, pitch * size // 16, 16 // size)
+    if (pitch, step, size) == (1, rows, 2) and rows * size % 16 == 0:
+        return 2, (columns, rows)
+    return None
+
+
 def bits_of(tensor: Any) -> Any:
     """A view as integers, on which every op works."""
     return tensor.resolve_neg().view(
