@@ -268,7 +268,7 @@ void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op) {
       vector = ConvertOp::create(
           b, VectorType::get(width, tile.getElementType()),
           arith::BitcastOp::create(b, VectorType::get(width, stored), vector),
-          Rounding::NearestEven, /*saturate=*/false, /*isUnsigned=*/false);
+          Rounding::NearestEven, /*saturate=*/false, /*is_unsigned=*/false);
       llvm::append_range(loaded,
                          vector::ToElementsOp::create(b, vector).getResults());
       continue;
