@@ -63,7 +63,7 @@ int64_t Resources::countPartialBytes(const Choice &choice) const {
 }
 
 int64_t Resources::countStoreBytes(const Choice &choice) const {
-  if (!choice.stores || launch.groups)
+  if (!choice.stores)
     return 0;
   // Results of one type and width share their buffers.
   llvm::SmallDenseMap<std::pair<Type, int64_t>, int64_t> strips;

@@ -20,6 +20,9 @@ struct Window {
   StoreOp op;
   SharedType tile;
   AffineMap map, limits;
+  /// Whether its rows are a group's. The copy engine cannot tell where they
+  /// end.
+  bool isGrouped;
   Value buffer = {};
 };
 
@@ -28,8 +31,7 @@ std::optional<Window> describe(StoreOp op, ForTilesOp tiles) {
   constexpr int64_t kMaxElementsPerWord = 8;
   RankedTensorType type = op.getValue().getType();
   int64_t rows = type.getDimSize(0), step = op.getStep()[1];
-  if (op.getOffsets() || tiles.getDistribution().hasGroups() ||
-      op.getStep()[0] != 1 || step > kMaxElementsPerWord ||
+  if (op.getOffsets() || op.getStep()[0] != 1 || step > kMaxElementsPerWord ||
       op.getBuffer().getType().getAlignment() < kVectorBytes ||
       !SharedType::canHaveHeight(rows) ||
       !SharedType::canHaveRows(type.getDimSize(1), type.getElementType()))
@@ -41,9 +43,11 @@ std::optional<Window> describe(StoreOp op, ForTilesOp tiles) {
   AffineExpr allRows = op.getLimits().getResult(0);
   AffineExpr columns = op.getLimits().getResult(1).ceilDiv(step);
   int64_t bytes = getStorageBytes(type.getElementType());
+  bool isGrouped = tiles.getDistribution().hasGroups();
   std::optional<StridedRows> strided =
-      describeRows(offset, allRows, bytes, SharedType::kPlainRun);
-  if (!strided || strided->shift != 0 || strided->outer ||
+      describeRows(offset, isGrouped ? offset * 0 + 1 : allRows, bytes,
+                   SharedType::kPlainRun);
+  if (!strided || (strided->shift != 0) != isGrouped || strided->outer ||
       !fillsBoxes(*strided, rows) ||
       getPowerOfTwoDivisor(columns * bytes, kVectorBytes) != kVectorBytes)
     return std::nullopt;
@@ -53,7 +57,8 @@ std::optional<Window> describe(StoreOp op, ForTilesOp tiles) {
                                 type.getElementType(), SharedType::kPlainRun,
                                 /*dense=*/false),
                 AffineMap::get(2, symbols, offset),
-                AffineMap::get(0, symbols, {allRows, columns}, context)};
+                AffineMap::get(0, symbols, {allRows, columns}, context),
+                isGrouped};
 }
 
 /// The copies that start between the last one from the buffer of store
@@ -69,6 +74,20 @@ int64_t countCopiesSince(ArrayRef<Window> stores, size_t number) {
 void stage(Window window, int64_t pending) {
   StoreOp op = window.op;
   ImplicitLocOpBuilder b(op.getLoc(), op);
+  // A group's last tile may be short, and then leaves from registers.
+  if (window.isGrouped) {
+    Value left = buildAffineI32(
+        b, b.getLoc(), window.limits.getResult(0) - b.getAffineDimExpr(0),
+        op.getRow(), op.getSymbols());
+    auto branch = scf::IfOp::create(
+        b,
+        arith::CmpIOp::create(b, arith::CmpIPredicate::sge, left,
+                              buildI32(b, b.getLoc(), window.tile.getRows())),
+        /*withElseRegion=*/true);
+    b.setInsertionPoint(branch.elseYield());
+    b.clone(*op);
+    b.setInsertionPoint(branch.thenYield());
+  }
   CopyOutWaitOp::create(b, pending);
   qgemm::BarrierOp::create(b);
   LocalStoreOp::create(b, op.getValue(), window.buffer);

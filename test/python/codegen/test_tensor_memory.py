@@ -261,13 +261,18 @@ def name_schedule(fields):
     return f"qgemm.skip_unused_rows, qgemm.schedule = #qgemm.schedule<{fields}>"
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_pairs_in_groups(backend, kind):
-    text = write_product(kind, DENSE, name_schedule("atom = tcgen05, columns = 64, cluster = 2"))
-    function = qgemm.compile(text, CHIP, backend)
-    assert all("cta_group::2" in kernel for kernel in list_kernels(function))
+@pytest.mark.parametrize(
+    ("kind", "stores"), [*((kind, 0) for kind in KINDS), ("offsets", 2), ("masked", 1)]
+)
+def test_pairs_in_groups(backend, kind, stores):
+    fields = "atom = tcgen05, columns = 64, cluster = 2"
+    fields += f", parts = 2, stores = {stores}" if stores else ""
+    function = qgemm.compile(write_product(kind, DENSE, name_schedule(fields)), CHIP, backend)
+    for kernel in list_kernels(function):
+        assert "cta_group::2" in kernel
+        assert ("bulk_group" in kernel) == bool(stores)
     weight = make_experts("bfloat16", (E, N, K))
-    integers, owners = lay_out(kind, [0, 1, 63, 129] if kind != "indices" else [0, 1, 2, 1])
+    integers, owners = lay_out(kind, [0, 129, 63, 128] if kind != "indices" else [0, 1, 2, 1])
     x = fill_rows(kind, owners)
     found = function(x, integers, weight.stored, SCALES, BIAS)
     expected = multiply(x, weight.values, owners) * SCALES[owners] + BIAS[owners]

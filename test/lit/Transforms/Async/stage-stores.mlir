@@ -97,6 +97,26 @@ gpu.module @kernels {
     gpu.return
   }
 
+  // The next group's rows follow at once, so only whole tiles are copied.
+  // CHECK-LABEL: gpu.func @grouped(
+  // CHECK: %[[WHOLE:.*]] = arith.cmpi sge, %{{.*}}, %c64
+  // CHECK: scf.if %[[WHOLE]]
+  // CHECK: qgemm.copy_out %
+  // CHECK-NEXT: } else {
+  // CHECK-NEXT: qgemm.store
+  gpu.func @grouped(%x: !tile, %b: !floats, %counts: !qgemm.buffer<i32, 4>,
+                    %status: !qgemm.buffer<i32, 4>) kernel
+      attributes {qgemm.warps = 4, qgemm.decisions = {epilogue = {stores = 1}}} {
+    qgemm.for_tiles() within #limits shape [64, 32]
+        by #qgemm.grouped<inner = #qgemm.persistent<>, grouping = <counts>, groups = 4, entries = 4>
+        groups(%counts : !qgemm.buffer<i32, 4>) status(%status : !qgemm.buffer<i32, 4>) {
+    ^bb0(%i: i32, %j: i32, %start: i32, %count: i32, %number: i32):
+      qgemm.store %x, %b[%i, %j] (%start, %count) at affine_map<(i, j)[s, c] -> ((i + s) * 64 + j)>
+          within affine_map<()[s, c] -> (c, 64)> step [1, 1] : !tile, !floats
+    }
+    gpu.return
+  }
+
   // CHECK-LABEL: gpu.func @undecided(
   // CHECK-NEXT: qgemm.for_tiles
   // CHECK: qgemm.store
