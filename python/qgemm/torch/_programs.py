@@ -46,14 +46,14 @@ def start_compiling(text: str, device: Any) -> Future[Function]:
 class Recipe:
     """Each of the `arguments` is some of the op's inputs and results, one after the other.
 
-    `settled` is `text`, but may declare that no running kernel writes the arguments that `weights`
+    `settled` is `text`, but may declare that no running kernel writes the arguments that `inputs`
     numbers. That is not so if they have to be copied first.
     """
 
     text: str
     settled: str
     arguments: Sequence[Sequence[int]]
-    weights: Sequence[int]
+    inputs: Sequence[int]
 
     def encode(self) -> str:
         """Short and on one line, because Inductor pastes it into its code several times."""
@@ -67,23 +67,22 @@ class _Runner:
 
     def __call__(self, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         tensors = [*inputs, *results]
-        if all(are_joined([tensors[place] for place in group]) for group in self._runs):
-            rest = tensors[1:]
-            self._calls.run(
-                tensors[0], rest, lambda x: self._prepare([x, *rest], results, x is tensors[0])
-            )
-            return
-        problem = "copying weights in each call of a compiled graph; call qgemm.torch.join_weights"
-        warnings.warn(problem, SlowPathWarning, stacklevel=1)
-        self._prepare(tensors, results, False).run()
+        if not all(are_joined([tensors[place] for place in group]) for group in self._runs):
+            problem = "copying weights in each call of a compiled graph; call join_weights"
+            warnings.warn(problem, SlowPathWarning, stacklevel=1)
+            self._prepare(tensors, results, False).run()
+        elif not _is_plain(results[0]):
+            self._prepare(tensors, results).run()
+        else:
+            # Only its first tensor might be copied behind the program's back, and this one is not.
+            self._calls.run(results[0], tensors, lambda _: self._prepare(tensors, results))
 
-    def _prepare(self, tensors: list[Tensor], results: Sequence[Tensor], is_own: bool) -> Call:
+    def _prepare(
+        self, tensors: list[Tensor], results: Sequence[Tensor], is_joined: bool = True
+    ) -> Call:
         recipe = self._recipe
         arguments = [_join([tensors[place] for place in group]) for group in recipe.arguments]
-        is_settled = is_own and all(
-            arguments[place].is_contiguous() and arguments[place].data_ptr() % _ALIGNMENT == 0
-            for place in recipe.weights
-        )
+        is_settled = is_joined and all(_is_plain(arguments[place]) for place in recipe.inputs)
         text = recipe.settled if is_settled else recipe.text
         function = start_compiling(text, results[0].device).result()
         warn_if_slow(function, "a region of a compiled graph")
@@ -95,6 +94,10 @@ class _Runner:
         types = [TensorType(element_of(each.dtype), tuple(each.shape)) for each in arguments]
         shapes = [shape for _, shape in function.entry.infer_results(types)]
         return Call(function, arguments, (), out=[*map(torch.Tensor.view, results, shapes)])
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return bool(tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0)
 
 
 def _join(parts: Sequence[Tensor]) -> Tensor:

@@ -112,12 +112,12 @@ def test_an_epilogue_joins_the_launch(epilogue):
         (lambda y: y * y.cumsum(-1), "no translation"),
         (lambda y: y.double() + 1, "it has elements of float64"),
         (lambda y: (y.transpose(0, 2) * 2).as_strided((4,), (3,)), "its strides matter"),
-        (lambda y: y / y.abs().amax(-1, keepdim=True), "larger than the tile"),
+        (lambda y: y / y.abs().amax(-1, keepdim=True), "not amax, because it is needed again"),
     ],
     ids=["rows", "transposed", "unknown", "type", "strides", "wide"],
 )
 def test_what_stays_outside_has_a_reason(epilogue, note):
-    (linear,) = make_linears(512)
+    (linear,) = make_linears(2304)
     (fusion,) = check(lambda x: epilogue(linear(x)), draw(3, 3, K))
     assert fusion.launches == 1
     assert note in str(fusion)
@@ -317,7 +317,7 @@ def test_counters_advance_together():
 @pytest.mark.parametrize(("rows", "is_taken"), [(2, True), (17, False)])
 def test_a_plain_head_with_few_rows_joins_its_norm(rows, is_taken):
     (linear,), head = make_linears(K), draw(64, K) / 16
-    ops = list_ops(lambda x: F.linear(F.rms_norm(linear(x), [K]), head), draw(rows, K))
+    ops = list_ops(lambda x: F.linear(F.rms_norm(linear(x).flip(0), [K]), head), draw(rows, K))
     assert ("mm" not in ops) == ("rsqrt" not in ops) == is_taken
 
 
@@ -332,3 +332,20 @@ def test_rows_of_a_table_are_read_in_the_epilogue(places):
 
     ops = list_ops(run, draw(len(places), K), draw(8, 64), torch.tensor(places, device=DEVICE))
     assert not {"index", "mul", "cat"} & set(ops)
+
+
+@pytest.mark.parametrize(("shape", "width"), [((K,), 64), ((0, K), 64), ((3, K), 1)])
+def test_degenerate_shapes(shape, width):
+    (linear,) = make_linears(width)
+    check(lambda x: linear(F.rms_norm(x, [K])).sigmoid(), draw(*shape))
+
+
+def test_a_gradient_still_reaches_the_input():
+    (linear,), x = make_linears(64), draw(3, K).requires_grad_()
+
+    def run(x):
+        return linear(x * 2).tanh()
+
+    with torch.enable_grad():
+        found, expected = (torch.autograd.grad(f(x).sum(), x) for f in (fuse(run)[0], run))
+    torch.testing.assert_close(found, expected, rtol=0.02, atol=0.02)

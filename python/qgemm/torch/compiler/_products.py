@@ -32,8 +32,8 @@ PRODUCTS = torch.ops.qgemm.linear.default, torch.ops.qgemm.fused_linear.default
 # Up to so many rows, a product with a plain weight only waits for memory, whoever computes it.
 _FEW_ROWS = 16
 
-# Adds an argument that is these tensors, one after the other, and says whether it is a weight's.
-AddArgument = Callable[[Sequence[Node], ir.Tensor, bool], Value]
+# Adds an argument that is these tensors, one after the other.
+AddArgument = Callable[[Sequence[Node], ir.Tensor], Value]
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _find_offset(weight: Weight) -> Any:
 def _decode(builder: Builder, add: AddArgument, run: Sequence[Weight], real: ir.Type) -> Value:
     spec, parts = run[0].spec, {}
     if isinstance(spec, Dense):
-        return add([run[0].parts["data"]], ir.Tensor(TYPES[spec.dtype], spec.shape), True)
+        return add([run[0].parts["data"]], ir.Tensor(TYPES[spec.dtype], spec.shape))
     factors = _list_factors(spec) if len(run) > 1 else []
     format = replace(spec.format, has_global_scale=False) if factors else spec.format
     rows = sum(weight.rows for weight in run)
@@ -152,7 +152,7 @@ def _decode(builder: Builder, add: AddArgument, run: Sequence[Weight], real: ir.
         if name in factors:
             parts[name] = builder.splat(1, tensor.type, tensor.shape)
         else:
-            parts[name] = add([weight.parts[name] for weight in run], tensor, True)
+            parts[name] = add([weight.parts[name] for weight in run], tensor)
     return encoding.decode(builder, parts, real)
 
 
@@ -162,7 +162,7 @@ def _quantize(builder: Builder, add: AddArgument, x: Value, numerics: Numerics) 
     encoding = Encoding.of(own.format, x.shape)
     tensors = encoding.list_arguments()
     given = {
-        name: add([node], tensors[name], False)
+        name: add([node], tensors[name])
         for name, node in zip(own.given, numerics.static_scales, strict=True)
     }
     return encoding.round_trip(builder, x, own.recipe, given)
@@ -188,7 +188,7 @@ def write_matmuls(
             assert isinstance(weight.spec, TensorSpec)
             for name in _list_factors(weight.spec):
                 type = TYPES[weight.spec.parts[name].dtype]
-                factor = add([weight.parts[name]], ir.Tensor(type, ()), False)
+                factor = add([weight.parts[name]], ir.Tensor(type, ()))
                 reads = [(own, ir.loops(2)), (factor, ())]
                 own = builder.generic(own.shape, reads, lambda a, b: a * b.cast(F32))
             sums[weight] = own

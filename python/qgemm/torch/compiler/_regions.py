@@ -17,6 +17,7 @@ from qgemm.torch.compiler._graph import (
     SLICES,
     Node,
     Unsupported,
+    are_equal,
     aten,
     fake,
     get_op,
@@ -260,6 +261,8 @@ def _explain(larger: Region, smaller: Region) -> str:
 def find_region(products: Sequence[Product], end: Node) -> Region:
     """The largest region, before the node `end`, that takes no more launches than its parts."""
     bare = Region(products, [product.node for product in products])
+    if are_equal(bare.count, 0):
+        raise Unsupported("it has no rows")
     prologue = _find_prologue(products)
     seed, refusals = Region(products, prologue + bare.nodes), dict[Node, str]()
     # Elsewhere, a prologue with a reduction would take a launch too.

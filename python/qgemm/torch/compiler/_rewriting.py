@@ -1,5 +1,6 @@
 """Replaces regions of a graph by calls of their programs."""
 
+import contextlib
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from qgemm.torch.compiler._graph import (
     Unsupported,
     aten,
     fake,
+    get_producer,
     get_shape,
     is_tensor,
     is_unit,
@@ -134,7 +136,7 @@ class Rewriter:
             text,
             settled,
             tuple(tuple(map(tensors.index, group)) for group in groups),
-            tuple(place for place, each in enumerate(writer.arguments) if each.is_weight),
+            tuple(place for place, each in enumerate(writer.arguments) if each.is_settled),
         )
         call.meta = {k: v for k, v in region.products[0].node.meta.items() if k == "stack_trace"}
         for node in caches:
@@ -151,24 +153,22 @@ class Rewriter:
         self._pending[call] = recipe
         return call
 
+    def _detach_size(self, size: Node) -> None:
+        """Takes an extent from the inputs instead, so that its tensor can go."""
+        with self._graph.inserting_before(size), contextlib.suppress(Unsupported):
+            if isinstance(own := self._find_size(fake(size)), torch.fx.Node):
+                for user in size.replace_all_uses_with(own):
+                    _hoist_inputs(user)
+                self._graph.erase_node(size)
+
     def _erase(self, nodes: Sequence[Node]) -> None:
+        """Views that others use stay."""
         for node in reversed(nodes):
-            for user in list(node.users):
-                if user.target is aten.sym_size.int:
-                    with self._graph.inserting_before(user):
-                        size = self._find_size(get_shape(node)[user.args[1]])
-                    for reader in list(user.users):
-                        reader.args, reader.kwargs = torch.fx.map_arg(
-                            (reader.args, reader.kwargs),
-                            lambda n, u=user, s=size: s if n is u else n,
-                        )
-                        _hoist_inputs(reader)
-                    self._graph.erase_node(user)
-            source = node.args[0] if node.target is operator.getitem else None
-            if not node.users:
-                self._graph.erase_node(node)
-            if source is not None and not source.users:
-                self._graph.erase_node(source)
+            for user in [user for user in node.users if user.target is aten.sym_size.int]:
+                self._detach_size(user)
+            for each in dict.fromkeys([node, get_producer(node)]):
+                if not each.users:
+                    self._graph.erase_node(each)
 
     def finish(self) -> None:
         """From here on, the graph has ops that write to their arguments."""

@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 import torch
+from torch._inductor.inductor_prims import force_stride_order
 
 from qgemm.torch.compiler._elementwise import is_elementwise
 from qgemm.torch.compiler._graph import (
@@ -16,6 +17,8 @@ from qgemm.torch.compiler._graph import (
     fake,
     get_shape,
     have_same_sizes,
+    is_view,
+    list_inputs,
 )
 
 # These take keys and values with fewer heads than the queries.
@@ -53,17 +56,33 @@ def _share(node: Node, known: dict[Any, Node]) -> Node:
     return known[node]
 
 
+def _store(mask: Node) -> None:
+    """Inductor would compute it again for each reader."""
+    while is_view(mask):
+        mask = list_inputs(mask)[0]
+    strides = fake(mask).stride()
+    if mask.op == "call_function" and all(type(stride) is int for stride in strides):
+        with mask.graph.inserting_after(mask):
+            stored = mask.graph.call_function(force_stride_order, (mask, strides))
+        stored.meta["val"] = fake(mask)
+        mask.replace_all_uses_with(stored, lambda user: user is not stored)
+
+
 def _tidy_attention(graph: Any, end: Node) -> None:
-    known: dict[Any, Node] = {}
+    known, masks = dict[Any, Node](), collections.Counter[Node]()
     for node in [node for node in graph.nodes if node.target in _ATTENTION and node < end]:
         given = bind_arguments(node)
         if mask := given.get("attn_bias") or given.get("attn_mask"):
             node.replace_input_with(mask, _share(mask, known))
+            masks[known.get(mask, mask)] += 1
         key, value = (_find_unrepeated(given[name]) for name in ("key", "value"))
         if node.target not in _GROUPED_ATTENTION or not key or not value:
             continue
         if have_same_sizes(get_shape(key)[:2], get_shape(value)[:2]):
             node.args = node.args[0], key, value, *node.args[3:]
+    for mask, readers in masks.items():
+        if readers > 1:
+            _store(mask)
 
 
 def _join_counters(graph: Any, end: Node) -> None:

@@ -68,7 +68,8 @@ class Argument:
     shape: tuple[int, ...]
     layout: Layout | None = None
     places: tuple[int, ...] = ()
-    is_weight: bool = False
+    # Whether only kernels before this graph write it.
+    is_settled: bool = False
 
 
 def _align(node: Node, places: Places) -> Places:
@@ -94,7 +95,7 @@ def _is_cheap(node: Node, budget: int = _REPEATED_OPS) -> bool:
 
 class Writer:
     """`rows` is their extent in the program, and `count` their number in the graph. With
-    `settles`, it declares that no running kernel writes the weights."""
+    `settles`, it declares that no running kernel writes the graph's inputs."""
 
     def __init__(self, products: Sequence[Product], rows: Extent, settles: bool = False):
         self._builder, self._rows, self._settles = Builder(), rows, settles
@@ -131,7 +132,10 @@ class Writer:
 
     def finish(self, results: Sequence[Node], **attributes: int | str) -> str:
         values = [self.updates.get(n) or self.held[n].to_matrix(self._builder) for n in results]
-        return self._builder.finish("region", values, **attributes)
+        # Profiles show the name.
+        rows = sum(weight.rows for weight in self._sums)
+        depth = get_shape(next(iter(self._products.values())).x)[-1]
+        return self._builder.finish(f"region_{rows}x{depth}", values, **attributes)
 
     # Arguments.
 
@@ -144,15 +148,19 @@ class Writer:
                     raise Unsupported("it needs a value of the same launch in memory")
                 if fake(node).device != self._device and fake(node).ndim:
                     raise Unsupported("it reads a tensor on another device")
-            is_settled = self._settles and argument.is_weight
+            is_settled = self._settles and argument.is_settled
             self.arguments.append(argument)
             self._known[key] = self._builder.argument(tensor.type, tensor.shape, settled=is_settled)
         return self._known[key]
 
-    def _take_whole(self, nodes: Sequence[Node], tensor: ir.Tensor, is_weight: bool) -> Value:
+    def _take_whole(
+        self, nodes: Sequence[Node], tensor: ir.Tensor, is_written: bool = False
+    ) -> Value:
         shape = tuple(n if isinstance(n, int) else -1 for n in tensor.shape)
-        is_weight = is_weight and all(map(is_dense_input, nodes))
-        return self._take(Argument(tuple(nodes), shape, is_weight=is_weight), tensor)
+        is_input = all(is_dense_input(n) and fake(n).device == self._device for n in nodes)
+        return self._take(
+            Argument(tuple(nodes), shape, is_settled=is_input and not is_written), tensor
+        )
 
     def _find_layout(self, node: Node) -> Layout:
         if (layout := Layout.find(get_shape(node), self._count)) is None:
@@ -166,7 +174,7 @@ class Writer:
         tensor = ir.Tensor(
             get_type(fake(node).dtype), (self._rows, math.prod(layout.measure(layout.columns)))
         )
-        return from_matrix(self._builder, self._take_whole([node], tensor, False), layout)
+        return from_matrix(self._builder, self._take_whole([node], tensor), layout)
 
     # Element by element.
 
@@ -187,7 +195,7 @@ class Writer:
         own = [dim for dim in varying if places[dim] not in result.rows]
         extents, type = expect_static(shape[dim] for dim in own), get_type(fake(node).dtype)
         if own == varying:
-            return self._take_whole([node], ir.Tensor(type, extents), False), [*map(find_loop, own)]
+            return self._take_whole([node], ir.Tensor(type, extents)), [*map(find_loop, own)]
         rows = Layout(
             tuple(n if d in result.rows else 1 for d, n in enumerate(result.shape)), result.rows
         )
@@ -303,7 +311,7 @@ class Writer:
             places = self._map(places, lambda at: _wrap(at, shape[0]))
             whole = ir.Tensor(get_type(fake(table).dtype), shape)
             rows = builder.collapse(places, (self._rows,), [[0, 1]])
-            self._known[node] = builder.take(self._take_whole([table], whole, False), rows)
+            self._known[node] = builder.take(self._take_whole([table], whole), rows)
         return from_matrix(builder, self._known[node], self._find_layout(node))
 
     def _view(self, node: Node, source: Held) -> Held:
@@ -392,7 +400,7 @@ class Writer:
         dims = rows.dims, tuple(d if d in values.dims else None for d in range(dim + 1, len(shape)))
         source = values.arrange(builder, dims[0] + dims[1])
         first = shape[0] if type(shape[0]) is int else Dynamic(("entries",))
-        whole = self._take_whole([cache], ir.Tensor(source.type, (first, *shape[1:])), False)
+        whole = self._take_whole([cache], ir.Tensor(source.type, (first, *shape[1:])), True)
         groups = [list(range(dim + 1)), *([each] for each in range(dim + 1, len(shape)))]
         if dim == 0:
             return builder.update(whole, source, rows.value)
