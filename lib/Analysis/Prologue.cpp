@@ -73,20 +73,20 @@ bool Prologue::suits(const Launch &launch, func::FuncOp function,
                      const Shapes &shapes) {
   if (launch.products.empty())
     return false;
-  auto given = function->getAttrOfType<IntegerAttr>(kPrologueRowsAttr);
   Shape lhs = getLhsShape(launch, shapes);
-  int64_t k = getConstant(lhs[1]).value_or(0);
-  // On an H200, every block takes as long for so many as a launch of their own.
-  constexpr int64_t kMostElements = 8192;
-  // Each tile of a group would compute the rows of all groups.
-  int64_t limit =
-      given ? int64_t(given.getValue().getLimitedValue(kMaxPrologueRows))
-      : launch.groups || k < 1
-          ? 1
-          : std::clamp<int64_t>(kMostElements / k, 1, kMaxPrologueRows);
   int64_t rows = findMost(lhs[0], function);
-  return rows >= 1 && rows <= limit && k > 0 &&
-         getConstant(launch.domain[1]) > 0;
+  int64_t k = getConstant(lhs[1]).value_or(0);
+  int64_t columns = getConstant(launch.domain[1]).value_or(0);
+  if (rows < 1 || rows > kMaxPrologueRows || k < 1 || columns < 1)
+    return false;
+  if (auto given = function->getAttrOfType<IntegerAttr>(kPrologueRowsAttr))
+    return given.getValue().uge(rows);
+  // On an H200, so many elements take a block as long as a launch of their own
+  // takes. More columns are several blocks for each SM, and each tile of a
+  // group would compute the rows of all groups.
+  constexpr int64_t kMostElements = 8192, kMostColumns = 1 << 15;
+  return columns <= kMostColumns &&
+         (rows == 1 || (!launch.groups && rows * k <= kMostElements));
 }
 
 FailureOr<Prologue> Prologue::trace(FusionOp host, const Launch &launch,

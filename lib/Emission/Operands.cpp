@@ -147,6 +147,14 @@ private:
     if (isa<arith::SubFOp>(op))
       if (std::optional<Expr> difference = subtractZeros(op, lanes, depth))
         return difference;
+    // One instruction rounds both, and leaves them in their word.
+    if (isa<arith::TruncFOp>(op) && lanes.getWidth() == 16) {
+      Expr wide = extract(lanes.of(op->getOperand(0)));
+      Operation *pair = b.clone(*op);
+      pair->setOperand(0, wide);
+      pair->getResult(0).setType(getVectorType(lanes));
+      return Expr(b, pair->getResult(0));
+    }
     if (auto select = dyn_cast<arith::SelectOp>(op);
         select && isa<VectorType>(select.getCondition().getType())) {
       Lanes conditions = skipShuffles(lanes.of(select.getCondition()));

@@ -72,9 +72,11 @@ public:
       FailureOr<Offsets> offsets = spreadOffsets(b, store, tile);
       if (failed(offsets))
         return op->emitOpError(kChangesThreads);
-      if (*offsets ||
-          !buildTransposedStore(b, store, tile, layouts.lookup(tile)))
-        buildStore(b, store, tile, layouts.lookup(tile), *offsets);
+      LayoutAttr layout = layouts.lookup(tile);
+      if (!*offsets)
+        std::tie(tile, layout) = shares.getShare(tile, layout);
+      if (*offsets || !buildTransposedStore(b, store, tile, layout))
+        buildStore(b, store, tile, layout, *offsets);
       op->erase();
       return success();
     }

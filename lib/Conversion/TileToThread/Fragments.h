@@ -55,6 +55,9 @@ public:
   Value standIn(ImplicitLocOpBuilder &b, Value share, ArrayRef<int64_t> bits);
   /// The same for the result of `op`; null if it needs whole fragments.
   Value compute(ImplicitLocOpBuilder &b, Operation *op);
+  /// A lane's own part of `fragment`, and its layout. For others, those two.
+  std::pair<Value, LayoutAttr> getShare(Value fragment,
+                                        LayoutAttr layout) const;
   /// Replaces those that are still used.
   void collect();
 

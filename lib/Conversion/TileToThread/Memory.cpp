@@ -45,6 +45,13 @@ public:
     return buildAffine(b, b.getLoc(), map, {row, column}, symbols);
   }
 
+  /// The same for the column of `reg`, if `map` counts up through the window.
+  Value evaluateInRun(Value row, size_t reg) {
+    return arith::AddIOp::create(
+        b, evaluate(row, first[1]),
+        arith::ConstantIndexOp::create(b, offsets[reg][1]));
+  }
+
 protected:
   ImplicitLocOpBuilder &b;
   AffineExpr map;
@@ -82,6 +89,15 @@ public:
     elementBytes = getStorageBytes(op.getBuffer().getType().getElementType());
     width = findAccessWidth(op, std::gcd(layout.getRun(), this->added.run));
     word = b.getIntegerType(8 * std::min<int64_t>(width * elementBytes, 4));
+    // LLVM would divide for each access, and keep all those addresses.
+    int64_t columns = layout.getShape()[1];
+    map.walk([&](AffineExpr part) {
+      isOneRun |= part.isFunctionOfDim(1) &&
+                  (part.getKind() == AffineExprKind::Mod ||
+                   part.getKind() == AffineExprKind::FloorDiv);
+    });
+    isOneRun &= step[1] == 1 && llvm::isPowerOf2_64(columns) &&
+                getContiguousRun(map, 1, columns) == columns;
 
     // A copy's columns are steps along K, about which the tiles say nothing.
     auto loop = std::is_same_v<OpTy, CopyElementsOp>
@@ -153,8 +169,10 @@ private:
   }
 
   Value locate(size_t reg, Value row, Value column) {
-    Value offset =
-        arith::IndexCastOp::create(b, b.getI64Type(), evaluate(row, column));
+    Value offset = arith::IndexCastOp::create(
+        b, b.getI64Type(),
+        isOneRun && column == getCoordinate(reg, 1) ? evaluateInRun(row, reg)
+                                                    : evaluate(row, column));
     if (added)
       offset = arith::AddIOp::create(b, offset, added.values[reg]);
     return LLVM::GEPOp::create(b, pointer.getType(),
@@ -166,6 +184,8 @@ private:
   Value pointer;
   int64_t elementBytes, width;
   IntegerType word;
+  /// Whether `map` divides the column, but counts up through the window.
+  bool isOneRun = false;
   /// Null where no check is needed.
   std::array<Value, 2> limits, lasts;
 };

@@ -340,19 +340,61 @@ Value DealtResults::compute(ImplicitLocOpBuilder &b, Operation *op) {
   return standIn(b, copy->getResult(0), SmallVector<int64_t>(*bits));
 }
 
+std::pair<Value, LayoutAttr> DealtResults::getShare(Value fragment,
+                                                    LayoutAttr layout) const {
+  const auto *found = standIns.find(fragment.getDefiningOp());
+  if (found == standIns.end())
+    return {fragment, layout};
+  std::array digits = {llvm::to_vector(layout.getRows()),
+                       llvm::to_vector(layout.getColumns())};
+  auto hasRegisters = [](const LayoutDigit &digit) {
+    return digit.owner == Owner::Reg && digit.extent > 1;
+  };
+  // Each bit of the lane took the place of the registers' highest.
+  for (int64_t bit : found->second) {
+    auto &own = digits[llvm::none_of(digits[0], hasRegisters)];
+    LayoutDigit *top = llvm::find_if(own, hasRegisters);
+    if (top->extent % 2 != 0)
+      return {fragment, layout};
+    top->extent /= 2;
+    own.insert(top, {Owner::Lane, 2, bit});
+  }
+  return {found->first->getOperand(0),
+          LayoutAttr::getSimplified(layout.getContext(), digits[0], digits[1])};
+}
+
 void DealtResults::collect() {
-  for (auto &[op, bits] : standIns.takeVector()) {
+  for (auto &[op, bits] : standIns) {
     Operation *first = nullptr;
     for (Operation *user : op->getUsers())
       if (user = op->getBlock()->findAncestorOpInBlock(*user);
           !first || user->isBeforeInBlock(first))
         first = user;
-    if (first) {
-      ImplicitLocOpBuilder b(op->getLoc(), first);
-      Reducer reducer(b, op->getOperands(), LayoutAttr(), nullptr);
-      reducer.collect(bits);
-      op->replaceAllUsesWith(reducer.finish());
+    if (!first)
+      continue;
+    // Shuffles keep their order. If all that an element needs comes together,
+    // it can be finished before the next.
+    SmallVector<Value> wholes, shares;
+    for (auto &[other, own] : standIns) {
+      auto isLater = [&, block = op->getBlock()](Operation *user) {
+        return !block->findAncestorOpInBlock(*user)->isBeforeInBlock(first);
+      };
+      if (!other->use_empty() && own == bits &&
+          other->getBlock() == op->getBlock() &&
+          other->isBeforeInBlock(first) &&
+          succeeded(verifyCompatibleShape(other->getResultTypes()[0],
+                                          op->getResultTypes()[0])) &&
+          llvm::all_of(other->getUsers(), isLater)) {
+        wholes.push_back(other->getResult(0));
+        shares.push_back(other->getOperand(0));
+      }
     }
-    op->erase();
+    ImplicitLocOpBuilder b(op->getLoc(), first);
+    Reducer reducer(b, shares, LayoutAttr(), nullptr);
+    reducer.collect(bits);
+    for (auto [whole, fragment] : llvm::zip(wholes, reducer.finish()))
+      whole.replaceAllUsesWith(fragment);
   }
+  for (auto &[op, bits] : standIns.takeVector())
+    op->erase();
 }

@@ -122,6 +122,10 @@ void buildEpilogue(OpBuilder &builder, TileBuilder &part, const Launch &launch,
       output.columns.reset();
     ranges[{low, high}].push_back(output);
   }
+  // Scales of columns take many registers, so what is ready leaves first.
+  if (launch.loads.empty() && launch.minTile[0] > 1 && launch.minTile[1] > 1)
+    for (const Output &output : std::exchange(everywhere, {}))
+      store(part, output);
   store(part, everywhere);
   for (auto &[range, outputs] : ranges) {
     Location loc = outputs.front().read.first.getLoc();

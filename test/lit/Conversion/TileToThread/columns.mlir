@@ -10,11 +10,12 @@
 !floats = !qgemm.buffer<f32, 16>
 
 gpu.module @kernels {
-  // Each lane takes the roots of half of its columns.
+  // Each lane takes and stores the roots of half of its columns.
   // CHECK-LABEL: @dealt_results
   // CHECK: nvvm.barrier
   // CHECK: math.sqrt %{{.*}} : vector<4xf32>
-  // CHECK-COUNT-8: nvvm.shfl.sync idx
+  // CHECK-NOT: nvvm.shfl
+  // CHECK: llvm.store {{.*}} : vector<4xi32>
   gpu.func @dealt_results(%b: !floats, %i: i32) kernel attributes {qgemm.warps = 2} {
     %x = qgemm.load %b[%i, %i] (%i) at #at within #limits step [1, 1] : !floats -> !tile
     %sums = qgemm.block_reduce add %x [16, 1] : !tile -> !row
