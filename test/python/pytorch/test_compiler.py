@@ -58,6 +58,17 @@ def check(function, *arguments, exact=False):
     return fusions
 
 
+def test_a_widened_operand_is_read_as_it_is_stored():
+    (linear,) = make_linears(64)
+
+    def run(x, a):
+        return (linear(x).float() + a.flip(0).float()).bfloat16()
+
+    (fusion,) = check(run, draw(5, K), draw(5, 64), exact=True)
+    assert "add" in fusion.after
+    assert "xf32>" not in fusion.program.partition("->")[0]
+
+
 def test_every_rounding_is_kept():
     (linear,) = make_linears(64)
 

@@ -93,6 +93,15 @@ def _is_cheap(node: Node, budget: int = _REPEATED_OPS) -> bool:
     return tensors is not None and all(_is_cheap(each, budget - 1) for each in tensors)
 
 
+def _widens(node: Node) -> bool:
+    """Reading its source instead takes fewer bytes, and no launch."""
+    return (
+        node.target is prims.convert_element_type.default
+        and fake(node.args[0]).dtype in (torch.bfloat16, torch.float16)
+        and fake(node).dtype == torch.float32
+    )
+
+
 class Writer:
     """`rows` is their extent in the program, and `count` their number in the graph. With
     `settles`, it declares that no running kernel writes the graph's inputs."""
@@ -221,6 +230,8 @@ class Writer:
         return count
 
     def _plan(self, node: Node, places: Places, result: Layout, reads: list[ir.Read]) -> Element:
+        if node not in self.held and _widens(node):
+            return self._plan_formula(node, places, result, reads)
         if node not in self.held and node.op != "placeholder" and _is_cheap(node):
             if node.target is not prims.iota.default:
                 return self._plan_formula(node, places, result, reads)
