@@ -1,5 +1,6 @@
 // Loads a plan's kernels and launches them.
 #include "Driver.h"
+#include "KnownCalls.h"
 #include "SideStream.h"
 #include "qgemm/Runtime/Binding.h"
 #include "qgemm/Runtime/Capability.h"
@@ -30,6 +31,8 @@ struct Kernels {
   /// needs no copy. Null if no kernel reports.
   int32_t *status = nullptr;
   Path path = Path::Unproven;
+  /// The module's mutex guards them.
+  KnownCalls known = {};
 };
 
 } // namespace
@@ -113,7 +116,7 @@ static void repairSmallMap(const TensorMap &map, int capability,
     encoded.opaque[1] &= ~cuda::kLargeTensorBit;
 }
 
-static void encode(const Driver &driver, const TensorMap &map,
+static void encode(const Driver &driver, const TensorMap &map, void *base,
                    cuda::TensorMap &encoded) {
   // The driver refuses an empty map, from which no kernel copies anything.
   if (std::count(map.extents.begin(), map.extents.end(), 0)) {
@@ -129,25 +132,35 @@ static void encode(const Driver &driver, const TensorMap &map,
   driver.check(
       driver.cuTensorMapEncodeTiled(
           &encoded, cuda::getTensorMapType(map.elementBytes, map.packedBits),
-          map.extents.size(), map.base, extents, strides, box, steps,
+          map.extents.size(), base, extents, strides, box, steps,
           cuda::kInterleaveNone, cuda::getTensorMapSwizzle(map.swizzleBytes),
           cuda::getTensorMapPromotion(map.fetchBytes), cuda::kFillZero),
       "encode a tensor map");
 }
 
+/// With `memory`, the launch is that of a `KnownCall`.
 static void enqueue(const Driver &driver, const Kernels &kernels,
-                    Launch &launch, cuda::Handle stream) {
+                    const Launch &launch, cuda::Handle stream,
+                    const CallMemory *memory = nullptr) {
+  auto relocate = [&](void *address) {
+    return memory ? KnownCall::relocate(address, *memory, kernels.status)
+                  : address;
+  };
   cuda::TensorMap maps[kMaxParameters];
-  void *addresses[kMaxParameters];
+  void *pointers[kMaxParameters], *addresses[kMaxParameters];
+  int32_t numbers[kMaxParameters];
   for (size_t index = 0; index < launch.parameters.size(); ++index) {
-    Parameter &parameter = launch.parameters[index];
+    const Parameter &parameter = launch.parameters[index];
     if (const auto *map = std::get_if<TensorMap>(&parameter)) {
-      encode(driver, *map, maps[index]);
+      encode(driver, *map, relocate(map->base), maps[index]);
       repairSmallMap(*map, kernels.capability, maps[index]);
       addresses[index] = &maps[index];
+    } else if (const auto *pointer = std::get_if<void *>(&parameter)) {
+      pointers[index] = relocate(*pointer);
+      addresses[index] = static_cast<void *>(&pointers[index]);
     } else {
-      addresses[index] =
-          std::visit([](auto &value) -> void * { return &value; }, parameter);
+      numbers[index] = std::get<int32_t>(parameter);
+      addresses[index] = &numbers[index];
     }
   }
 
@@ -270,8 +283,7 @@ static Kernels load(QGemmModule &module, const ContextScope &scope) {
   return kernels;
 }
 
-static const Kernels &getKernels(QGemmModule &module,
-                                 const ContextScope &scope) {
+static Kernels &getKernels(QGemmModule &module, const ContextScope &scope) {
   unsigned long long id = scope.getId();
   std::lock_guard lock(module.mutex);
   auto known = module.byContext.find(id);
@@ -333,7 +345,17 @@ QGemmError *qgemmModuleLaunch(QGemmModule *module,
       fail("expected a function of the module's plan, but '", function->name,
            "' is from another");
     ContextScope scope(device);
-    const Kernels &kernels = getKernels(*module, scope);
+    Kernels &kernels = getKernels(*module, scope);
+    CallMemory memory = {*operands, workspace, workspaceBytes};
+    std::unique_lock lock(module->mutex);
+    std::shared_ptr<const KnownCall> known =
+        kernels.known.find(*function, memory);
+    lock.unlock();
+    if (known && known->fits(*function, memory)) {
+      for (const Launch &launch : known->getLaunches())
+        enqueue(scope.driver, kernels, launch, stream, &memory);
+      return;
+    }
     Call call;
     rethrow(bindCall(*function, kernels.path, *operands, workspace,
                      workspaceBytes, kernels.status, kernels.smCount, call));
@@ -343,6 +365,9 @@ QGemmError *qgemmModuleLaunch(QGemmModule *module,
                          "copy an argument to its result");
     for (Launch &launch : call.launches)
       enqueue(scope.driver, kernels, launch, stream);
+    known = KnownCall::bind(*function, kernels.path, memory, kernels.smCount);
+    lock.lock();
+    kernels.known.add(*function, memory, std::move(known));
   });
 }
 

@@ -277,11 +277,16 @@ def list_arguments(spec: TensorSpec, parts: Mapping[str, Any]) -> list[Any]:
 
 def list_arrays(operands: Iterable[Any]) -> tuple[tuple[str, ...], list[Any]]:
     """What a remembered call needs to know of operands that may be quantized, and their arrays."""
-    specs, arrays = [], list[Any]()
+    specs: list[str] = []
+    arrays: list[Any] = []
     for operand in operands:
-        is_quantized = isinstance(operand, QuantizedTensor)
-        specs.append(operand.spec.json if is_quantized else "")
-        arrays += operand.parts.values() if is_quantized else [operand]
+        if isinstance(operand, QuantizedTensor):
+            spec, fields = operand.spec, operand._fields
+            specs.append(spec.json)
+            arrays += (fields if len(fields) == len(spec.parts) else operand.parts).values()
+        else:
+            specs.append("")
+            arrays.append(operand)
     return tuple(specs), arrays
 
 
@@ -302,7 +307,10 @@ def call_encoder(
 def wrap_encoded(spec: TensorSpec, results: Any, given: Mapping[str, Any]) -> QuantizedTensor:
     """What such a call returns, with the `given` parts, which have been checked."""
     computed = iter(results if isinstance(results, tuple) else (results,))
-    parts = {name: given[name] if name in given else next(computed) for name in spec.parts}
+    if given:
+        parts = {name: given[name] if name in given else next(computed) for name in spec.parts}
+    else:
+        parts = dict(zip(spec.parts, computed, strict=False))
     if not is_on_gpu(parts["data"]):
         return QuantizedTensor.from_parts(spec, parts)
     # Checking them again would take longer than the launch.

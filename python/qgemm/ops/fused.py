@@ -78,6 +78,11 @@ def describe_extra(name: str, value: Any, result: Shape) -> tuple[Extra, Any]:
     return Extra(axes, dtype), recast(tensor, merged)
 
 
+def _place_number(extra: Any, beside: Any) -> Any:
+    is_number = isinstance(extra, (int, float))
+    return place_beside(np.array(extra, np.float32), beside) if is_number else extra
+
+
 def _read_output(output: Any) -> program.Output:
     if output is None or find_real_type(output):
         return find_real_type(output)
@@ -247,18 +252,14 @@ class Fused:
             from qgemm.torch import _traced
 
             return _traced.fused(self._key, x, weights, extras, global_scale)
-        weights = weights if isinstance(weights, list | tuple) else [weights]
-        specs, (first, *others) = list_arrays([x, *weights])
-        expect_presence("global_scale", global_scale, self._has_global)
-        given = {}
-        if global_scale is not None:
+        weights = weights if isinstance(weights, (list, tuple)) else [weights]
+        specs, others = list_arrays((x, *weights))
+        first, given = others.pop(0), {}
+        if self._has_global or global_scale is not None:
+            expect_presence("global_scale", global_scale, self._has_global)
             given["global_scale"] = keep_global("global_scale", global_scale, first)
-        extras = tuple(
-            place_beside(np.array(each, np.float32), first)
-            if isinstance(each, int | float)
-            else each
-            for each in extras
-        )
+        if extras:
+            extras = tuple([_place_number(each, first) for each in extras])
 
         def prepare(first: Any) -> Call:
             own = x if isinstance(x, QuantizedTensor) else first
@@ -273,11 +274,12 @@ class Fused:
                     shapes, dtypes = [*shapes, result.shape], [*dtypes, result.dtype]
             return Call(function, arguments, shapes, dtypes)
 
-        others += [*extras, *given.values()]
+        others += extras
+        others += given.values()
         arrays = self._calls.run(first, others, prepare, specs)
         if not self._has_formats and not isinstance(arrays, tuple):
             return pytorch.refuse_backward("qgemm.Fused", arrays, (first, *others))
-        key = tuple(each.shape for each in (x, *weights, *extras))
+        key = tuple([each.shape for each in (x, *weights, *extras)])
         if (results := self._results.get(key)) is None:
             if len(self._results) >= REMEMBERED_FUNCTIONS:
                 self._results.clear()

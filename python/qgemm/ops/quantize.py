@@ -12,6 +12,7 @@ from qgemm.errors import Error
 from qgemm.formats.encoding import Encoding
 from qgemm.formats.format import REAL_TYPES, Format, expect_one_of, get_format
 from qgemm.formats.recipes import Recipe, expect_recipe, freeze_recipe, read_recipe
+from qgemm.formats.spec import TensorSpec
 from qgemm.formats.storage import SCALE_LAYOUTS
 from qgemm.formats.tensor import (
     QuantizedTensor,
@@ -120,6 +121,16 @@ def _quantize_in_steps(
     )
 
 
+@functools.lru_cache(4096)
+def _describe_quantized(format: str | Format, shape: Shape, layout: str) -> tuple[TensorSpec, bool]:
+    """The result, and whether it takes several functions. That is longer work than a launch."""
+    format = get_format(format)
+    expect_one_of("scale_layout", layout, SCALE_LAYOUTS)
+    spec = describe_result(format, tuple(shape), layout)
+    expect_recipe(format)
+    return spec, format.is_two_level or format.offset is not None
+
+
 def quantize(
     x: Any,
     format: str | Format,
@@ -145,11 +156,13 @@ def quantize(
         others = {"backend": backend, "chip": chip, "scales": scales, "zero_points": zero_points}
         others["inverse_global_scale"] = inverse_global_scale
         return _traced.quantize(x, format, recipe, global_scale, scale_layout, **others)
-    format, x = get_format(format), as_tensor("x", x)
-    expect_one_of("scale_layout", scale_layout, SCALE_LAYOUTS)
-    spec = describe_result(format, tuple(x.shape), scale_layout)
-    expect_recipe(format)
-    if format.is_two_level or format.offset is not None:
+    if not isinstance(format, (str, Format)) or not isinstance(scale_layout, str):
+        get_format(format)
+        expect_one_of("scale_layout", scale_layout, SCALE_LAYOUTS)
+    x = as_tensor("x", x)
+    spec, takes_steps = _describe_quantized(format, x.shape, scale_layout)
+    format = spec.format
+    if takes_steps:
         if scales is not None or zero_points is not None:
             raise Error("expected no given scales with offsets or two-level scales, but got some")
         where: dict[str, Any] = {"backend": backend, "chip": chip}
@@ -163,14 +176,14 @@ def quantize(
         return _quantize_in_steps(x, format, recipe, encode, **where)
 
     # The result gets copies, since later changes would not reach its codes.
-    given = {}
+    given: dict[str, Any] = {}
     if scales is not None:
         expect_presence("zero_points", zero_points, format.has_zero_points)
         for name, array in zip(format.per_block, (scales, zero_points), strict=False):
             given[name] = copy_of(check_per_block(name, array, spec))
     elif zero_points is not None:
         raise Error("expected scales next to zero_points, but got None")
-    operands = dict(zip(given, list_arguments(spec, given), strict=True))
+    operands = dict(zip(given, list_arguments(spec, given), strict=True)) if given else {}
 
     if inverse_global_scale is not None:
         if global_scale is not None:

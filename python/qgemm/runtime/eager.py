@@ -13,7 +13,7 @@ from qgemm.runtime.calls import make_torch_launcher
 from qgemm.runtime.function import Function
 
 _REMEMBERED_CALLS = 4096
-# No function asks for more, and PyTorch's allocators give at least as much.
+# Few functions ask for more, and PyTorch's allocators give at least as much.
 _ALIGNMENT = 16
 
 # Takes the addresses of all tensors. Returns the results, or None if it does not apply.
@@ -87,8 +87,13 @@ def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
     byte = sys.modules["torch"].uint8
     allocate_workspace = pytorch.make_allocator((size,), byte, tensors[0].device)
     current_stream = pytorch.stream_getter()
+    wanted = [each["alignment"] for each in call.function.entry.arguments]
+    strict = [each for each in zip(sources, wanted, strict=False) if each[1] > _ALIGNMENT]
 
     def repeat(addresses: list[int]) -> Any:
+        for source, alignment in strict:
+            if addresses[source] % alignment:
+                return None
         for one, other in twins:
             if addresses[one] != addresses[other]:
                 return None

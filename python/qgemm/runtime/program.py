@@ -272,11 +272,9 @@ class Launcher:
         )
         self.workspace_bytes = size.value
         self._module = entry.program.lasting_module(device)
-        self._device = device
-        self._reports = entry.program.reports_indices
         # Converting arguments and calling `errcheck` would take as long as the launch.
-        launch = library()["qgemmModuleLaunch"]
-        launch.restype = ctypes.c_void_p
+        launch, check = library()["qgemmModuleLaunch"], library()["qgemmModuleCheckIndices"]
+        launch.restype = check.restype = ctypes.c_void_p
         self._workspace, self._stream = ctypes.c_void_p(), ctypes.c_void_p()
         # ctypes would otherwise make these parameters anew in each call.
         module, function, operands = map(
@@ -287,17 +285,18 @@ class Launcher:
         self._launch = functools.partial(
             launch, module, function, operands, self._workspace, room, device, self._stream
         )
+        self._check = entry.program.reports_indices and functools.partial(check, module, device)
         self._places = list(zip(self.operands.views, sources or itertools.count(), strict=False))
         self._lock = threading.Lock()
 
     def check_indices(self) -> None:
-        if self._reports:
-            library().qgemmModuleCheckIndices(self._module, self._device)
+        if self._check and (failure := self._check()):
+            raise_error(failure)
 
     def __call__(self, addresses: Sequence[int], workspace: int, stream: int) -> None:
-        if self._reports:
+        if self._check and (failure := self._check()):
             try:
-                self.check_indices()
+                raise_error(failure)
             except Error as error:
                 raise Error(f"in an earlier call: {error}") from None
         with self._lock:

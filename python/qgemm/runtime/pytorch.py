@@ -3,7 +3,7 @@
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from qgemm.errors import Error
@@ -139,11 +139,12 @@ def _make_barrier() -> Any:
     return type("NoGradient", (sys.modules["torch"].autograd.Function,), methods)
 
 
-def refuse_backward(name: str, result: Any, inputs: Iterable[Any]) -> Any:
+def refuse_backward(name: str, result: Any, inputs: Sequence[Any]) -> Any:
     """Makes a backward pass fail, where it would silently lack this call's share."""
     torch = sys.modules.get("torch")
     if torch and torch.is_grad_enabled():
-        needy = [each for each in inputs if getattr(each, "requires_grad", False)]
-        if needy and isinstance(result, torch.Tensor):
-            return _make_barrier().apply(name, [result], *needy)
+        for each in inputs:
+            if getattr(each, "requires_grad", False) and isinstance(result, torch.Tensor):
+                needy = [each for each in inputs if getattr(each, "requires_grad", False)]
+                return _make_barrier().apply(name, [result], *needy)
     return result

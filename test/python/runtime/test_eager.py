@@ -136,6 +136,12 @@ def run_on_the_mock():
             guarded = watch(function, *second)
         assert moved == guarded == expect_a_first_call(function, *second) != before
 
+    # The runtime, which remembers its part too, still checks each call's memory.
+    serve, draw_arguments, _ = list_calls("cpu")["served"]
+    *arguments, _ = draw_arguments()
+    with pytest.raises(qgemm.Error, match="overlap"):
+        serve(*arguments, arguments[0])
+
     x, w, bias = draw(2, K), draw_weight(N, K), draw(N, dtype=torch.float16)
     plain = expect_a_first_call(qgemm.linear, x, w, bias)
     assert watch(qgemm.linear, x, w, bias) == plain
