@@ -120,15 +120,36 @@ void Tracer::checkCoarse(Value value, Extents step) {
       cut(anchor, kOddOrder);
 }
 
+static int64_t countBytes(Value value) {
+  return getStorageBytes(getElementTypeOrSelf(value));
+}
+
 Value Tracer::raiseCut(Value value) const {
-  Value raised = value;
+  Value raised = value, narrowest = value;
   while (!isMemory(raised) && raised.hasOneUse()) {
     SmallVector<Value> operands = getAlignedOperands(raised);
     if (operands.size() != 1 || isMemory(operands[0]))
       break;
     raised = operands[0];
+    if (countBytes(raised) <= countBytes(narrowest))
+      narrowest = raised;
   }
-  return raised;
+  // What no other op needs might as well be small.
+  return raised.hasOneUse() ? narrowest : raised;
+}
+
+Value Tracer::lowerCut(Value value) const {
+  Value narrowest = value;
+  while (value.hasOneUse() && value.user_begin()->getNumResults() == 1) {
+    Value next = value.user_begin()->getResult(0);
+    if (!launch.computed.contains(next) ||
+        !llvm::is_contained(getAlignedOperands(next), value))
+      break;
+    value = next;
+    if (countBytes(value) <= countBytes(narrowest))
+      narrowest = value;
+  }
+  return narrowest;
 }
 
 Value Tracer::raiseOperandCut(Value value) const {

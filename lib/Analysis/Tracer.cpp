@@ -245,9 +245,10 @@ bool Tracer::joinGroups(Read read, Groups groups) {
     cut(groups.entries, "it says which rows a launch's tiles take");
   else if (!areEqual(shapes.getMatrixShape(value)[0], launch.domain[0]) ||
            !areEqual(row, rules().getRow()))
-    cut(value, "its rows are in groups, and are read in another order");
+    cut({lowerCut(value), value},
+        "its rows are in groups, and are read in another order");
   else if (launch.groups && !(launch.groups == groups))
-    cut(value, "the launch has other groups");
+    cut({lowerCut(value), value}, "the launch has other groups");
   else if (!launch.groups)
     metGroups = groups;
   if (groups.batchRows)

@@ -89,6 +89,8 @@ private:
   /// The same for an operand that follows from reductions alone. It is stored
   /// as small as it gets, and with no arithmetic left for the K loop.
   Value raiseOperandCut(Value value) const;
+  /// Moves a cut down such ops instead, to the last of the narrowest values.
+  Value lowerCut(Value value) const;
   void visitMerge(Read read);
   /// Whether a cluster can hold the rows that some merges span.
   bool canHoldRows() const;

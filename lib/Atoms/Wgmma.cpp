@@ -3,6 +3,7 @@
 #include "Swapped.h"
 #include "WgmmaGuards.h"
 
+#include "qgemm/Atoms/Narrowing.h"
 #include "qgemm/Emission/Descriptors.h"
 
 using namespace mlir;
@@ -58,12 +59,17 @@ LogicalResult lowerSwappedStart(MmaStartOp op) {
   SharedType lhs = op.getLhs().getType();
   auto type = dyn_cast<VectorType>(op.getType());
   auto wordsType = dyn_cast<VectorType>(op.getRhs().getType());
-  int64_t columns = type ? 4 * type.getNumElements() / lhs.getRows() : 0;
+  int64_t rows = lhs.getRows();
+  if (auto fewer = op->getAttrOfType<IntegerAttr>(kMmaRowsAttr);
+      fewer && llvm::is_contained(listNarrowerRows(rows),
+                                  int64_t(fewer.getValue().getLimitedValue())))
+    rows = int64_t(fewer.getValue().getLimitedValue());
+  int64_t columns = type ? 4 * type.getNumElements() / rows : 0;
   int64_t steps =
       wordsType && columns ? wordsType.getNumElements() / (2 * columns) : 0;
   int64_t first = op.getFrom() * getStorageBytes(lhs.getElementType());
   if (steps < 1 || columns % 2 != 0 ||
-      columns * lhs.getRows() != 4 * type.getNumElements() ||
+      columns * rows != 4 * type.getNumElements() ||
       2 * columns * steps != wordsType.getNumElements() ||
       first + steps * atom.depthBytes > lhs.getRowBytes() ||
       !llvm::all_of(op.getAfter().getTypes(), llvm::IsaPred<VectorType>))

@@ -3,6 +3,7 @@ qgemm_add_library(QGemmConversion
   AsyncToNVVM/CopiesOut.cpp
   AsyncToNVVM/LowerAsync.cpp
   AsyncToNVVM/LowerKernels.cpp
+  AsyncToNVVM/NarrowMmas.cpp
   AsyncToNVVM/Rings.cpp
   AsyncToNVVM/Roles.cpp
   AsyncToNVVM/TakeTurns.cpp
@@ -31,6 +32,7 @@ qgemm_add_library(QGemmConversion
   TileToThread/Memory.cpp
   TileToThread/Offsets.cpp
   TileToThread/Reduce.cpp
+  TileToThread/SortedCopies.cpp
   TileToThread/TransposedStores.cpp
   LINK
   QGemmAtoms

@@ -75,7 +75,8 @@ void QGemmDialect::initialize() {
   registerTileOps();
   registerAsyncOps();
   registerMemoryOps();
-  addOperations<BlockFoldOp, ExchangeOp, FoldYieldOp, LoadScalarOp, LookupOp>();
+  addOperations<BlockFoldOp, ExchangeOp, FoldYieldOp, LoadScalarOp, LookupOp,
+                PrefetchRowsOp, SortedRowOp>();
   registerPlanOps();
 }
 

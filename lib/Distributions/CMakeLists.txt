@@ -2,6 +2,8 @@ qgemm_add_library(QGemmDistributions
   Dealers.cpp
   Distributions.cpp
   Groups.cpp
+  GroupTable.cpp
+  SortedRows.cpp
   TileOrder.cpp
   LINK
   QGemmEmission)

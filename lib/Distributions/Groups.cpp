@@ -1,126 +1,26 @@
 // Finds the group that a tile belongs to, from counts that lie on the device or
 // from the number of batches.
-#include "TileOrder.h"
-
-#include "qgemm/Runtime/Fault.h"
+#include "GroupTable.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
 using ::qgemm::runtime::Fault;
 using Predicate = arith::CmpIPredicate;
 
-namespace {
-
-Value i32(ImplicitLocOpBuilder &b, int64_t value) {
+static Value i32(ImplicitLocOpBuilder &b, int64_t value) {
   return buildI32(b, b.getLoc(), value);
 }
 
-Value shuffle(ImplicitLocOpBuilder &b, Value value, NVVM::ShflKind kind,
-              int64_t lane) {
-  return NVVM::ShflOp::create(
-      b, value.getType(), i32(b, -1), value, i32(b, lane),
-      i32(b, kind == NVVM::ShflKind::up ? 0 : kWarpSize - 1), kind, UnitAttr());
-}
-
-Value clamp(ImplicitLocOpBuilder &b, Value value, Value low, Value high) {
+static Value clamp(ImplicitLocOpBuilder &b, Value value, Value low,
+                   Value high) {
   return arith::MinSIOp::create(b, arith::MaxSIOp::create(b, value, low), high);
 }
 
-Value buildTotalRows(ImplicitLocOpBuilder &b, ForTilesOp op) {
-  return buildAffineI32(b, b.getLoc(), op.getExtents().getResult(0), {},
-                        op.getSymbols());
-}
-
-Value loadEntry(ImplicitLocOpBuilder &b, ForTilesOp op, Value number) {
-  Type type = op.getGroups().getType().getElementType();
-  Value pointer = castToPointer(b, b.getLoc(), op.getGroups());
-  return LLVM::LoadOp::create(
-      b, type,
-      LLVM::GEPOp::create(b, pointer.getType(), type, pointer, number));
-}
-
-void report(ImplicitLocOpBuilder &b, ForTilesOp op, Value isBad, Fault fault) {
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPoint(scf::IfOp::create(b, isBad).thenYield());
-  LLVM::StoreOp::create(b, i32(b, int64_t(fault)),
-                        castToPointer(b, b.getLoc(), op.getStatus()));
-}
-
-/// Running sums over a warp's lanes and over several turns. They stop at
-/// `limit`, so that no input makes them wrap.
-class Scan {
-public:
-  Scan(ImplicitLocOpBuilder &b, Value limit)
-      : b(b), limit(limit), carry(i32(b, 0)),
-        lane(buildLaneNumber(b, b.getLoc())) {}
-
-  /// The sums without and with the lane's own term.
-  std::pair<Value, Value> add(Value term) {
-    Value sum = arith::MinUIOp::create(b, term, limit), zero = i32(b, 0);
-    for (int64_t distance = 1; distance < kWarpSize; distance *= 2)
-      sum = plus(sum, takeFromBelow(sum, distance, zero));
-    sum = plus(sum, carry);
-    Value before = takeFromBelow(sum, 1, carry);
-    carry = shuffle(b, sum, NVVM::ShflKind::idx, kWarpSize - 1);
-    return {before, sum};
-  }
-
-private:
-  Value plus(Value x, Value y) {
-    return arith::MinUIOp::create(b, arith::AddIOp::create(b, x, y), limit);
-  }
-
-  Value takeFromBelow(Value value, int64_t distance, Value otherwise) {
-    Value exists =
-        arith::CmpIOp::create(b, Predicate::uge, lane, i32(b, distance));
-    return arith::SelectOp::create(
-        b, exists, shuffle(b, value, NVVM::ShflKind::up, distance), otherwise);
-  }
-
-  ImplicitLocOpBuilder &b;
-  Value limit, carry, lane;
-};
-
-/// Rows of tiles are numbered group after group.
-class GroupTable {
-public:
-  /// `table` is null for indices, where each row is a group.
-  GroupTable(GroupedAttr distribution, Value table)
-      : distribution(distribution), groups(distribution.getGroups()),
-        cluster(distribution.getDealing().multicast), table(table) {}
-
-  /// For one warp.
-  void fill(ImplicitLocOpBuilder &b, ForTilesOp op) const;
-  Value countRows(ImplicitLocOpBuilder &b, ForTilesOp op) const;
-  /// A group without rows, as a bad index gives, must be skipped.
-  GroupedRow find(ImplicitLocOpBuilder &b, ForTilesOp op, Value row) const;
-
-private:
-  enum class Column : uint8_t { RowsUpTo, Start, Count };
-
-  Value locate(ImplicitLocOpBuilder &b, Column column, Value group) const;
-  Value read(ImplicitLocOpBuilder &b, Column column, Value group) const;
-
-  GroupedAttr distribution;
-  int64_t groups, cluster;
-  Value table;
-};
-
-} // namespace
-
-Value GroupTable::locate(ImplicitLocOpBuilder &b, Column column,
-                         Value group) const {
-  AffineExpr word = b.getAffineDimExpr(0) + int64_t(column) * groups;
-  return buildByteOffset(b, b.getLoc(), table,
-                         buildAffineI32(b, b.getLoc(), word * 4, group, {}));
-}
-
-Value GroupTable::read(ImplicitLocOpBuilder &b, Column column,
-                       Value group) const {
-  return LLVM::LoadOp::create(b, b.getI32Type(), locate(b, column, group));
-}
-
-void GroupTable::fill(ImplicitLocOpBuilder &b, ForTilesOp op) const {
+/// For one warp.
+static void fillTable(ImplicitLocOpBuilder &b, GroupedAttr distribution,
+                      ForTilesOp op, const GroupTable &table) {
+  using Column = GroupTable::Column;
+  int64_t groups = distribution.getGroups();
   Location loc = b.getLoc();
   GroupingAttr grouping = distribution.getGrouping();
   bool hasOffsets = grouping.getKind() == GroupKind::Offsets;
@@ -153,9 +53,7 @@ void GroupTable::fill(ImplicitLocOpBuilder &b, ForTilesOp op) const {
   auto roundUp = [&](int64_t multiple) {
     return rows.ceilDiv(multiple) * multiple;
   };
-  AffineExpr tileRows =
-      roundUp(distribution.getPadding()).ceilDiv(op.getShape()[0] * cluster) *
-      cluster;
+  AffineExpr tileRows = countTileRows(op, roundUp(distribution.getPadding()));
   Scan starts(b, total);
   Scan ends(b, buildAffineI32(b, loc, distribution.boundTileRows(op).front(),
                               {}, op.getSymbols()));
@@ -187,61 +85,30 @@ void GroupTable::fill(ImplicitLocOpBuilder &b, ForTilesOp op) const {
 
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPoint(scf::IfOp::create(b, turn.exists).thenYield());
-    LLVM::StoreOp::create(b, end, locate(b, Column::RowsUpTo, turn.group));
-    LLVM::StoreOp::create(b, start, locate(b, Column::Start, turn.group));
-    LLVM::StoreOp::create(b, count, locate(b, Column::Count, turn.group));
+    table.write(b, Column::RowsUpTo, turn.group, end);
+    table.write(b, Column::Start, turn.group, start);
+    table.write(b, Column::Count, turn.group, count);
     report(b, op, isBad, Fault::GroupExtent);
   }
 }
 
-Value GroupTable::countRows(ImplicitLocOpBuilder &b, ForTilesOp op) const {
-  if (table)
-    return makeUniform(b, read(b, Column::RowsUpTo, i32(b, groups - 1)));
-  return arith::MulIOp::create(b, buildTotalRows(b, op), i32(b, cluster));
-}
-
-GroupedRow GroupTable::find(ImplicitLocOpBuilder &b, ForTilesOp op,
-                            Value row) const {
-  Value zero = i32(b, 0), one = i32(b, 1);
-  if (!table) {
-    Value rows = i32(b, cluster);
-    Value start = arith::DivUIOp::create(b, row, rows);
-    Value index = loadEntry(b, op, start);
-    Value isBad = arith::CmpIOp::create(
-        b, Predicate::uge, index,
-        arith::ConstantIntOp::create(b, index.getType(), groups));
-    report(b, op, isBad, Fault::GroupIndex);
-    if (!index.getType().isInteger(32))
-      index = arith::TruncIOp::create(b, b.getI32Type(), index);
-    return {start, makeUniform(b, arith::SelectOp::create(b, isBad, zero, one)),
+/// Each row is a group of its own. A tile whose index is bad is skipped.
+static SmallVector<Value> buildLoopOverRows(ImplicitLocOpBuilder &b,
+                                            ForTilesOp op, int64_t groups) {
+  Value rows = i32(b, op.getDealing().multicast);
+  return buildTileLoop(
+      b, op, arith::MulIOp::create(b, buildTotalRows(b, op), rows),
+      /*isExact=*/false, [&](Value row) {
+        Value zero = i32(b, 0), start = arith::DivUIOp::create(b, row, rows);
+        auto [index, isBad] = loadIndex(b, op, start, groups);
+        report(b, op, isBad, Fault::GroupIndex);
+        GroupedRow group = {
+            start,
+            makeUniform(b, arith::SelectOp::create(b, isBad, zero, i32(b, 1))),
             makeUniform(b, index), arith::MulIOp::create(b, start, rows), rows};
-  }
-
-  // A binary search counts the groups that end at or before the row.
-  Value group = zero, first = zero;
-  for (auto step = int64_t(llvm::bit_ceil<uint64_t>(groups)) / 2; step > 0;
-       step /= 2) {
-    Value next = arith::MinUIOp::create(
-        b, arith::AddIOp::create(b, group, i32(b, step)), i32(b, groups));
-    Value end = read(b, Column::RowsUpTo, arith::SubIOp::create(b, next, one));
-    Value isBefore = arith::CmpIOp::create(b, Predicate::ule, end, row);
-    group = arith::SelectOp::create(b, isBefore, next, group);
-    first = arith::SelectOp::create(b, isBefore, end, first);
-  }
-  Value rows =
-      arith::SubIOp::create(b, read(b, Column::RowsUpTo, group), first);
-  return {makeUniform(b, read(b, Column::Start, group)),
-          makeUniform(b, read(b, Column::Count, group)), makeUniform(b, group),
-          makeUniform(b, first), makeUniform(b, rows)};
-}
-
-static LogicalResult verifyInner(function_ref<InFlightDiagnostic()> emitError,
-                                 WorkDistribution inner, int64_t groups) {
-  if (!inner.hasGroups() && groups >= 1 && groups <= GroupingAttr::kMaxGroups)
-    return success();
-  return emitError() << "expected 1 to " << GroupingAttr::kMaxGroups
-                     << " groups around a distribution without any, but got "
-                     << groups;
+        enterIfBelow(b, zero, group.count);
+        return group;
+      });
 }
 
 LogicalResult GroupedAttr::verify(function_ref<InFlightDiagnostic()> emitError,
@@ -263,29 +130,15 @@ LogicalResult GroupedAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 }
 
 LogicalResult GroupedAttr::verifyLoop(Operation *loop) const {
-  if (failed(expectGroupOperands(loop, /*expected=*/true)))
-    return failure();
-  Type entry =
-      llvm::cast<ForTilesOp>(loop).getGroups().getType().getElementType();
-  if (entry.isInteger(32) ||
-      (getGrouping().getKind() == GroupKind::Indices && entry.isInteger(64)))
-    return success();
-  return loop->emitOpError()
-         << "expected groups of i32, or indices of i64, but got " << entry;
+  return verifyEntries(loop, getGrouping().getKind() == GroupKind::Indices);
 }
 
 SmallVector<AffineExpr, 2> GroupedAttr::boundTileRows(Operation *loop) const {
-  auto op = llvm::cast<ForTilesOp>(loop);
-  int64_t cluster = getDealing().multicast, height = op.getShape()[0] * cluster;
-  AffineExpr rows = op.getExtents().getResult(0);
-  // No group has more tiles than rows, and each leaves at most one partly
-  // empty.
-  AffineExpr oneEach =
-      rows * (llvm::divideCeilSigned(getPadding(), height) * cluster);
+  SmallVector<AffineExpr, 2> bounds = qgemm::boundTileRows(
+      llvm::cast<ForTilesOp>(loop), getGroups(), getPadding());
   if (getGrouping().getKind() == GroupKind::Indices)
-    return {oneEach};
-  AffineExpr padded = rows.ceilDiv(getPadding()) * getPadding();
-  return {(padded.ceilDiv(height) + getGroups()) * cluster, oneEach};
+    return {bounds.back()};
+  return bounds;
 }
 
 Value GroupedAttr::buildSetup(ImplicitLocOpBuilder &b, Operation *loop) const {
@@ -297,7 +150,7 @@ Value GroupedAttr::buildSetup(ImplicitLocOpBuilder &b, Operation *loop) const {
   Value isFirst = arith::CmpIOp::create(
       b, Predicate::eq, buildUniformWarpNumber(b, b.getLoc()), i32(b, 0));
   buildIf(b, isFirst, [&] {
-    GroupTable(*this, table).fill(b, llvm::cast<ForTilesOp>(loop));
+    fillTable(b, *this, llvm::cast<ForTilesOp>(loop), {getGroups(), table});
   });
   NVVM::Barrier0Op::create(b);
   return table;
@@ -306,14 +159,8 @@ Value GroupedAttr::buildSetup(ImplicitLocOpBuilder &b, Operation *loop) const {
 SmallVector<Value> GroupedAttr::buildLoop(ImplicitLocOpBuilder &b,
                                           Operation *loop, Value setup) const {
   auto op = llvm::cast<ForTilesOp>(loop);
-  GroupTable table(*this, setup);
-  return buildTileLoop(b, op, table.countRows(b, op), /*isExact=*/false,
-                       [&](Value row) {
-                         GroupedRow group = table.find(b, op, row);
-                         if (getGrouping().getKind() == GroupKind::Indices)
-                           enterIfBelow(b, i32(b, 0), group.count);
-                         return group;
-                       });
+  return setup ? GroupTable(getGroups(), setup).buildLoop(b, op)
+               : buildLoopOverRows(b, op, getGroups());
 }
 
 LogicalResult BatchedAttr::verify(function_ref<InFlightDiagnostic()> emitError,
@@ -334,15 +181,9 @@ LogicalResult BatchedAttr::verifyLoop(Operation *loop) const {
   return expectGroupOperands(loop, /*expected=*/false);
 }
 
-/// The rows of tiles that cover one batch.
-static AffineExpr countTileRows(ForTilesOp op, AffineMap shape) {
-  int64_t cluster = op.getDealing().multicast;
-  return shape.getResult(1).ceilDiv(op.getShape()[0] * cluster) * cluster;
-}
-
 SmallVector<AffineExpr, 2> BatchedAttr::boundTileRows(Operation *loop) const {
   AffineMap shape = getShape().getValue();
-  return {countTileRows(llvm::cast<ForTilesOp>(loop), shape) *
+  return {countTileRows(llvm::cast<ForTilesOp>(loop), shape.getResult(1)) *
           shape.getResult(0)};
 }
 
@@ -358,7 +199,7 @@ SmallVector<Value> BatchedAttr::buildLoop(ImplicitLocOpBuilder &b,
   };
   AffineMap shape = getShape().getValue();
   Value count = build(shape.getResult(1));
-  Value rows = build(countTileRows(op, shape));
+  Value rows = build(countTileRows(op, shape.getResult(1)));
   Value all = arith::MulIOp::create(b, rows, build(shape.getResult(0)));
   return buildTileLoop(
       b, op, all, /*isExact=*/true, [&](Value row) -> GroupedRow {

@@ -84,15 +84,6 @@ static Block &getEntry(OpBuilder &builder) {
       .front();
 }
 
-Value qgemm::buildVariable(OpBuilder &builder, Location loc, int64_t initial) {
-  auto b = ImplicitLocOpBuilder::atBlockBegin(loc, &getEntry(builder));
-  Value variable =
-      LLVM::AllocaOp::create(b, LLVM::LLVMPointerType::get(b.getContext()),
-                             b.getI32Type(), buildI32(b, loc, 1));
-  LLVM::StoreOp::create(b, buildI32(b, loc, initial), variable);
-  return variable;
-}
-
 Value qgemm::buildEvictFirst(OpBuilder &builder, Location loc) {
   // What `createpolicy.fractional.L2::evict_first` gives for all accesses.
   constexpr int64_t kPolicy = 0x12F0'0000'0000'0000;

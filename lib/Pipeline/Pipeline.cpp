@@ -74,6 +74,7 @@ void qgemm::buildKernelStages(OpPassManager &manager, const Card &card) {
 
   // One thread's registers.
   manager.addPass(createDistributePass({chip}));
+  manager.addPass(createNarrowMmasPass());
   manager.addPass(createTakeTurnsPass());
   manager.addPass(createLowerTileLoopsPass());
   manager.addPass(createLowerAsyncPass({chip}));

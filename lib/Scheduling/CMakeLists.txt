@@ -11,6 +11,8 @@ qgemm_add_library(QGemmScheduling
   FactorZeroPoints.cpp
   Followers.cpp
   Forecast.cpp
+  Groups.cpp
+  GroupSizes.cpp
   MergeRanges.cpp
   Misfits.cpp
   Multiples.cpp

@@ -1,6 +1,7 @@
 // Enumerates schedules field by field. A field's options depend on the fields
 // before it, and on where the atom keeps its operands and sums.
 #include "Candidates.h"
+#include "Groups.h"
 #include "Resources.h"
 
 #include "qgemm/Analysis/IndexMath.h"
@@ -148,6 +149,11 @@ private:
     constexpr int64_t kMinColumns = 64;
     int64_t run = choosePlainRun();
     int64_t perThread = accesses.product || run == 1 ? 16 : 32;
+    // One vector is work enough if it takes many loads, and more SMs get some.
+    constexpr size_t kManyLoads = 4;
+    if (!accesses.product &&
+        (launch.hasSerialReduction || launch.loads.size() >= kManyLoads))
+      perThread = std::max<int64_t>(run, 4);
     int64_t area = orElse(given.warps, kPlainWarps) * kWarpSize * perThread;
     Extents all = {roundUpToPowerOfTwo(extents[0]),
                    roundUpToPowerOfTwo(extents[1])};
@@ -187,6 +193,11 @@ private:
     for (int64_t rows = most;
          rows >= std::max(least, std::min<int64_t>(most, 16)); rows /= 2)
       all.push_back(rows);
+    // Groups of few rows may be the most, and narrower MMAs serve those.
+    if (groupSizes)
+      for (int64_t rows : isAsync ? Options{192, 96, 48} : Options{least})
+        if (rows <= most && rows % least == 0 && !llvm::is_contained(all, rows))
+          all.push_back(rows);
     if (!fitsRows)
       return all;
     // Also the heights that divide the rows evenly.
@@ -203,12 +214,14 @@ private:
     return all;
   }
 
-  Options listDepths(const Choice &) const {
+  Options listDepths(const Choice &choice) const {
     if (!loadsWeights)
       return {usesRing ? 0 : productDepth};
     // The depth decides which elements of K meet in one instruction.
     if (isInvariant && !isAsync)
       return {128};
+    if (groupSizes && !isAsync && choice.rows <= kMemoryBoundRows)
+      return {256, 128};
     if (isAsync || (extents[0] > kMemoryBoundRows && !takesScales))
       return {128, 64};
     // Warps that copy 8-bit weights for two products have no registers for
@@ -334,8 +347,9 @@ private:
         isAsync || takesScales ? 4 / accesses.operandBytes : accesses.wordRun;
     // With few rows, longer runs save loads of scales where there are many.
     // Codes that are already in pairs do not mind.
-    if (isFitted && !isAsync && !isInvariant && accesses.hasFineScales &&
-        run == 2 && choice.rows <= kFewRowsOfTile)
+    if (isFitted && !isAsync && !isInvariant &&
+        (accesses.hasFineScales || loadsManyScales(*this)) && run == 2 &&
+        choice.rows <= kFewRowsOfTile)
       run = 32;
     return {std::min(run, getGroup(choice) / 4)};
   }
@@ -355,7 +369,9 @@ private:
     if (!usesTensorCores(*this) || launch.holdsRows)
       return {1};
     if (!sharesWeights)
-      return {extents[0] > choice.rows ? 8 : loadsWeights ? choice.cluster : 1};
+      return {extents[0] > choice.rows || groupSizes ? 8
+              : loadsWeights                         ? choice.cluster
+                                                     : 1};
     // A wave of tiles reads least when its rows and columns weigh the same.
     int64_t band = choice.cluster;
     while (2 * band * band * accesses.stagedTiles[0] * choice.rows <=

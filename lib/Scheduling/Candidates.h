@@ -26,7 +26,7 @@ double estimate(const Problem &problem, const Choice &choice);
 /// Whether the atom may beat the usual one. With many rows, none does.
 inline bool mayCompete(const Problem &problem) {
   constexpr int64_t kMostRows = 128;
-  return problem.extents[0] <= kMostRows;
+  return problem.extents[0] <= kMostRows || problem.sortedRows;
 }
 
 struct Ranking {

@@ -1,5 +1,6 @@
 // The cycles that a launch takes. Its constants are those of the card.
 #include "Candidates.h"
+#include "Groups.h"
 #include "Resources.h"
 
 #include "qgemm/Scheduling/Costs.h"
@@ -65,6 +66,8 @@ public:
 private:
   /// The rows of an average tile that lie before the end.
   double countFilledRows() const {
+    if (tileRows)
+      return double(groups * extents[0]) / double(tileRows);
     return double(extents[0]) /
            double(choice.cluster *
                   divideCeilSigned(extents[0], choice.rows * choice.cluster));
@@ -332,6 +335,8 @@ private:
 double qgemm::estimate(const Problem &problem, const Choice &choice) {
   // Not fitted: it only has to lose against an atom that reads whole rows.
   constexpr double kGathering = 4;
+  if (problem.groupSizes)
+    return estimateGroups(problem, choice);
   if (problem.usesRing)
     return Estimator(problem, choice).estimateLaunch() *
            (problem.accesses.gathersWeights ? kGathering : 1);

@@ -139,6 +139,15 @@ std::vector<ScheduleAnalysis> ScheduleAnalysis::listAlternatives() const {
   return others;
 }
 
+/// A reshape of the rows may lie on either side of the cut between launches.
+static bool storeAlike(Type first, Type second) {
+  auto own = cast<ShapedType>(first), theirs = cast<ShapedType>(second);
+  return own == theirs || (own.getElementType() == theirs.getElementType() &&
+                           own.getRank() != theirs.getRank() &&
+                           own.getRank() > 1 && theirs.getRank() > 1 &&
+                           own.getShape().back() == theirs.getShape().back());
+}
+
 bool ScheduleAnalysis::isComparableTo(const ScheduleAnalysis &other) const {
   return members == other.members &&
          llvm::all_of(llvm::seq(members.size()), [&](size_t number) {
@@ -146,7 +155,8 @@ bool ScheduleAnalysis::isComparableTo(const ScheduleAnalysis &other) const {
                             *theirs = other.launches->getAtom(number);
            return llvm::equal(
                       launches->getFusion(number).getResultTypes(),
-                      other.launches->getFusion(number).getResultTypes()) &&
+                      other.launches->getFusion(number).getResultTypes(),
+                      storeAlike) &&
                   launches->countPrologueBytes(number) ==
                       other.launches->countPrologueBytes(number) &&
                   (own == theirs || (isTimed(own) && isTimed(theirs)));
@@ -185,8 +195,9 @@ bool qgemm::mayCompareAtoms(func::FuncOp variant, const Chip &chip) {
   return llvm::count_if(getTensorAtoms(), isOffered) > 1 &&
          llvm::all_of(variant.getOps<MatmulOp>(), [](MatmulOp op) {
            RankedTensorType weights = op.getRhs().getType();
-           return !op.getGroups() && findTuningObstacle(op).empty() &&
-                  weights.hasStaticShape() &&
+           return (!op.getGroups() ||
+                   op.getGroupingAttr().getKind() != GroupKind::Masked) &&
+                  findTuningObstacle(op).empty() && weights.hasStaticShape() &&
                   weights.getNumElements() >= kLeastFittedWeights;
          });
 }

@@ -1,5 +1,6 @@
 #include "Choice.h"
 #include "Followers.h"
+#include "Groups.h"
 #include "Placement.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Scheduling/Stage.h"
@@ -490,7 +491,8 @@ void agreeOnK(MatmulOp op) {
 
 /// A schedule that names no atom still says by its fields which ones it means.
 Placement placeScheduled(MatmulOp op, const Chip &chip, ScheduleAttr given) {
-  Placement usual = placeBest(op, chip, guessRows(op));
+  Placement usual =
+      placeBest(op, chip, guessSortedRows(op, chip).value_or(guessRows(op)));
   if (!given)
     return usual;
   for (int64_t rows : {given.getRows(), kNominalExtent, int64_t{1}}) {

@@ -1,6 +1,7 @@
 #include "Problem.h"
 
 #include "Candidates.h"
+#include "Groups.h"
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Ranges.h"
@@ -22,7 +23,9 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
       filler(getFiller(chip)),
       givenAtom(schedule ? schedule.getAtom() : std::nullopt),
       given(Choice::of(schedule)), extents(workload.extents),
-      groups(workload.groups), isWhole(schedule && isComplete(schedule)) {
+      groups(workload.groups), sortedRows(workload.sortedRows),
+      groupSizes(workload.groupSizes),
+      isWhole(schedule && isComplete(schedule)) {
   ProductOp product = accesses.product;
   if (!atom)
     return;
@@ -61,6 +64,8 @@ StringRef Problem::getAtomName() const {
 }
 
 int64_t Problem::countTiles(const Choice &choice) const {
+  if (tileRows)
+    return tileRows * divideCeilSigned(extents[1], choice.columns);
   return groups * choice.cluster *
          divideCeilSigned(extents[0], choice.rows * choice.cluster) *
          divideCeilSigned(extents[1], choice.columns);
@@ -115,8 +120,11 @@ Workload FunctionLaunches::getWorkload(size_t number,
   }
   if (hasInvariantSums(launches[number]->fusion))
     total.reset();
-  int64_t rows = guessGroupRows(groups.grouping, count, total);
   int64_t columns = evaluate(launch.domain[1]).value_or(kNominalExtent);
+  if (std::optional<Workload> spread =
+          guessGroups(*launches[number], function, chip, size, columns))
+    return *spread;
+  int64_t rows = guessGroupRows(groups.grouping, count, total);
   int64_t used = groups ? total.value_or(count) : 1;
   if (groups && groups.grouping.getKind() != GroupKind::Indices)
     used = std::min(used, count);

@@ -3,6 +3,7 @@
 #define QGEMM_LIB_SCHEDULING_PROBLEM_H
 
 #include "Choice.h"
+#include "GroupSizes.h"
 
 #include "qgemm/Analysis/Prologue.h"
 #include "qgemm/Atoms/Atoms.h"
@@ -106,6 +107,12 @@ struct Workload {
   int64_t groups;
   /// Whether none of that is a guess.
   bool isKnown;
+  /// The rows that each block has room to sort by their indices; 0 if none
+  /// does.
+  int64_t sortedRows = 0;
+  /// For groups that data defines: some sizes that the range holds. `extents`
+  /// are then those of a tall group.
+  std::shared_ptr<const std::vector<GroupSizes>> groupSizes = nullptr;
 };
 
 /// What the busiest block of a persistent kernel does.
@@ -126,6 +133,7 @@ struct Problem {
     Problem other = *this;
     other.extents = workload.extents;
     other.groups = workload.groups;
+    other.groupSizes = workload.groupSizes;
     return other;
   }
 
@@ -171,6 +179,11 @@ struct Problem {
   Choice given;
   Extents extents;
   int64_t groups;
+  /// See `Workload`.
+  int64_t sortedRows;
+  std::shared_ptr<const std::vector<GroupSizes>> groupSizes;
+  /// If not 0, the rows of tiles that cover groups whose mean `extents` has.
+  int64_t tileRows = 0;
   int64_t productDepth = 0;
   /// Whether each step's sum is formed on its own and then added in f32.
   bool promotes = false;

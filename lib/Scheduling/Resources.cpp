@@ -2,6 +2,7 @@
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Distributions/SortedRows.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -47,7 +48,9 @@ int64_t Resources::getStageBytes(const Choice &choice) const {
 
 int64_t Resources::getSharedRoom() const {
   return chip.sharedBytes -
-         (launch.groups.batchRows ? 0 : launch.groups.count * kGroupTableBytes);
+         (launch.groups.batchRows ? 0
+                                  : launch.groups.count * kGroupTableBytes) -
+         countSortBytes(launch.groups.count, sortedRows);
 }
 
 /// Whether the rows' scales pass through a ring of their own.

@@ -1,4 +1,5 @@
 #include "Candidates.h"
+#include "Groups.h"
 
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
@@ -29,6 +30,7 @@ struct SelectSchedule : qgemm::impl::SelectSchedulePassBase<SelectSchedule> {
         return failure();
       FusionOp fusion = launches->getFusion(number);
       fusion->setAttr(ScheduleAttr::kAttrName, selection->schedules.front());
+      markGroups(launches->getProblem(number));
       if (list)
         fusion->setAttr("qgemm.candidates",
                         builder.getArrayAttr(llvm::to_vector_of<Attribute>(

@@ -1,3 +1,5 @@
+#include "Groups.h"
+
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Atoms/Registration.h"
@@ -50,7 +52,11 @@ public:
     set(Decision::Strips, schedule.getStrips());
     set(Decision::Turns, std::max<int64_t>(schedule.getTurns(), 1));
     set(Decision::Stores, schedule.getStores());
-    setWorkDistribution(fusion, chooseDistribution());
+    WorkDistribution distribution =
+        distributeGroups(fusion, launch, chooseDistribution());
+    if (!distribution)
+      return failure();
+    setWorkDistribution(fusion, distribution);
     if (atom) {
       decideMma();
       decidePipeline();
@@ -96,7 +102,7 @@ private:
     int64_t cluster = schedule.getCluster(), band = schedule.getBand();
     if (schedule.getStream() > 1)
       return StreamKAttr::get(context, cluster, band, schedule.getStream());
-    if (isPersistent())
+    if (isPersistent() || (atom && keepsBlocks(fusion, schedule)))
       return PersistentAttr::get(context, cluster, band);
     return GridAttr::get(context, cluster, band, schedule.countSplits());
   }
@@ -147,6 +153,11 @@ private:
       // Groups stream their weights from memory, which prefers long pieces of
       // rows.
       set(Decision::Fetch, 256);
+      constexpr int64_t kEarlyGroupBytes = 128 << 10;
+      if (startsEarly(fusion))
+        set(Decision::EarlyBytes,
+            llvm::divideCeilSigned(kEarlyGroupBytes,
+                                   std::max<int64_t>(schedule.getBlocks(), 1)));
     } else if (atom->decodes() && launch.dataOffsets.empty()) {
       // Few rows make each weight's one trip from memory the limit.
       bool streams = schedule.getBand() == 1 && !isPersistent() && hasFewRows();

@@ -107,7 +107,7 @@ static Expected<double> getTimeLimit() {
 
 Error runLaunch(const Kernel &kernel, const Launch &launch,
                 const std::vector<Extent> &buffers, int64_t sharedLimit,
-                StopFlag stop) {
+                StopFlag stop, bool isFirst) {
   if (Error error = verifyShape(kernel, launch, sharedLimit))
     return error;
   Expected<double> timeLimit = getTimeLimit();
@@ -115,6 +115,11 @@ Error runLaunch(const Kernel &kernel, const Launch &launch,
     return timeLimit.takeError();
   Grid grid = {kernel, launch, buffers,    buffers.size(),
                {},     {},     *timeLimit, stop};
+  if (!isFirst)
+    grid.bufferCount =
+        std::partition(grid.memory.begin(), grid.memory.end(),
+                       [](const Extent &each) { return each.writable; }) -
+        grid.memory.begin();
   append_range(grid.memory, kernel.variables);
   if (Error error = bindParameters(grid))
     return error;

@@ -7,9 +7,10 @@
 namespace mlir::qgemm::sim {
 
 /// `sharedLimit` is the bytes of shared memory that the chip gives a block.
+/// Only the launch that `isFirst` in its call must wait to read arguments.
 llvm::Error runLaunch(const Kernel &kernel, const Launch &launch,
                       const std::vector<Extent> &buffers, int64_t sharedLimit,
-                      StopFlag stop);
+                      StopFlag stop, bool isFirst);
 
 } // namespace mlir::qgemm::sim
 

@@ -26,7 +26,8 @@ public:
           found == kernels->byName.end()
               ? llvm::createStringError("the module has no such kernel")
               : sim::runLaunch(found->second, launch, call.buffers,
-                               chip.sharedBytes, stop);
+                               chip.sharedBytes, stop,
+                               &launch == call.launches.data());
       if (error)
         return llvm::createStringError("kernel '" + Twine(launch.symbol) +
                                        "': " + toString(std::move(error)));

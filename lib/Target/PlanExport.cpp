@@ -198,8 +198,9 @@ private:
       // An empty grid would be skipped, and leave the results unwritten.
       if (cluster > 1)
         clusters = json::Array{"max", std::move(clusters), 1};
+      uint64_t each = cluster * std::max<uint64_t>(launch.getBlocks(), 1);
       blocks = json::Array{"min", std::move(blocks),
-                           json::Array{"mul", std::move(clusters), cluster}};
+                           json::Array{"mul", std::move(clusters), each}};
     }
     return json::Array{std::move(blocks), 1, 1};
   }

@@ -2,6 +2,7 @@
 
 #include "mlir/Dialect/Affine/Utils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 using namespace mlir;
@@ -46,6 +47,17 @@ Value qgemm::buildAffineI32(OpBuilder &builder, Location loc, AffineExpr expr,
   return arith::IndexCastUIOp::create(
       builder, loc, builder.getI32Type(),
       buildAffine(builder, loc, expr, dims, symbols));
+}
+
+Value qgemm::buildVariable(OpBuilder &builder, Location loc, int64_t initial) {
+  auto kernel =
+      builder.getBlock()->getParent()->getParentOfType<gpu::GPUFuncOp>();
+  auto b = ImplicitLocOpBuilder::atBlockBegin(loc, &kernel.front());
+  Value variable =
+      LLVM::AllocaOp::create(b, LLVM::LLVMPointerType::get(b.getContext()),
+                             b.getI32Type(), buildI32(b, loc, 1));
+  LLVM::StoreOp::create(b, buildI32(b, loc, initial), variable);
+  return variable;
 }
 
 void qgemm::enterIf(ImplicitLocOpBuilder &b, Value condition) {

@@ -9,6 +9,14 @@ def DistributePass : QGemm_ChipPass<"distribute", nvvm> {
   let summary = "Replace each tile by the vector that one thread holds";
 }
 
+def NarrowMmasPass : QGemm_Pass<"narrow-mmas", nvvm> {
+  let summary = "Let the width of MMAs follow the rows that a tile's group has left";
+  let description = [{
+    Acts on distributed K loops of groups, whose MMAs take the weights from registers.
+    Each tile runs the narrowest of up to three copies of the loop that holds its rows.
+  }];
+}
+
 def TakeTurnsPass : QGemm_Pass<"take-turns", nvvm> {
   let summary = "Let one set of warps run its epilogue while the other multiplies";
   let description = [{

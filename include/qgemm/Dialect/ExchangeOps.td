@@ -56,4 +56,24 @@ def QGemm_LoadScalarOp : QGemm_Op<"load_scalar",
   let assemblyFormat = "$buffer `[` $offset `]` attr-dict `:` qualified(type($buffer))";
 }
 
+def QGemm_SortedRowOp : QGemm_Op<"sorted_row", [Pure]> {
+  let summary = "Internal: the row at a position of the order that `#qgemm.sorted` finds";
+  let arguments = (ins I32:$position);
+  let results = (outs I32:$row);
+  let assemblyFormat = "$position attr-dict";
+}
+
+def QGemm_PrefetchRowsOp : QGemm_WindowOp<"prefetch_rows"> {
+  let summary = "Internal: one warp starts points of a window on their way to the L2 cache";
+  let description = [{
+    The window has `shape` points that are `step` apart. Those past the limits count
+    as the last inside them.
+  }];
+  let arguments = !con((ins QGemm_BufferType:$buffer), window,
+                       (ins QGemm_Step:$shape, QGemm_Step:$step));
+  let assemblyFormat = "$buffer ``" # windowFormat # [{
+    `shape` $shape `step` $step attr-dict `:` qualified(type($buffer))
+  }];
+}
+
 #endif // QGEMM_DIALECT_EXCHANGEOPS_TD

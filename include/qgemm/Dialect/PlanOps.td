@@ -115,7 +115,7 @@ def QGemm_PlanLaunchOp : QGemm_PlanPartOp<"launch",
   let description = [{
     The kernel covers the rows and columns of `domain`.
     The least result of `tiles` counts the blocks, each of `threads` threads; a
-    `persistent` launch has at most one block per SM. A hand-written kernel has
+    `persistent` launch has no more than the SMs hold. A hand-written kernel has
     a `grid` and a `block` of three dimensions instead.
     An SM is to hold `blocks` of them at a time, and ptxas must leave registers for
     `min_blocks`; 0 leaves either open.

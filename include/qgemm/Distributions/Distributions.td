@@ -72,6 +72,16 @@ def QGemm_GroupedAttr : QGemm_Divider<"Grouped", "grouped"> {
       DefaultValuedParameter<"int64_t", "1">:$padding);
 }
 
+def QGemm_SortedAttr : QGemm_Divider<"Sorted", "sorted"> {
+  let summary = "Internal: tiles of rows that have the same index, wherever they lie";
+  let description = [{
+    The loop's `groups` holds an index below `groups` for each of at most `capacity`
+    rows, which every block sorts. A group's first row is a position in that order.
+    A window that depends on it takes each row as the first of a group of its own.
+  }];
+  let parameters = (ins "WorkDistribution":$inner, "int64_t":$groups, "int64_t":$capacity);
+}
+
 def QGemm_BatchedAttr : QGemm_Divider<"Batched", "batched"> {
   let summary = "Internal: tiles that each lie in one of several equal ranges of rows";
   let description = [{

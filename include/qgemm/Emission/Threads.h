@@ -36,10 +36,6 @@ void synchronizeRole(ImplicitLocOpBuilder &b);
 /// The value of lane 0, which ptxas then knows to be equal in all lanes.
 Value makeUniform(ImplicitLocOpBuilder &b, Value value);
 
-/// A pointer to an i32 of the thread's own, which is `initial` at the start of
-/// the kernel.
-Value buildVariable(OpBuilder &builder, Location loc, int64_t initial);
-
 /// How long a thread that waits for a barrier in memory may sleep, in ns.
 constexpr int64_t kSuspendHint = 10'000'000;
 

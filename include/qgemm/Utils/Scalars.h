@@ -17,6 +17,10 @@ Value buildAffine(OpBuilder &builder, Location loc, AffineExpr expr,
 Value buildAffineI32(OpBuilder &builder, Location loc, AffineExpr expr,
                      ValueRange dims, ValueRange symbols);
 
+/// A pointer to an i32 of the thread's own, which is `initial` at the start of
+/// the kernel.
+Value buildVariable(OpBuilder &builder, Location loc, int64_t initial);
+
 /// Builds a branch on `condition`, and moves `b` into it.
 void enterIf(ImplicitLocOpBuilder &b, Value condition);
 /// Builds such a branch around what `build` adds, and stays behind it.

@@ -28,9 +28,14 @@ public:
       : create(create), chip(chip), b(create.getLoc(), create),
         depth(create.getDepth()), cluster(create.getBlocks()),
         warps(getRole(b).warps), slot(create.getType()) {
-    for (SharedType tile : create.getType().getTiles()) {
-      boxBytes += tile.getDense() ? 0 : tile.countCopiedBytes(tile.getBytes());
-      hasDenseTiles |= tile.getDense();
+    for (Operation *user : create->getUsers())
+      if (auto tile = dyn_cast<RingSlotOp>(user); tile && !tile.getAwaited())
+        copiedByLanes.insert(tile.getTile());
+    for (auto [number, tile] : llvm::enumerate(create.getType().getTiles())) {
+      if (tile.getDense())
+        copiedByLanes.insert(number);
+      if (!copiedByLanes.contains(number))
+        boxBytes += tile.countCopiedBytes(tile.getBytes());
       group = std::max(group, tile.countHolders());
     }
     DenseSet<unsigned> consumers;
@@ -156,7 +161,10 @@ private:
   }
 
   void allowMissingRows() {
-    SetVector<uint64_t> tiles;
+    SetVector<uint64_t> tiles = copiedByLanes;
+    tiles.remove_if([&](uint64_t tile) {
+      return create.getType().getTiles()[tile].getDense();
+    });
     for (Operation *user : create->getUsers())
       if (auto copy = dyn_cast<CopyBoxOp>(user); copy && copy.getMissing())
         tiles.insert(copy.getTile());
@@ -167,7 +175,8 @@ private:
   }
 
   void initializePair(Value pair) {
-    int64_t writers = (boxBytes ? 1 : 0) + (hasDenseTiles ? kWarpSize : 0);
+    int64_t writers =
+        (boxBytes ? 1 : 0) + (copiedByLanes.empty() ? 0 : kWarpSize);
     NVVM::MBarrierInitOp::create(b, getFull(pair), i32(writers), Value());
     NVVM::MBarrierInitOp::create(b, getEmpty(pair), i32(readers), Value());
   }
@@ -297,11 +306,11 @@ private:
                                                NVVM::MemScopeKind::CTA,
                                                /*relaxed=*/false, Value());
       });
-    if (hasDenseTiles && op.getStored())
+    if (!copiedByLanes.empty() && op.getStored())
       NVVM::MBarrierArriveOp::create(b, Type(), full, Value(),
                                      NVVM::MemScopeKind::CTA,
                                      /*relaxed=*/false);
-    else if (hasDenseTiles)
+    else if (!copiedByLanes.empty())
       NVVM::CpAsyncMBarrierArriveOp::create(b, full, /*noinc=*/true);
     return success();
   }
@@ -390,7 +399,8 @@ private:
   size_t consumerCount;
   SlotLayout slot;
   int64_t boxBytes = 0;
-  bool hasDenseTiles = false;
+  /// The tiles that the producer's lanes fill, and not the copy engine.
+  SetVector<uint64_t> copiedByLanes;
   Value slots, barriers, written, awaited;
   /// What the boxes of the acquired slot lack.
   Value missingBytes;

@@ -4,6 +4,7 @@
 #include "qgemm/Emission/Threads.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Distributions/SortedRows.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -26,7 +27,7 @@ public:
     std::optional<int64_t> columns = getConstant(op.getLimits().getResult(1));
     if (columns.value_or(0) < 1 || !areEqual(map, rowStart + column) ||
         tile.getRun() != SharedType::kPlainRun || tile.getDense() ||
-        tile.getPackedBits() ||
+        tile.getPackedBits() || SortedRows(op) ||
         op.getBuffer().getType().getAlignment() < kVectorBytes)
       return op.emitOpError(
           "expected aligned rows of a static length, in plain order");

@@ -6,6 +6,8 @@
 #include "qgemm/Atoms/Instructions.h"
 #include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/FoldOps.h"
+#include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Distributions/SortedRows.h"
 #include "qgemm/Emission/Operands.h"
 
 namespace mlir::qgemm {
@@ -80,6 +82,11 @@ public:
       op->erase();
       return success();
     }
+    if (auto prefetch = dyn_cast<PrefetchRowsOp>(op)) {
+      buildPrefetches(b, prefetch);
+      op->erase();
+      return success();
+    }
     if (auto report = dyn_cast<ReportOp>(op)) {
       buildReport(b, report, op->getOperand(0));
       op->erase();
@@ -93,6 +100,12 @@ public:
     if (auto copy = dyn_cast<CopyOp>(op);
         copy && getFiller(copy.getRing()) != Filler::Engine) {
       if (failed(buildCopies(b, copy)))
+        return failure();
+      op->erase();
+      return success();
+    }
+    if (auto copy = dyn_cast<CopyOp>(op); copy && SortedRows(copy)) {
+      if (failed(buildSortedCopies(b, copy)))
         return failure();
       op->erase();
       return success();

@@ -3,6 +3,7 @@
 #ifndef QGEMM_LIB_CONVERSION_TILETOTHREAD_FRAGMENTS_H
 #define QGEMM_LIB_CONVERSION_TILETOTHREAD_FRAGMENTS_H
 
+#include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Emission/Threads.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -118,6 +119,9 @@ bool buildTransposedStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
 void buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op);
 /// For a ring that the computing warps fill.
 LogicalResult buildCopies(ImplicitLocOpBuilder &b, CopyOp op);
+/// For rows of a sorted group, which no tensor map describes.
+LogicalResult buildSortedCopies(ImplicitLocOpBuilder &b, CopyOp op);
+void buildPrefetches(ImplicitLocOpBuilder &b, PrefetchRowsOp op);
 Value buildRead(ImplicitLocOpBuilder &b, ReadOp op, LayoutAttr layout,
                 VectorType type);
 Value buildIndices(ImplicitLocOpBuilder &b, IndexOp op, LayoutAttr layout,

@@ -5,6 +5,8 @@
 
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Distributions/SortedRows.h"
+#include "qgemm/Emission/Operands.h"
 
 #include <numeric>
 
@@ -19,7 +21,7 @@ public:
   template <typename OpTy>
   Points(ImplicitLocOpBuilder &b, OpTy op, LayoutAttr layout)
       : b(b), map(op.getMap().getResult(0)), symbols(op.getSymbols()),
-        step{op.getStep()[0], op.getStep()[1]},
+        step{op.getStep()[0], op.getStep()[1]}, sorted(op),
         offsets(layout.getRegisterOffsets()) {
     AffineExpr origin, thread;
     bindDims(b.getContext(), origin, thread);
@@ -42,7 +44,8 @@ public:
   }
 
   Value evaluate(Value row, Value column) {
-    return buildAffine(b, b.getLoc(), map, {row, column}, symbols);
+    return sorted ? sorted.evaluate(b, row, column)
+                  : buildAffine(b, b.getLoc(), map, {row, column}, symbols);
   }
 
   /// The same for the column of `reg`, if `map` counts up through the window.
@@ -59,6 +62,7 @@ protected:
   Extents step;
 
 private:
+  SortedRows sorted;
   SmallVector<Extents> offsets;
   std::array<Value, 2> first;
   std::array<DenseMap<int64_t, Value>, 2> coordinates;
@@ -303,6 +307,38 @@ void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op) {
     LLVM::StoreOp::create(b, element, locate(reg));
 }
 
+void qgemm::buildPrefetches(ImplicitLocOpBuilder &b, PrefetchRowsOp op) {
+  Location loc = b.getLoc();
+  auto loop = scf::ForOp::create(b, buildLaneNumber(b, loc),
+                                 buildI32(b, loc, op.getShape()[0]),
+                                 buildI32(b, loc, kWarpSize));
+  limitUnrolling(loop, 1);
+  b.setInsertionPointToStart(loop.getBody());
+  auto locate = [&](unsigned dim, Value first, Value number) -> Value {
+    AffineExpr at =
+        b.getAffineDimExpr(0) + b.getAffineDimExpr(1) * op.getStep()[dim];
+    return arith::MinUIOp::create(
+        b, buildAffine(b, loc, at, {first, number}, {}),
+        buildAffine(b, loc, op.getLimits().getResult(dim) - 1, {},
+                    op.getSymbols()));
+  };
+  Value row = locate(0, op.getRow(), loop.getInductionVar());
+  Value buffer = castToPointer(b, loc, op.getBuffer());
+  int64_t bytes = getStorageBytes(op.getBuffer().getType().getElementType());
+  for (int64_t number : llvm::seq(op.getShape()[1])) {
+    Value column = locate(1, op.getColumn(), buildI32(b, loc, number));
+    Value offset = arith::IndexCastOp::create(
+        b, b.getI64Type(),
+        buildAffine(b, loc, op.getMap().getResult(0) * bytes, {row, column},
+                    op.getSymbols()));
+    NVVM::PrefetchOp::create(
+        b,
+        b.getAttr<NVVM::PrefetchCacheLevelAttr>(NVVM::PrefetchCacheLevel::L2),
+        /*evictPriority=*/nullptr, buildByteOffset(b, loc, buffer, offset),
+        /*predicate=*/Value());
+  }
+}
+
 Value qgemm::buildRead(ImplicitLocOpBuilder &b, ReadOp op, LayoutAttr layout,
                        VectorType type) {
   Location loc = b.getLoc();
@@ -379,10 +415,38 @@ void qgemm::buildStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
   ValueRange words = vector::ToElementsOp::create(b, bits).getResults();
   Value isFirstCopy = buildIsFirstCopy(b, layout, getRole(b).warps);
 
+  // LLVM would move the arithmetic of each row into that row's branch, where it
+  // waits for its own results. So a group's rows are computed in batches.
+  constexpr size_t kRowsOfBatch = 8;
+  auto tiles = op->getParentOfType<ForTilesOp>();
+  SmallVector<Extents> places = layout.getRegisterOffsets();
+  size_t perRow = llvm::count_if(
+      places, [&](Extents place) { return place[0] == places.front()[0]; });
+  bool batches = tiles && tiles.getGroups() && accesses.getChecked(0, 0) &&
+                 perRow * kRowsOfBatch <= places.size() &&
+                 llvm::is_sorted(places) &&
+                 accesses.getAccessType().getElementTypeBitWidth() == 32;
+  OpBuilder::InsertPoint outside = b.saveInsertionPoint();
+  ValueRange pinned;
+
   // Neighbouring accesses under the same condition share a branch.
   std::array<Value, 2> guarded;
   scf::IfOp guard;
   for (size_t reg = 0; reg < accesses.size(); reg += accesses.getWidth()) {
+    if (batches && reg % (perRow * kRowsOfBatch) == 0) {
+      b.restoreInsertionPoint(outside);
+      size_t count = std::min(perRow * kRowsOfBatch, accesses.size() - reg);
+      for (size_t own : llvm::seq(reg, reg + count))
+        for (unsigned dim : {0, 1})
+          accesses.getCoordinate(own, dim);
+      enterIf(b, accesses.isInside(accesses.getChecked(reg, 0), 0));
+      ValueRange own = words.take_front(count * accesses.getBytes() /
+                                        (4 * accesses.getWidth()));
+      Value all = vector::FromElementsOp::create(
+          b, VectorType::get(int64_t(own.size()), b.getI32Type()), own);
+      pinned =
+          vector::ToElementsOp::create(b, pinRegisters(b, all)).getResults();
+    }
     std::array<Value, 2> checked = {accesses.getChecked(reg, 0),
                                     accesses.getChecked(reg, 1)};
     if (reg == 0 || checked != guarded || offsets) {
@@ -408,7 +472,9 @@ void qgemm::buildStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
       b.setInsertionPoint(guard.thenYield());
     Value value = vector::FromElementsOp::create(
         b, accesses.getAccessType(),
-        words.take_front(accesses.getWordsPerAccess()));
+        (batches ? pinned : words).take_front(accesses.getWordsPerAccess()));
+    if (batches)
+      pinned = pinned.drop_front(accesses.getWordsPerAccess());
     LLVM::StoreOp::create(b, value, address, accesses.getBytes());
     words = words.drop_front(accesses.getWordsPerAccess());
   }

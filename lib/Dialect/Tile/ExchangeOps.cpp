@@ -27,3 +27,12 @@ LogicalResult LookupOp::verify() {
                          << stored;
   return success();
 }
+
+LogicalResult PrefetchRowsOp::verify() {
+  constexpr int64_t kMostRows = 1024, kMostColumns = 16;
+  if (getShape()[0] > kMostRows || getShape()[1] > kMostColumns ||
+      *llvm::max_element(getStep()) > INT32_MAX)
+    return emitOpError() << "expected a shape of up to " << kMostRows << "x"
+                         << kMostColumns << ", and steps that fit 32 bits";
+  return verifyWindow(*this, getSymbols(), getMap(), getLimits());
+}

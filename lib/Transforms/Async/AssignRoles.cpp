@@ -1,4 +1,5 @@
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/MemoryOps.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
@@ -19,7 +20,7 @@ bool fillsRing(Operation *op) {
   if (auto slot = dyn_cast<RingSlotOp>(op))
     return !slot.getAwaited();
   return isa<RingAcquireOp, CopyOp, CopyBoxOp, CopyElementsOp, RingCommitOp,
-             RingDrainOp>(op);
+             RingDrainOp, PrefetchRowsOp>(op);
 }
 
 /// Whether `op` is for a ring whose copies wait for their loads.

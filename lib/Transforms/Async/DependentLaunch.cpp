@@ -1,6 +1,11 @@
 // Overlaps a kernel with the ones before and after it.
 #include "PlannedLaunch.h"
 
+#include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Distributions/SortedRows.h"
+#include "qgemm/Utils/Scalars.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
@@ -15,11 +20,61 @@ static int64_t countEarlySteps(const PlannedLaunch &planned) {
   return llvm::divideCeilSigned(planned.earlyBytes, bytes);
 }
 
+/// Whether another launch of the same call runs before this one, whenever it
+/// has rows. That one starts its successor only after its own wait, so whatever
+/// wrote the arguments has ended.
+static bool followsOwnLaunch(PlanLaunchOp launch) {
+  auto plan = launch->getParentOfType<PlanOp>();
+  if (!launch.getDomain() ||
+      llvm::any_of(plan.getOps<PlanBufferOp>(),
+                   [](PlanBufferOp op) { return op.getInPlace().has_value(); }))
+    return false;
+  auto getUnit = [](AffineExpr rows) {
+    auto product = dyn_cast<AffineBinaryOpExpr>(rows);
+    return rows.getKind() == AffineExprKind::Mul &&
+                   getConstant(product.getRHS()) > 0
+               ? product.getLHS()
+               : rows;
+  };
+  AffineExpr rows = getUnit(launch.getDomain()->getResult(0));
+  return llvm::any_of(plan.getOps<PlanLaunchOp>(), [&](PlanLaunchOp other) {
+    std::optional<AffineMap> domain = other.getDomain();
+    return other->isBeforeInBlock(launch) && domain &&
+           other.getWhen() == launch.getWhen() &&
+           other.getMultiples() == launch.getMultiples() &&
+           other.getRagged() == launch.getRagged() &&
+           getConstant(domain->getResult(1)) > 0 &&
+           (getConstant(domain->getResult(0)) > 0 ||
+            getUnit(domain->getResult(0)) == rows);
+  });
+}
+
+/// Whether blocks can find their tiles before the wait.
+static bool knowsTiles(PlannedLaunch &planned, ForTilesOp loop) {
+  if (!loop.getGroups())
+    return true;
+  Value groups = planned.getParameter(loop.getGroups());
+  auto buffer = groups ? groups.getDefiningOp<PlanBufferOp>() : nullptr;
+  return buffer && buffer.getRole() == Role::Argument &&
+         followsOwnLaunch(planned.launch);
+}
+
+/// Enters a branch that only a block's first tile takes.
+static void enterFirstTile(ImplicitLocOpBuilder &b) {
+  Value tiles = buildVariable(b, b.getLoc(), 0);
+  Value earlier = LLVM::LoadOp::create(b, b.getI32Type(), tiles);
+  LLVM::StoreOp::create(b, buildI32(b, b.getLoc(), 1), tiles);
+  enterIf(b, arith::CmpIOp::create(b, arith::CmpIPredicate::eq, earlier,
+                                   buildI32(b, b.getLoc(), 0)));
+}
+
 /// Starts the first operands on their way to the L2 cache before the wait for
 /// the previous kernel. That is right even if that kernel writes them.
 static void warmCache(const PlannedLaunch &planned, scf::ForOp steps,
                       int64_t sharers) {
   ImplicitLocOpBuilder b(steps.getLoc(), steps);
+  if (steps->getParentOfType<ForTilesOp>().getGroups())
+    enterFirstTile(b);
   Value end = arith::MinSIOp::create(
       b, steps.getUpperBound(),
       arith::AddIOp::create(b, steps.getLowerBound(),
@@ -69,17 +124,24 @@ void qgemm::overlapWithNeighbours(PlannedLaunch &planned, ForTilesOp loop) {
   planned.launch.setDependent(true);
   for (CopyBoxOp copy : planned.weightCopies)
     copy.setOnce(planned.evictsFirst);
-  if (planned.earlyBytes == 0 || !roles || !steps) {
+  if (planned.earlyBytes == 0 || !roles || !steps ||
+      !knowsTiles(planned, loop)) {
     AwaitPredecessorOp::create(b);
     StartSuccessorOp::create(b);
     return;
   }
+  if (loop.getGroups())
+    roles.walk(
+        [&](ForTilesOp op) { op->setAttr(kEarlyAttr, b.getUnitAttr()); });
   warmCache(planned, steps, loop.getDealing().sharers);
   for (Region &role : roles.getRoles()) {
     if (role.findAncestorOpInRegion(*steps)) {
       // The successor's first weights then fill the time that memory would
       // idle.
       b.setInsertionPointToEnd(&role.front());
+      // Groups may leave a block without tiles, and so without that wait.
+      if (loop.getGroups())
+        AwaitPredecessorOp::create(b);
       StartSuccessorOp::create(b);
     } else if (!role.front().empty()) {
       b.setInsertionPointToStart(&role.front());

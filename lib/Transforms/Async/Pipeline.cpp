@@ -3,6 +3,7 @@
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Distributions/SortedRows.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -48,6 +49,12 @@ Value buildRing(scf::ForOp loop, Operation *nest, int64_t depth) {
                    tile, op.getMulticast());
   RingCommitOp::create(builder, loc, ring);
   RingWaitOp::create(builder, loc, ring);
+  // Threads copy sorted rows, and an MMA reads them as the copy engine would.
+  if (llvm::any_of(stages, [](StageOp op) {
+        return SortedRows(op) &&
+               llvm::any_of(op->getUsers(), llvm::IsaPred<MmaOp>);
+      }))
+    ProxyFenceOp::create(builder, loc);
   for (auto [tile, op] : llvm::enumerate(stages))
     op->replaceAllUsesWith(RingSlotOp::create(
         builder, op.getLoc(), op.getType(), ring, tile, /*awaited=*/true));
@@ -225,7 +232,11 @@ void waitForEach(scf::ForOp loop, ArrayRef<MmaOp> mmas, Value ring) {
 /// A release does not wait for the thread's loads, and the copy engine does not
 /// queue behind them, so it could overwrite what is still to be read.
 void fenceGathers(scf::ForOp loop) {
-  if (loop.getOps<GatherOp>().empty() || !loop.getOps<ProxyFenceOp>().empty())
+  auto gathers = llvm::to_vector(loop.getOps<GatherOp>());
+  if (gathers.empty() ||
+      llvm::any_of(loop.getOps<ProxyFenceOp>(), [&](ProxyFenceOp fence) {
+        return gathers.back()->isBeforeInBlock(fence);
+      }))
     return;
   // A release that lags is in a branch of the next iteration.
   auto releases = loop.getOps<RingReleaseOp>();

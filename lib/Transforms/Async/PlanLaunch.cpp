@@ -1,6 +1,9 @@
 #include "PlannedLaunch.h"
 #include "qgemm/Dialect/FoldOps.h"
+#include "qgemm/Distributions/SortedRows.h"
 #include "qgemm/Transforms/Passes.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_PLANLAUNCHPASS
@@ -106,7 +109,7 @@ LogicalResult planLaunch(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
   SmallVector<CopyOp> copies;
   ForTilesOp loop;
   kernel.walk([&](CopyOp op) {
-    if (getFiller(op.getRing()) == Filler::Engine)
+    if (getFiller(op.getRing()) == Filler::Engine && !SortedRows(op))
       copies.push_back(op);
   });
   kernel.walk([&](ForTilesOp op) { loop = loop ? loop : op; });
@@ -136,6 +139,11 @@ LogicalResult planLaunch(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
 
 struct PlanLaunch : qgemm::impl::PlanLaunchPassBase<PlanLaunch> {
   using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    Base::getDependentDialects(registry);
+    registry.insert<LLVM::LLVMDialect>();
+  }
 
   void runOnOperation() override {
     const Chip *target = findChip(chip, getOperation().getLoc());

@@ -1,7 +1,9 @@
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
+#include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Dialect/MemoryOps.h"
 
@@ -212,6 +214,37 @@ void loadOneStepEarly(scf::ForOp loop) {
     rewriter.replaceOp(op, carried);
 }
 
+/// Has the copying warp, which is steps ahead, fetch the scales that threads
+/// load for themselves. One step is too short for their trip from memory.
+void prefetchScales(scf::ForOp loop) {
+  constexpr int64_t kFetchedBytes = 64, kMostFetches = 8, kMostRows = 1024;
+  auto acquires = loop.getOps<RingAcquireOp>();
+  if (acquires.empty() ||
+      getFiller((*acquires.begin()).getRing()) != Filler::Engine)
+    return;
+  ImplicitLocOpBuilder b(loop.getLoc(), loop);
+  for (LoadOp op : loop.getOps<LoadOp>()) {
+    std::optional<int64_t> k = getConstant(op.getLimits().getResult(1));
+    int64_t rows = op.getType().getDimSize(0);
+    if (op.getSide() != 1 || op.getOffsets() || k < 1 || rows > kMostRows ||
+        !isa<BlockArgument>(op.getBuffer()) ||
+        !llvm::all_of(op->getOperands(), [&](Value operand) {
+          return operand == op.getColumn() ||
+                 loop.isDefinedOutsideOfLoop(operand);
+        }))
+      continue;
+    int64_t step = op.getStep()[1] * kFetchedBytes /
+                   getStorageBytes(op.getType().getElementType());
+    Extents shape = {rows,
+                     std::min(llvm::divideCeilSigned(k.value_or(1), step) + 1,
+                              kMostFetches)};
+    PrefetchRowsOp::create(b, op.getBuffer(), op.getRow(),
+                           buildI32(b, b.getLoc(), 0), op.getSymbols(),
+                           op.getMap(), op.getLimits(), shape,
+                           Extents{op.getStep()[0], step});
+  }
+}
+
 /// Moves out of `loop` the tiles and numbers that are the same in all steps.
 /// Reading early is safe, as a loop never writes what it reads.
 void hoistInvariants(scf::ForOp loop) {
@@ -273,6 +306,9 @@ LogicalResult prefetch(gpu::GPUFuncOp kernel) {
         !tiles.getSteps())
       return;
     hoistInvariants(loop);
+    // Each tile of a group meets its weights for the first time.
+    if (tiles && tiles.getGroups() && tiles.getDealing().isPersistent)
+      prefetchScales(loop);
     if (loadsEpilogue)
       loadEpilogueEarly(loop);
     if (int64_t steps = countSteps(loop);

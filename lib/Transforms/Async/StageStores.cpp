@@ -2,6 +2,7 @@
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/AsyncOps.h"
 #include "qgemm/Dialect/MemoryOps.h"
+#include "qgemm/Distributions/SortedRows.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
@@ -31,7 +32,8 @@ std::optional<Window> describe(StoreOp op, ForTilesOp tiles) {
   constexpr int64_t kMaxElementsPerWord = 8;
   RankedTensorType type = op.getValue().getType();
   int64_t rows = type.getDimSize(0), step = op.getStep()[1];
-  if (op.getOffsets() || op.getStep()[0] != 1 || step > kMaxElementsPerWord ||
+  if (op.getOffsets() || SortedRows(op) || op.getStep()[0] != 1 ||
+      step > kMaxElementsPerWord ||
       op.getBuffer().getType().getAlignment() < kVectorBytes ||
       !SharedType::canHaveHeight(rows) ||
       !SharedType::canHaveRows(type.getDimSize(1), type.getElementType()))

@@ -6,6 +6,9 @@
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/TypeUtilities.h"
+
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_PLACEOPERANDSPASS
 #include "qgemm/Transforms/Passes.h.inc"
@@ -133,26 +136,96 @@ GatherOp readThroughShared(LoadOp op, PlanLaunchOp launch, bool widens) {
                           buildFirstColumn(b, op, *window));
 }
 
+/// Whether the elements of `gather` that lie past K, of which `op` knows, come
+/// from past the end of the buffer's row. Those are staged as zeros.
+bool endsInZeros(GatherOp gather, LoadOp op) {
+  auto stage = gather.getTile().getDefiningOp<StageOp>();
+  int64_t k = getConstant(op.getLimits().getResult(1)).value_or(0),
+          step = op.getStep()[1], count = op.getType().getDimSize(1);
+  int64_t end = getConstant(stage.getLimits().getResult(1)).value_or(0) -
+                k / (count * step) * stage.getType().getColumns();
+  if (gather.getColumns().isIdentity() && step == 1)
+    return true;
+  return !gather.getFirst() && gather.getColumns().getNumDims() == 1 &&
+         k % step == 0 &&
+         llvm::all_of(llvm::seq(k / step % count, count), [&](int64_t column) {
+           return evaluateAt(gather.getColumns().getResult(0), column) >= end;
+         });
+}
+
+double getLargest(Value floats) {
+  auto type = cast<FloatType>(getElementTypeOrSelf(floats));
+  return APFloat::getLargest(type.getFloatSemantics()).convertToDouble();
+}
+
+/// A bound on `factor`, unless it may be infinite. A NaN is that of a scale
+/// which also meets weights before K, and so reaches the same sums anyway.
+std::optional<double> boundFactor(Value factor, int ops = 8) {
+  if (ops == 0)
+    return std::nullopt;
+  Operation *op = factor.getDefiningOp();
+  std::optional<double> bound;
+  if (APFloat constant(0.0); matchPattern(factor, m_ConstantFloat(&constant))) {
+    bound = std::abs(constant.convertToDouble());
+  } else if (isa<Float8E4M3FNType, Float8E8M0FNUType>(
+                 getElementTypeOrSelf(factor))) {
+    auto gather = dyn_cast_if_present<GatherOp>(op);
+    if (isa_and_present<LoadOp>(op) ||
+        (gather && gather.getColumns().getNumDims() == 1))
+      bound = getLargest(factor);
+    else if (isa_and_present<BlockBroadcastOp>(op))
+      bound = boundFactor(op->getOperand(0), ops - 1);
+  } else if (isa_and_present<BlockBroadcastOp, ConvertOp>(op) &&
+             isa<FloatType>(getElementTypeOrSelf(op->getOperand(0)))) {
+    bound = boundFactor(op->getOperand(0), ops - 1);
+  } else if (isa_and_present<arith::MulFOp>(op)) {
+    std::optional<double> lhs = boundFactor(op->getOperand(0), ops - 1);
+    std::optional<double> rhs = boundFactor(op->getOperand(1), ops - 1);
+    if (lhs && rhs)
+      bound = *lhs * *rhs;
+  }
+  return bound && *bound <= getLargest(factor) ? bound : std::nullopt;
+}
+
+/// Whether `tile` is zero wherever one of the tiles in `zeros` is.
+bool keepsZeros(Value tile, const DenseSet<Value> &zeros) {
+  constexpr int kMostOps = 32;
+  for (int passed = 0; passed < kMostOps; ++passed) {
+    Operation *op = tile.getDefiningOp();
+    if (isa<Float8E8M0FNUType>(getElementTypeOrSelf(tile)))
+      return false;
+    if (zeros.contains(tile))
+      return true;
+    if (!isa_and_present<arith::BitcastOp, arith::ExtUIOp, arith::ShRUIOp,
+                         arith::TruncIOp, BlockBroadcastOp, ConvertOp,
+                         UnpackOp>(op) &&
+        !(isa_and_present<arith::MulFOp>(op) && boundFactor(op->getOperand(1))))
+      return false;
+    tile = op->getOperand(0);
+  }
+  return false;
+}
+
 void stageLoads(scf::ForOp loop, PlanLaunchOp launch) {
   // MMAs into tensor memory can only have a warp of their own if it loads
   // nothing.
   bool widens = llvm::any_of(loop.getOps<AccumulateOp>(), [](AccumulateOp op) {
     return op.getAtom().getSumStorage() == Storage::Tensor;
   });
+  DenseSet<Value> zeros;
   for (LoadOp op : llvm::to_vector(loop.getOps<LoadOp>())) {
     GatherOp gather =
         op.getSide() ? readThroughShared(op, launch, widens) : GatherOp();
     if (!gather)
       continue;
+    if (endsInZeros(gather, op))
+      zeros.insert(gather);
     op.replaceAllUsesWith(gather.getResult());
     op.erase();
-    // Elements that are read as they are stored are zero past K already.
-    for (Operation *user : llvm::to_vector(gather->getUsers()))
-      if (isa<arith::SelectOp>(user) && user->hasAttr(kClearsTailAttr) &&
-          gather.getColumns().isIdentity() &&
-          gather.getType() == user->getResultTypes()[0])
-        user->replaceAllUsesWith(gather);
   }
+  for (arith::SelectOp op : llvm::to_vector(loop.getOps<arith::SelectOp>()))
+    if (op->hasAttr(kClearsTailAttr) && keepsZeros(op.getTrueValue(), zeros))
+      op.replaceAllUsesWith(op.getTrueValue());
 }
 
 LogicalResult placeOperands(gpu::GPUFuncOp kernel, PlanLaunchOp launch) {

@@ -81,11 +81,12 @@ ForTilesOp buildTileLoop(OpBuilder &builder, Location loc, const Launch &launch,
   } else if (groups) {
     entries = kernel.buffers.lookup(groups.entries);
     bool hasIndices = groups.grouping.getKind() == GroupKind::Indices;
-    distribution = builder.getAttr<GroupedAttr>(
-        distribution, groups.grouping, groups.count,
-        hasIndices ? 0
-                   : cast<ShapedType>(groups.entries.getType()).getDimSize(0),
-        multiples[0] > 1 ? groups.grouping.getAlign() : 1);
+    if (!isa<SortedAttr>(distribution))
+      distribution = builder.getAttr<GroupedAttr>(
+          distribution, groups.grouping, groups.count,
+          hasIndices ? 0
+                     : cast<ShapedType>(groups.entries.getType()).getDimSize(0),
+          multiples[0] > 1 ? groups.grouping.getAlign() : 1);
   }
   Extents shape = {takeDecision(decisions, Decision::Rows),
                    takeDecision(decisions, Decision::Columns)};

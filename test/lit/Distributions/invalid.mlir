@@ -142,3 +142,8 @@ func.func @f() {
   }
   return
 }
+
+// -----
+
+// expected-error @+1 {{expected a capacity of 1 to 8192 rows, but got 8193}}
+#sorted = #qgemm.sorted<inner = #qgemm.persistent<>, groups = 4, capacity = 8193>

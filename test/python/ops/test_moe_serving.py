@@ -90,7 +90,7 @@ def test_an_empty_slot_adds_nothing(backend, options):
 
 def test_without_empty_slots_minus_one_is_an_error(backend):
     x, picks, weights = make_tokens(3)
-    with pytest.raises(qgemm.Error, match=r"expected (an index|indices)"):
+    with pytest.raises(qgemm.Error, match=r"expected (an index|a group's index|indices)"):
         qgemm.moe(x, picks - 1, weights, GATE_UP, DOWN, reglu, backend=backend)
 
 

@@ -1,5 +1,6 @@
 """What the first release tuned for its generated programs applies to today's."""
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 import qgemm
 from qgemm.epilogue import silu
+from qgemm.ops.moe.call import describe_layer
 
 TUNING = Path(__file__).parents[2] / "fixtures/v1/generated.jsonl"
 WHERE = {"backend": "eval", "chip": "sm_90a"}
@@ -30,11 +32,16 @@ def run_fused():
     fused(make_weight("fp8_1x128", 1, 256), [w, w], 2, global_scale=1)
 
 
-def run_moe():
-    routing = np.int32([[0, 1]]), np.ones((1, 2), np.float32)
+def make_layer(tokens):
+    routing = np.int32([[0, 1]] * tokens), np.ones((tokens, 2), np.float32)
     weights = make_weight("fp8_128x128", 2, 256, 256), make_weight("fp8_128x128", 2, 256, 128)
-    options = {"inputs": "fp8_1x128", "sort": True, "down_bias": np.ones((2, 256), np.float32)}
-    qgemm.moe(X, *routing, *weights, qgemm.SwiGLU(7), **options, **WHERE)
+    options = {"inputs": "fp8_1x128", "down_bias": np.ones((2, 256), np.float32)}
+    return (X.repeat(tokens, 0), *routing, *weights, qgemm.SwiGLU(7)), options
+
+
+def run_moe():
+    arguments, options = make_layer(1)
+    qgemm.moe(*arguments, sort=True, **options, **WHERE)
 
 
 def run_onnx():
@@ -66,3 +73,12 @@ def test_the_schedules_apply(run, tmp_path, monkeypatch):
     entries = map(json.loads, TUNING.read_text().splitlines())
     (schedules,) = (e["schedules"] for e in entries if e["notes"]["for"] == run.__name__)
     assert (count_matches(""), count_matches(TUNING)) == (0, len(schedules))
+
+
+def test_a_layer_keeps_the_program_that_is_tuned(monkeypatch):
+    arguments, options = make_layer(8)
+    describe = functools.partial(describe_layer, *arguments, chip="sm_90a", **options)
+    tuned, _ = describe(sort=True)
+    assert describe()[0] != tuned
+    monkeypatch.setenv("QGEMM_TUNING", str(TUNING))
+    assert describe()[0] == tuned

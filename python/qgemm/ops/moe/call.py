@@ -25,6 +25,7 @@ from qgemm.ir.types import Shape
 from qgemm.ops.moe.experts import Activations, Projection
 from qgemm.ops.moe.layer import Layer, Shared
 from qgemm.ops.moe.router import Router
+from qgemm.ops.moe.sorting import choose_sort
 from qgemm.ops.rebase import RebasedTensor
 from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import as_tensor_of, find_real_type, name_type, recast
@@ -34,6 +35,7 @@ from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
 _MAX_EXPERTS = 1024
 # The sort counts in f32.
 _MAX_ROWS = 1 << 24
+_GLOBAL_SCALES = "input_scale", "hidden_scale"
 _CALLS = EagerCalls()
 
 
@@ -258,6 +260,7 @@ def describe_layer(
     shared: Any = None,
     shared_weights: Any = None,
     batch_invariant: bool = False,
+    chip: str | None = None,
 ) -> tuple[Layer, list[Any]]:
     """Internal: the program for a call of `moe`, and its arguments."""
     x, parts = as_tensor_of("x", x), 2 if gated else 1
@@ -271,9 +274,8 @@ def describe_layer(
     )
     expect_one_of("scale_layout", scale_layout, ("row", "128x4"))
     tokens, real, is_mapped = math.prod(shape[:-1]), name_type(x.dtype), expert_map is not None
-    if sort is None:
-        # The picks of one token name different experts, so a sort would only skip empty slots.
-        sort = tokens != 1 or scale_layout != "row" or is_mapped or batch_invariant
+    if sort is None and (scale_layout != "row" or is_mapped or batch_invariant):
+        sort = True
     elif not sort and scale_layout != "row":
         raise Error(f"expected scale_layout 'row' without a sort, but got {scale_layout!r}")
 
@@ -305,7 +307,8 @@ def describe_layer(
                 f"but got {each.format}"
             )
     expert, shared_arguments = _describe_shared(shape, shared, shared_weights, layer)
-    return replace(layer, shared=expert), [
+    layer = replace(layer, shared=expert)
+    return choose_sort(layer, tokens, chip) if sort is None else layer, [
         recast(x, (tokens, shape[-1])),
         *routing,
         *_list_scale("input_scale", input_scale, layer.inputs, x),
@@ -314,6 +317,19 @@ def describe_layer(
         *second_arguments,
         *shared_arguments,
     ]
+
+
+def _list_weights(gate_up: Any, down: Any, shared: Any) -> tuple[tuple[Any, ...], list[Any]]:
+    """What a remembered call needs to know of them, and their arrays."""
+    if shared is None and RebasedTensor not in (type(gate_up), type(down)):
+        return list_arrays((gate_up, down))
+    operands: list[Any] = []
+    for each in (gate_up, down):
+        operands += [each.relative, each.row_scales] if isinstance(each, RebasedTensor) else [each]
+    specs, arrays = list_arrays(
+        [*operands, *(() if shared is None else _as_pair("shared", shared))]
+    )
+    return (specs, isinstance(gate_up, RebasedTensor), isinstance(down, RebasedTensor)), arrays
 
 
 def moe(
@@ -342,36 +358,37 @@ def moe(
 
         operands = [x, experts, weights, gate_up, down]
         return _traced.moe(operands, activation, options, backend=backend, chip=chip, out=out)
-    rebased = [isinstance(each, RebasedTensor) for each in (gate_up, down)]
     router = experts if isinstance(experts, Router) else None
-    operands = [weights] if router else [experts, weights]
-    outs = [] if out is None else _as_pair("out", out) if options.get("observe_amax") else [out]
-    for each in (gate_up, down):
-        operands += [each.relative, each.row_scales] if isinstance(each, RebasedTensor) else [each]
-    if options.get("shared") is not None:
-        operands += _as_pair("shared", options["shared"])
-    specs, others = list_arrays(operands)
-    key: list[Any] = [specs, *rebased, router, len(outs), chip, backend]
+    specs, others = _list_weights(gate_up, down, options.get("shared"))
+    others += (weights,) if router else (experts, weights)
+    key: list[Any] = [specs, router, chip, backend]
+    tensor = pytorch.tensor_class()
     for name, value in options.items():
-        if name in ("input_scale", "hidden_scale") and value is not None:
+        if name in _GLOBAL_SCALES and value is not None:
             options[name] = value = place_beside(check_encoding_global(name, value), x)
-        if isinstance(value, pytorch.tensor_class()):
-            key.append((name,))
+        if isinstance(value, tensor):
+            key.append(name)
             others.append(value)
-        elif name == "shared":
-            key.append((name, value is None))
-        else:
+        elif name != "shared":
             key.append((name, freeze_recipe(value) if name == "recipe" else value))
+    outs = () if out is None else _as_pair("out", out) if options.get("observe_amax") else (out,)
 
     def prepare(x: Any) -> Call:
-        layer, arguments = describe_layer(x, experts, weights, gate_up, down, traced, **options)
+        layer, arguments = describe_layer(
+            x, experts, weights, gate_up, down, activation, chip=chip, **options
+        )
         shapes = [(*x.shape[:-1], layer.down.shape[1]), *[()] * layer.observes_amax]
         views = [*map(_view_out, outs, shapes, (layer.real, "float32"))]
         return Call(compile_layer(layer, chip, backend), arguments, shapes, out=views)
 
     try:
-        traced = trace_activation(activation, options.get("fast_math"), options.get("gated", True))
-        results = _CALLS.run(x, [*others, *outs], prepare, (traced, *key))
+        is_gated = options.get("gated", True)
+        if type(activation) is SwiGLU and is_gated:
+            key += activation.limit, activation.alpha, activation.shift, activation.clamps_after
+        else:
+            activation = trace_activation(activation, options.get("fast_math"), is_gated)
+            key.append(activation)
+        results = _CALLS.run(x, (*others, *outs), prepare, (len(outs), *key))
     except TypeError as error:
         problem = str(error).replace(describe_layer.__name__, "moe")
         raise Error(f"cannot use these arguments of moe: {problem}") from error

@@ -33,6 +33,7 @@ class Layer:
     `down`; and those of the shared expert.
 
     `mapped` is the length of the expert map, and `parts` is 1 for experts without a gate.
+    `range_ends` bound the tokens, which lets the products sort the picks of a layer that does not.
     """
 
     real: str
@@ -55,6 +56,7 @@ class Layer:
     parts: int = 2
     shared: Shared | None = None
     batch_invariant: bool = False
+    range_ends: tuple[int, ...] = ()
 
     @property
     def align(self) -> int:
@@ -100,8 +102,13 @@ class Layer:
             peaks += [self._find_peak(builder, each, None, None) for each in shared_hidden]
             results.append(builder.generic((), [(p, [0] * p.rank) for p in peaks], _find_largest))
         # Only the rows of picks are ever read.
+        ends = ", ".join(map(str, self.range_ends))
         return builder.finish(
-            name, results, skip_unused_rows=True, batch_invariant=self.batch_invariant
+            name,
+            results,
+            skip_unused_rows=True,
+            batch_invariant=self.batch_invariant,
+            dispatch=ends and f"array<i64: {ends}>",
         )
 
     def _route(self, builder: Builder) -> tuple[Value, Value]:

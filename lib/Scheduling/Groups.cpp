@@ -1,0 +1,196 @@
+#include "Groups.h"
+
+#include "Candidates.h"
+
+#include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Atoms/Narrowing.h"
+#include "qgemm/Distributions/Distributions.h"
+#include "qgemm/Distributions/SortedRows.h"
+#include "qgemm/Scheduling/Variant.h"
+
+using namespace mlir;
+using namespace mlir::qgemm;
+using llvm::divideCeilSigned;
+
+/// On a fusion: the rows that its blocks sort, and the K of a launch whose
+/// blocks may stay.
+static constexpr StringLiteral kSortsAttr = "qgemm.sorts",
+                               kStaysAttr = "qgemm.stays";
+
+/// Only those have been timed with groups.
+static bool suitsGroups(const Accesses &accesses, const Chip &chip) {
+  const Groups &groups = accesses.launch.groups;
+  return groups && !groups.batchRows && accesses.atom &&
+         accesses.atom->isTimed() && chip.has(Feature::Wgmma);
+}
+
+/// The picks of one row of lhs usually differ, and so gain nothing from a sort.
+static bool gainsFromSort(Value indices, int64_t most) {
+  int64_t picks = cast<ShapedType>(indices.getType()).getShape().back();
+  return most > std::max<int64_t>(picks, 1) && most <= kMostSortedRows;
+}
+
+static std::optional<int64_t> countRows(const Launch &launch,
+                                        std::optional<VariantRange> range,
+                                        int64_t size) {
+  AffineExpr rows = launch.domain[0];
+  return getConstant(
+      range ? rows.replace(getAffineSymbolExpr(range->size, rows.getContext()),
+                           rows * 0 + size)
+            : rows);
+}
+
+/// The rows that each block needs room to sort; 0 if none does.
+static int64_t countSortedRows(const Launch &launch,
+                               std::optional<VariantRange> range) {
+  AffineExpr rows = launch.domain[0];
+  // Only a multiple of the size is known to be largest at the range's end.
+  if (range && range->most)
+    if (int64_t each = countRows(launch, range, 1).value_or(0); areEqual(
+            rows, getAffineSymbolExpr(range->size, rows.getContext()) * each))
+      rows = rows * 0 + each * std::min(*range->most, kMostSortedRows + 1);
+  int64_t most = getConstant(rows).value_or(0);
+  return gainsFromSort(launch.groups.entries, most) ? most : 0;
+}
+
+/// From the largest down, each a like factor below the one before.
+static SmallVector<int64_t, 3> listSamples(std::optional<VariantRange> range,
+                                           std::optional<int64_t> size) {
+  constexpr double kWidestRange = 16;
+  constexpr int kSamples = 3;
+  if (!range || (!size && range->least <= 0))
+    return {0};
+  auto least = double(range->least);
+  double most =
+      size ? double(*size) : std::min(least * kWidestRange, double(kMaxExtent));
+  least = std::clamp(least, most / kWidestRange, most);
+  SmallVector<int64_t, 3> sizes;
+  for (int number : llvm::seq(kSamples))
+    sizes.push_back(std::llround(
+        most * std::pow(least / most, (number + 0.25) / kSamples)));
+  return sizes;
+}
+
+std::optional<Workload> qgemm::guessGroups(const Accesses &accesses,
+                                           func::FuncOp function,
+                                           const Chip &chip,
+                                           std::optional<int64_t> size,
+                                           int64_t columns) {
+  const Launch &launch = accesses.launch;
+  if (!suitsGroups(accesses, chip) || size == 0)
+    return std::nullopt;
+  std::optional<VariantRange> range = VariantRange::of(function);
+  GroupKind kind = launch.groups.grouping.getKind();
+  int64_t sorted =
+      kind == GroupKind::Indices ? countSortedRows(launch, range) : 0;
+  if (kind == GroupKind::Masked || (kind == GroupKind::Indices && !sorted))
+    return std::nullopt;
+  auto all = std::make_shared<std::vector<GroupSizes>>();
+  for (int64_t sample : listSamples(range, size)) {
+    std::optional<int64_t> total = countRows(launch, range, sample);
+    if (!sorted && !(total > 0))
+      return std::nullopt;
+    all->emplace_back(launch.groups.count, total.value_or(sorted));
+  }
+  return Workload{{std::max<int64_t>(all->front().findTall(), 1),
+                   std::max<int64_t>(columns, 1)},
+                  int64_t(std::ceil(all->front().countAbove(0))),
+                  /*isKnown=*/false,
+                  sorted,
+                  all};
+}
+
+std::optional<int64_t> qgemm::guessSortedRows(MatmulOp op, const Chip &chip) {
+  if (!op.getGroups() || op.getGroupingAttr().getKind() != GroupKind::Indices ||
+      !chip.has(Feature::Wgmma) || isBatchInvariant(op))
+    return std::nullopt;
+  auto indices = cast<ShapedType>(op.getGroups().getType());
+  auto bound = op->getAttrOfType<IntegerAttr>(kMostRowsAttr);
+  int64_t most = indices.hasStaticShape() ? indices.getNumElements()
+                 : bound ? int64_t(bound.getValue().getLimitedValue(kMaxExtent))
+                         : 0;
+  int64_t groups = op.getRhs().getType().getDimSize(0);
+  if (groups < 1 || !gainsFromSort(op.getGroups(), most))
+    return std::nullopt;
+  return divideCeilSigned(most, groups);
+}
+
+/// Each team must come to its own slots of the ring again in the next tile.
+static bool canStay(const Choice &choice, int64_t k) {
+  return choice.split <= 1 &&
+         (!choice.depth ||
+          divideCeilSigned(k, choice.depth) % choice.countTeams() == 0);
+}
+
+/// Every sample counts as that many equal tiles, with MMAs of the mean width.
+double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
+  // Not fitted: what a block takes to find the groups, and to sort a row.
+  constexpr double kTable = 1500, kSortedRow = 0.5;
+  bool narrows = problem.loadsWeights && problem.isAsync;
+  double logarithms = 0;
+  for (const GroupSizes &sizes : *problem.groupSizes) {
+    Problem even = problem;
+    even.groupSizes = nullptr;
+    even.groups = std::max<int64_t>(std::llround(sizes.countAbove(0)), 1);
+    even.extents[0] = divideCeilSigned(sizes.getTotal(), even.groups);
+    even.tileRows =
+        choice.cluster *
+        std::max<int64_t>(
+            std::llround(sizes.countTiles(choice.rows * choice.cluster)), 1);
+    Choice mean = choice;
+    if (narrows)
+      mean.rows = std::llround(
+          sizes.findMeanWidth(choice.rows, listNarrowerRows(choice.rows)));
+    double setups = canStay(choice, problem.accesses.k)
+                        ? 1
+                        : double(even.countBlocksOnSm(choice)) /
+                              double(even.countTogether(choice));
+    logarithms +=
+        std::log(estimate(even, mean) +
+                 setups * (kTable + kSortedRow * double(problem.sortedRows)));
+  }
+  return std::exp(logarithms / double(problem.groupSizes->size()));
+}
+
+bool qgemm::loadsManyScales(const Problem &problem) {
+  constexpr int64_t kRun = 32;
+  return suitsGroups(problem.accesses, problem.chip) &&
+         llvm::any_of(problem.launch.operandLoads[1], [&](Read read) {
+           return getConstantRun(problem.accesses.rules.getOffset(read), 1,
+                                 2 * kRun) == kRun;
+         });
+}
+
+void qgemm::markGroups(const Problem &problem) {
+  FusionOp fusion = problem.accesses.fusion;
+  Builder builder(fusion);
+  fusion->removeAttr(kSortsAttr);
+  fusion->removeAttr(kStaysAttr);
+  if (problem.sortedRows)
+    fusion->setAttr(kSortsAttr, builder.getI64IntegerAttr(problem.sortedRows));
+  if (suitsGroups(problem.accesses, problem.chip))
+    fusion->setAttr(kStaysAttr, builder.getI64IntegerAttr(problem.accesses.k));
+}
+
+static int64_t readNumber(FusionOp fusion, StringRef name) {
+  auto number = fusion->getAttrOfType<IntegerAttr>(name);
+  return number ? int64_t(number.getValue().getLimitedValue(kMaxExtent)) : 0;
+}
+
+bool qgemm::keepsBlocks(FusionOp fusion, ScheduleAttr schedule) {
+  int64_t k = readNumber(fusion, kStaysAttr);
+  return k && canStay(Choice::of(schedule), k);
+}
+
+bool qgemm::startsEarly(FusionOp fusion) { return fusion->hasAttr(kStaysAttr); }
+
+WorkDistribution qgemm::distributeGroups(FusionOp fusion, const Launch &launch,
+                                         WorkDistribution inner) {
+  int64_t rows = readNumber(fusion, kSortsAttr);
+  if (!rows || !launch.groups ||
+      launch.groups.grouping.getKind() != GroupKind::Indices)
+    return inner;
+  return SortedAttr::getChecked([&] { return fusion.emitOpError(); },
+                                fusion.getContext(), inner, launch.groups.count,
+                                rows);
+}

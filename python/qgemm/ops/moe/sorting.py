@@ -1,0 +1,56 @@
+"""Decides whether launches of their own sort the picks, or the products' blocks do."""
+
+import functools
+import json
+from dataclasses import replace
+
+from qgemm.ops.moe.layer import Layer
+from qgemm.runtime.function import REMEMBERED_FUNCTIONS, gpu_chip
+from qgemm.runtime.library import Text
+from qgemm.runtime.program import Program
+from qgemm.runtime.sources import read_tuning
+
+# Blocks sort only on this chip, which is also the one for a machine without a GPU.
+_SORTING_CHIP = "sm_90a"
+# Each block repeats the sort, so more picks are better sorted once.
+_MOST_PICKS = 4096
+# The picks of an average expert, up to which each range of tokens has kernels of its own.
+_MEAN_ROWS = 2, 8, 32
+
+
+def list_range_ends(experts: int, picks: int) -> tuple[int, ...]:
+    """One token's picks name different experts, so its range has no sort."""
+    ends = {min(rows * experts, _MOST_PICKS) // picks for rows in (*_MEAN_ROWS, _MOST_PICKS)}
+    return tuple(sorted((ends | {1}) - {0}))
+
+
+@functools.lru_cache(REMEMBERED_FUNCTIONS)
+def _list_schedules(
+    layer: Layer, chip: str | None, tuning: tuple[bytes, bytes]
+) -> list[tuple[int, int | None, str]]:
+    program = Program(layer.write().encode(), "moe", chip, tuning)
+    spans = (
+        (each["range"] or {"least": 0, "most": None}, each["schedule"])
+        for each in json.loads(program.text(Text.SCHEDULES))["matmuls"]
+    )
+    return [(span["least"], span["most"], schedule) for span, schedule in spans]
+
+
+def _is_tuned(layer: Layer, tokens: int, chip: str | None, tuning: tuple[bytes, bytes]) -> bool:
+    def find(file: tuple[bytes, bytes]) -> list[str]:
+        every = _list_schedules(layer, chip, file)
+        return [each for least, most, each in every if least <= tokens <= (most or tokens)]
+
+    return bool(tuning[1]) and find(tuning) != find((b"", b""))
+
+
+def choose_sort(layer: Layer, tokens: int, chip: str | None) -> Layer:
+    """For a layer that needs no sort. A program that the user has tuned keeps running."""
+    general = replace(layer, sorts=tokens != 1)
+    ends = list_range_ends(layer.gate_up.shape[0], layer.picks)
+    if tokens > ends[-1] or (chip or gpu_chip() or _SORTING_CHIP) != _SORTING_CHIP:
+        return general
+    bounded, tuning = replace(layer, sorts=False, range_ends=ends), read_tuning(None)
+    if _is_tuned(general, tokens, chip, tuning) and not _is_tuned(bounded, tokens, chip, tuning):
+        return general
+    return bounded

@@ -1,0 +1,46 @@
+// Blocks sort the picks where a bound on them is known, and read each row where it lies.
+// RUN: qgemm-opt %s --qgemm-lower-to-nvvm --mlir-print-ir-before=qgemm-narrow-mmas --mlir-print-local-scope \
+// RUN:   -o %t 2>&1 | FileCheck %s
+// RUN: qgemm-translate --emit-ptx %t | FileCheck %s --check-prefix=PTX
+
+#fp4 = #qgemm.format<f4E2M1FN, block = [1, 1, 32], scale = f8E8M0FNU>
+#picks = #qgemm.grouping<indices>
+!x = tensor<32x160xbf16>
+!w = tensor<4x64x160xbf16>
+!y = tensor<32x2x64xf32>
+
+// One launch, whose blocks stay.
+// CHECK-LABEL: qgemm.plan @bounded
+// CHECK: qgemm.plan.launch {{.*}} persistent
+// CHECK-NOT: qgemm.plan.launch
+// CHECK-LABEL: qgemm.plan @one_token
+
+// CHECK-LABEL: gpu.func @qgemm_bounded(
+// CHECK: qgemm.for_tiles{{.*}} by #qgemm.sorted<inner = #qgemm.persistent<{{.*}}>, groups = 4, capacity = 64>
+// Codes past K are staged as zeros, so their values need no mask.
+// CHECK: qgemm.ring.wait
+// CHECK-NOT: arith.select {{.*}}bf16>
+// CHECK: qgemm.mma.start
+// CHECK: qgemm.sorted_row
+// PTX-LABEL: .entry qgemm_bounded(
+// PTX-DAG: vote.sync.ballot
+// PTX-DAG: cp.async.cg.shared.global
+// The copying warp fetches the scales, whose rows are too short to be staged.
+// PTX-DAG: prefetch.global.L2
+func.func @bounded(%x: !x, %codes: tensor<4x64x80xi8>, %scales: tensor<4x64x5xf8E8M0FNU>, %picks: tensor<32x2xi32>) -> !y
+    attributes {qgemm.schedule = #qgemm.schedule<atom = wgmma_swapped, rows = 16, columns = 64, depth = 64, warps = 4>} {
+  %fp4 = qgemm.unpack %codes : tensor<4x64x80xi8> -> tensor<4x64x160xf4E2M1FN>
+  %w = qgemm.dequantize %fp4, %scales format(#fp4) : tensor<4x64x160xf4E2M1FN>, tensor<4x64x5xf8E8M0FNU> -> !w
+  %y = qgemm.matmul %x, %w groups(%picks : tensor<32x2xi32>, #picks) : !x, !w -> !y
+  return %y : !y
+}
+
+// One token's picks differ, so there is nothing to sort.
+// CHECK-LABEL: gpu.func @qgemm_one_token(
+// CHECK-NOT: #qgemm.sorted
+// PTX-LABEL: .entry qgemm_one_token(
+// PTX-NOT: vote.sync.ballot
+func.func @one_token(%x: tensor<1x160xbf16>, %w: !w, %picks: tensor<1x2xi32>) -> tensor<1x2x64xf32> {
+  %y = qgemm.matmul %x, %w groups(%picks : tensor<1x2xi32>, #picks) : tensor<1x160xbf16>, !w -> tensor<1x2x64xf32>
+  return %y : tensor<1x2x64xf32>
+}
