@@ -27,7 +27,7 @@ def pack_words(codes: Tensor, bits: int) -> Tensor:
     return (eights >> 8 * shifts[:bits] & 255).to(torch.uint8).flatten(1).view(torch.int32)
 
 
-def _describe(format: qgemm.Format) -> dict[str, Any]:
+def describe(format: qgemm.Format) -> dict[str, Any]:
     return {
         "dtype": "float4e2m1" if format.code == _FP4 else f"uint{format.bits}",
         "group_size": format.block[1],
@@ -60,7 +60,7 @@ def _make_layers(work: Work) -> tuple[list[Tensor], list[Any]]:
         layer = importlib.import_module(f"{MODULE}.layer").HummingLayer(
             shape_n=work.n,
             shape_k=work.k,
-            weight_config=_describe(work.spec.format),
+            weight_config=describe(work.spec.format),
             pad_n_to_multiple=256,
             torch_dtype=getattr(torch, work.real),
         )
