@@ -93,8 +93,16 @@ bool Accesses::isStoredAsUsed(Read read) const {
 
 int64_t Accesses::findWordRun() const {
   int64_t natural = 4 / operandBytes, run = natural;
+  // Lookups are faster in short runs, and a scale that the longest runs of four
+  // lanes share is loaded just as often.
+  bool looksUp = llvm::any_of(
+      FusionOp(fusion).getBody()->getOps<TakeOp>(), [&](Value take) {
+        return ReadRules::classify(take, shapes) == Rule::Lookup;
+      });
   for (Read read : launch.operandLoads[1]) {
     AffineExpr offset = rules.getOffset(read);
+    if (looksUp && getConstantRun(offset, 1, 64) == 64)
+      continue;
     int64_t shared = getConstantRun(offset, 1, 32);
     if (getContiguousRun(offset, shared, 2) <= 1 && shared <= 1)
       return natural;

@@ -52,6 +52,18 @@ def test_the_tensor_cores_need_no_decoded_copy(table):
     assert function.schedules[0]["fast"] and len(function.plan["functions"][0]["launches"]) == 1
 
 
+@pytest.mark.parametrize(("group", "run"), [(32, 16), (64, 8)])
+def test_runs_of_codes_grow_only_to_save_loads_of_scales(backend, group, run):
+    q, values = draw(REALS, 48, 256, block=(1, group))
+    text = Linear(q.spec, "bfloat16", round_weights=True, rows=1).write()
+    assert f"depth_run = {run}" in qgemm.compile(text, "sm_90a", "eval").schedules[0]["schedule"]
+    x = make_rows(1, 256)
+    y = qgemm.linear(x, q, backend=backend, round_weights=True)
+    np.testing.assert_array_equal(
+        y, (np.float64(x) @ np.float64(values.astype(BF16)).T).astype(BF16)
+    )
+
+
 @TABLES
 def test_experts(backend, table):
     """A row of the identity selects one hidden value."""
