@@ -114,11 +114,15 @@ def time_prefill() -> float:
     return 1000 * (time.perf_counter() - began)
 
 
-def score() -> list[float]:
-    """The log-probabilities of some random tokens."""
-    (prompt,) = prompts = _draw_prompts(1, 64)
-    found = generate(prompts, 1, prompt_logprobs=0)[0].prompt_logprobs
-    return [each[token].logprob for each, token in zip(found[1:], prompt[1:], strict=True)]
+def score() -> tuple[list[float], list[int]]:
+    """The log-probabilities of random tokens, from steps with many rows and with few, and the
+    likeliest tokens from a step with one."""
+    scores = []
+    for length in (64, 16):
+        (prompt,) = prompts = _draw_prompts(1, length)
+        found = generate(prompts, 1, prompt_logprobs=0)[0].prompt_logprobs
+        scores += [each[token].logprob for each, token in zip(found[1:], prompt[1:], strict=True)]
+    return scores, list(generate(_draw_prompts(1, 1), 1, logprobs=16)[0].outputs[0].logprobs[0])
 
 
 def count_experts() -> float:
@@ -180,10 +184,12 @@ def report(name: str, case: str, times: Sequence[float], least: float) -> bool:
 def measure(pair: Pair, options: argparse.Namespace) -> bool:
     model, verdicts = MODELS[pair.name], []
     report(pair.name, "First start, s", [each.result() for each in pair.starts], 0)
-    theirs, ours = (torch.tensor(scores) for scores in pair.call(score))
+    scores, likeliest = zip(*pair.call(score), strict=True)
+    theirs, ours = map(torch.tensor, scores)
     error = float((theirs - ours).square().mean().sqrt() / theirs.std())
     print(f"| {pair.name} | Log-probabilities' difference over their spread | | | {error:.3f} | |")
-    if not error < model.tolerance:
+    if not error < model.tolerance or len({*likeliest[0]} & {*likeliest[1]}) < 8:
+        print(f"{pair.name}: the results differ, so it is not timed")
         return False
     for batch in options.batches:
         times = pair.race(options.rounds, time_decoding, batch)

@@ -35,6 +35,8 @@ from qgemm.vllm._takeover import take_over
 Tensors = dict[str, Tensor]
 Scheme = tuple[Tensors, dict[str, Any]]
 
+# With more rows, launches cost little, and a long epilogue costs the product its best tiles.
+_FUSED_ROWS = 16
 # What compiled graphs depend on, for the keys of vLLM's caches.
 _choices = hashlib.sha256()
 
@@ -83,6 +85,7 @@ def _process_model(model: Any, model_config: Any, target_device: Any) -> None:
         _choices.update(repr(sorted(taken.items())).encode())
         _choices.update(qgemm.torch.FusionPass().uuid().encode())
         _add_fusions()
+        _split_rows(get_current_vllm_config().compilation_config)
     _process_as_usual(model, model_config, target_device)
 
 
@@ -114,9 +117,19 @@ class _Fusing:
         return f"{self._fusion.uuid()}{self._last.uuid()}"
 
     def __call__(self, graph: Any) -> None:
-        self._fusion(graph)
-        log.debug("qgemm fused:\n%s", self._fusion.reports.pop())
+        from vllm.compilation.passes.inductor_pass import get_pass_context
+
+        if get_pass_context().compile_range.end <= _FUSED_ROWS:
+            self._fusion(graph)
+            log.debug("qgemm fused:\n%s", self._fusion.reports.pop())
         self._last(graph)
+
+
+def _split_rows(config: Any) -> None:
+    """Has vLLM compile a graph of its own for few rows."""
+    ends = getattr(config, "compile_ranges_endpoints", None)
+    if ends and max(ends) > _FUSED_ROWS:
+        config.compile_ranges_endpoints = sorted({*ends, _FUSED_ROWS})
 
 
 @functools.cache
@@ -342,8 +355,8 @@ class _Candidate:
             options[f"{name}_bias"] = own.pop("bias", None)
             tensors = {role: _join_experts(t, "qweight" in own) for role, t in own.items()}
             matrices.append(Matrix(*read(tensors, columns), widths * count))
-        picks = config.experts_per_token
-        return Experts(matrices[0], matrices[1], count, picks, config.in_dtype, options)
+        sizes = count, config.experts_per_token, config.max_num_tokens
+        return Experts(matrices[0], matrices[1], *sizes, config.in_dtype, options)
 
     def store(self, product: Any) -> None:
         for name in _list_replaced(self.layer):

@@ -119,6 +119,7 @@ class ExpertsProduct(Product):
             gate_up, down, gate_up_scales=gate_up_scales, down_scales=down_scales, **stored.options
         )
         self._picks, self._columns = stored.picks, gate_up.quantized.shape[-1]
+        self._most_tokens = stored.most_tokens
         plain = {key: value for key, value in stored.options.items() if not torch.is_tensor(value)}
         config = json.dumps(stored.gate_up.config)
         super().__init__([module], stored.dtype, config, stored.picks, plain)
@@ -127,8 +128,8 @@ class ExpertsProduct(Product):
         return self.modules[0](x, experts, weights.float())
 
     def list_rehearsals(self) -> list[int]:
-        # One token is not sorted.
-        return [1, 2]
+        # Many tokens are sorted by a program of their own.
+        return [1, self._most_tokens]
 
     def rehearse(self, rows: int) -> None:
         x = torch.zeros(rows, self._columns, dtype=self._dtype, device=self.device)

@@ -35,5 +35,6 @@ class Experts:
     down: Matrix
     count: int
     picks: int
+    most_tokens: int
     dtype: Any
     options: dict[str, Any] = field(default_factory=dict)

@@ -85,6 +85,7 @@ def configure(folder, **options):
     from vllm.engine.arg_utils import EngineArgs
 
     usual = {"enforce_eager": True, "attention_backend": "TRITON_ATTN", "max_model_len": 64}
+    usual |= {"max_num_batched_tokens": 64, "max_num_seqs": 8}
     arguments = EngineArgs(str(folder), skip_tokenizer_init=True, **usual | options)
     return arguments.create_engine_config()
 

@@ -33,13 +33,14 @@ def test_a_compiled_model_has_the_right_logits(
     options = {"enforce_eager": False, "compilation_config": {"cudagraph_mode": "NONE"}}
     config = hosting.configure(tmp_path, **options)
     model = hosting.load(config)
-    for count in (7, 1):
+    for count in (20, 7, 1):
         tokens = torch.randint(VOCABULARY, (count,))
         wanted = compute_reference(tmp_path, values, tokens)
         error = (hosting.compute_logits(model, config, tokens) - wanted).norm() / wanted.norm()
         assert error < 0.02 + 4 * SCHEMES[scheme].noise
     assert messages[0].startswith("qgemm took 4 of 4")
-    # Each product is in a region, which has taken the norms and the activation.
+    # In the graph for few rows, the products have taken in the norms and the activation.
     report = "\n".join(messages[1:])
     assert "not fused" not in report
-    assert [len(re.findall(ops, report)) for ops in ("before: .*rsqrt", "after: .*exp")] == [2, 1]
+    assert len(re.findall("(?:before|after): .*rsqrt", report)) >= 2
+    assert len(re.findall("after: .*exp", report)) == 1
