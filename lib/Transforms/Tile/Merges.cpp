@@ -4,6 +4,7 @@
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Utils/Scalars.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -77,6 +78,21 @@ Value TileBuilder::buildMerge(Read read, const LocalMerge &merge,
                         OrderAttr());
 }
 
+/// A short loop would wait for each term's load on its own.
+static void overlapTerms(ArrayRef<scf::ForOp> loops) {
+  constexpr int64_t kMostOps = 24, kTerms = 16;
+  for (scf::ForOp loop : llvm::reverse(loops)) {
+    if (getConstantIntValue(loop.getUpperBound()) == 1)
+      continue;
+    int64_t ops = 0;
+    loop.walk(
+        [&](Operation *op) { ops += !op->hasTrait<OpTrait::ConstantLike>(); });
+    if (ops <= kMostOps && !getConstantIntValue(loop.getUpperBound()))
+      limitUnrolling(loop, kTerms);
+    return;
+  }
+}
+
 Value TileBuilder::buildSerialReduction(Read read) {
   Reduction op(read.first.getDefiningOp());
   Location loc = op->getLoc();
@@ -104,7 +120,10 @@ Value TileBuilder::buildSerialReduction(Read read) {
     }
     return op.combine(builder, sums, terms);
   };
-  return defineResults(read, scf::buildLoopNest(builder, loc, zeros, counts,
-                                                ones, starts, buildBody)
-                                 .results);
+  scf::LoopNest nest =
+      scf::buildLoopNest(builder, loc, zeros, counts, ones, starts, buildBody);
+  if (constexpr int64_t kSmallTile = 2048;
+      kernel.shape[0] * kernel.shape[1] <= kSmallTile)
+    overlapTerms(nest.loops);
+  return defineResults(read, nest.results);
 }
