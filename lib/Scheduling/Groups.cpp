@@ -112,7 +112,9 @@ std::optional<int64_t> qgemm::guessSortedRows(MatmulOp op, const Chip &chip) {
   int64_t groups = op.getRhs().getType().getDimSize(0);
   if (groups < 1 || !gainsFromSort(op.getGroups(), most))
     return std::nullopt;
-  return divideCeilSigned(most, groups);
+  // The tallest groups decide what a tile should hold.
+  constexpr int64_t kTallOverMean = 3;
+  return kTallOverMean * most / groups + 1;
 }
 
 /// Each team must come to its own slots of the ring again in the next tile.
@@ -120,6 +122,26 @@ static bool canStay(const Choice &choice, int64_t k) {
   return choice.split <= 1 &&
          (!choice.depth ||
           divideCeilSigned(k, choice.depth) % choice.countTeams() == 0);
+}
+
+/// What equal tiles of the mean width leave out, from timings on an H200.
+static double correctMean(const Problem &even, const Choice &choice) {
+  constexpr double kFurtherTile = 0.15, kSerialized = 1.25;
+  constexpr int64_t kRoomyRows = 64, kTallRows = 208, kRoomyDepth = 64;
+  // A group's second tile waits for weights that the first is still bringing.
+  if (!even.isAsync)
+    return 1 + kFurtherTile *
+                   std::clamp(double(even.tileRows) / double(even.groups) - 1,
+                              0.0, 1.0);
+  if (!even.loadsWeights)
+    return 1;
+  // The widest loop sets the registers of all.
+  int64_t mmas = choice.columns * even.countProducts() * even.atom->warps /
+                 (even.atom->unit[1] * choice.warps);
+  bool isCrowded =
+      mmas > 2 || (!even.promotes && choice.depth > kRoomyDepth &&
+                   choice.rows > (mmas > 1 ? kRoomyRows : kTallRows));
+  return isCrowded ? kSerialized : 1;
 }
 
 /// Every sample counts as that many equal tiles, with MMAs of the mean width.
@@ -146,7 +168,7 @@ double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
                         : double(even.countBlocksOnSm(choice)) /
                               double(even.countTogether(choice));
     logarithms +=
-        std::log(estimate(even, mean) +
+        std::log(estimate(even, mean) * correctMean(even, choice) +
                  setups * (kTable + kSortedRow * double(problem.sortedRows)));
   }
   return std::exp(logarithms / double(problem.groupSizes->size()));

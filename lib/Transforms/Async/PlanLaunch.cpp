@@ -3,8 +3,6 @@
 #include "qgemm/Distributions/SortedRows.h"
 #include "qgemm/Transforms/Passes.h"
 
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_PLANLAUNCHPASS
 #include "qgemm/Transforms/Passes.h.inc"
@@ -139,11 +137,6 @@ LogicalResult planLaunch(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
 
 struct PlanLaunch : qgemm::impl::PlanLaunchPassBase<PlanLaunch> {
   using Base::Base;
-
-  void getDependentDialects(DialectRegistry &registry) const override {
-    Base::getDependentDialects(registry);
-    registry.insert<LLVM::LLVMDialect>();
-  }
 
   void runOnOperation() override {
     const Chip *target = findChip(chip, getOperation().getLoc());

@@ -15,7 +15,7 @@ _SORTING_CHIP = "sm_90a"
 # Each block repeats the sort, so more picks are better sorted once.
 _MOST_PICKS = 4096
 # The picks of an average expert, up to which each range of tokens has kernels of its own.
-_MEAN_ROWS = 2, 8, 32
+_MEAN_ROWS = 2, 8, 32, 128
 
 
 def list_range_ends(experts: int, picks: int) -> tuple[int, ...]:
