@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from qgemm.formats.spec import TensorSpec
 from qgemm.formats.tensor import QuantizedTensor, check_encoding_global, expect_presence
 from qgemm.ops.fused import FUSED_BY_KEY, _Plain
 from qgemm.ops.moe.call import SwiGLU, describe_layer, trace_activation
+from qgemm.ops.moe.layer import Layer
 from qgemm.ops.moe.router import Router
 from qgemm.ops.rebase import RebasedTensor
 from qgemm.runtime.arrays import name_type
@@ -350,12 +352,28 @@ def fused(key: str, *arguments: Any) -> Any:
 
 @torch.compiler.allow_in_graph
 def _moe(arguments: list[Any], options: dict[str, Any]) -> list[Tensor]:
+    tokens, layers = math.prod(getattr(arguments[0], "shape", ())[:-1]), list[Layer]()
+    # An exported graph has to serve every number of tokens.
+    if (
+        torch.compiler.is_exporting()
+        and not isinstance(tokens, int)
+        and options.get("sort") is None
+    ):
+        options = {**options, "sort": True}
+
     def describe(arguments: Any, options: Any) -> Any:
         layer, operands = describe_layer(*arguments, **options)
+        layers.append(layer)
+        # The example decides who sorts.
+        layer = dataclasses.replace(layer, sorts=layers[0].sorts, range_ends=layers[0].range_ends)
         y = _Plain((*arguments[0].shape[:-1], layer.down.shape[1]), layer.real)
         return layer.write(), operands, [y, *[_Plain((), "float32")] * layer.observes_amax]
 
-    return _run(describe, [arguments, options], arguments[0], "qgemm.moe")
+    results = _run(describe, [arguments, options], arguments[0], "qgemm.moe")
+    if ends := layers[0].range_ends:
+        # A guard, as more tokens would each read their experts' weights.
+        bool(tokens <= ends[-1])
+    return results
 
 
 @torch.compiler.assume_constant_result

@@ -83,6 +83,16 @@ def test_moe(activation):
     check(run, lambda rows: [draw(rows, 32), draw(rows, 4)], graphs=2)
 
 
+@pytest.mark.skipif(qgemm.gpu_chip() not in (None, "sm_90a"), reason="other chips have one program")
+def test_moe_is_traced_again_for_more_picks_than_blocks_sort():
+    gate_up, down = draw(4, 16, 8), draw(4, 8, 8)
+    run = lambda x, logits: qgemm.moe(x, qgemm.Router(2), logits, gate_up, down)  # noqa: E731
+    compiled, made = trace(run)
+    for rows, graphs in [(3, 1), (5, 2), (2048, 2), (2049, 3)]:
+        compiled(draw(rows, 8), draw(rows, 4))
+        assert len(made) == graphs
+
+
 def test_a_gradient_is_refused():
     double, w = qgemm.Fused(lambda y: 2 * y), draw(16, 32)
     y = trace(lambda x: double(x, w) + x[:, :16])[0](draw(2, 32).requires_grad_())
