@@ -25,9 +25,10 @@ import qgemm.torch
 from harness.report import markdown_table
 from timing import card_name, use_gpu
 from workloads import chain, models
-from workloads.models import DEVICE, MODELS, ROUNDS, TINY, Case, Result, wait
+from workloads.models import DEVICE, MODELS, TINY, Case, Result, wait
 
 FORMAT = "int4_1x128_bf16"
+ROUNDS = 5
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -37,7 +38,7 @@ def run_case(case: Case, options: argparse.Namespace) -> Result:
         for name in ("QGEMM", "TORCHINDUCTOR", "TRITON"):
             os.environ[f"{name}_CACHE_DIR"] = os.path.join(folder, name)
         model = models.build(case, options.layers, options.tiny, options.quantize_head)
-        return models.measure(case, model, 1 if options.tiny or case.tokens > 1 else 20)
+        return models.measure(case, model, 1 if options.tiny else 30 if case.tokens == 1 else 3)
 
 
 def steps_table(options: argparse.Namespace) -> str:

@@ -1,8 +1,10 @@
 """Models of `transformers` with random weights, and one step of each under `torch.compile`."""
 
 import collections
+import itertools
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -37,7 +39,8 @@ MODELS: dict[str, tuple[str, tuple[int, ...], dict[str, int]]] = {
 PROMPT_TOKENS = 16
 CACHE_TOKENS = 128
 WARM_UP_STEPS = 4
-ROUNDS = 5
+ROUNDS = 8
+REST_SECONDS = 1
 # The root mean square of the logits' error, over theirs. Each layer's roundings add to it.
 MOST_ERROR = 0.1
 
@@ -134,8 +137,20 @@ def _list_kernels(step: Callable[[], Any]) -> dict[str, tuple[int, float]]:
     return {name: (len(each), sum(each)) for name, each in times.items()}
 
 
+def _time_steps(step: Callable[[], Any], count: int) -> list[float]:
+    """Milliseconds from the end of each step to that of the next."""
+    if DEVICE == "cpu":
+        return [1000 * seconds for seconds in timeit.repeat(step, number=1, repeat=count)]
+    ends = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
+    for end in ends:
+        step()
+        end.record()
+    wait()
+    return [a.elapsed_time(b) for a, b in itertools.pairwise(ends)]
+
+
 def measure(case: Case, model: Any, steps: int) -> Result:
-    """`steps` are timed together. All rounds must fit into the cache."""
+    """The median of so many steps in a row, in the best of several rounds."""
     predict, start = _prepare(model, case)
     expected, arguments = predict(*start())[0].float(), start()
     run = torch.compile(
@@ -159,16 +174,18 @@ def measure(case: Case, model: Any, steps: int) -> Result:
         logits = step()
     if not logits.isfinite().all():
         raise RuntimeError("the logits are not finite")
-    samples = []
-    with use_gpu(alone=True):
-        for _ in range(ROUNDS):
-            begin = wait()
-            for _ in range(steps):
-                step()
-            samples.append(1000 * (wait() - begin) / steps)
+    medians = []
+    for _ in range(ROUNDS if DEVICE == "cuda" else 1):
+        for layer in arguments[2].layers if arguments[2] is not None else ():
+            layer.cumulative_length.fill_(PROMPT_TOKENS)
+        with use_gpu(alone=True):
+            medians.append(statistics.median(_time_steps(step, steps)))
+        time.sleep(REST_SECONDS * (DEVICE == "cuda"))
+    # Another model that warms up meanwhile can only slow a round down.
+    milliseconds = min(medians)
     if DEVICE == "cpu":
-        return Result(statistics.median(samples), compile_seconds, error, float("nan"), {})
+        return Result(milliseconds, compile_seconds, error, float("nan"), {})
     if torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:
-        raise RuntimeError(f"it ran without CUDA graphs, at {min(samples):.3f} ms a step")
+        raise RuntimeError(f"it ran without CUDA graphs, at {milliseconds:.3f} ms a step")
     peak = torch.cuda.max_memory_allocated() / 2**30
-    return Result(statistics.median(samples), compile_seconds, error, peak, _list_kernels(step))
+    return Result(milliseconds, compile_seconds, error, peak, _list_kernels(step))
