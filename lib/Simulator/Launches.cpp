@@ -106,20 +106,21 @@ static Expected<double> getTimeLimit() {
 }
 
 Error runLaunch(const Kernel &kernel, const Launch &launch,
-                const std::vector<Extent> &buffers, int64_t sharedLimit,
-                StopFlag stop, bool isFirst) {
+                const std::vector<Extent> &buffers, ArrayRef<size_t> settled,
+                int64_t sharedLimit, StopFlag stop) {
   if (Error error = verifyShape(kernel, launch, sharedLimit))
     return error;
   Expected<double> timeLimit = getTimeLimit();
   if (!timeLimit)
     return timeLimit.takeError();
-  Grid grid = {kernel, launch, buffers,    buffers.size(),
-               {},     {},     *timeLimit, stop};
-  if (!isFirst)
-    grid.bufferCount =
-        std::partition(grid.memory.begin(), grid.memory.end(),
-                       [](const Extent &each) { return each.writable; }) -
-        grid.memory.begin();
+  Grid grid = {kernel, launch, {}, 0, {}, {}, *timeLimit, stop};
+  // Only the first `bufferCount` need a wait for the predecessor.
+  for (auto [number, buffer] : enumerate(buffers))
+    if (!is_contained(settled, number))
+      grid.memory.push_back(buffer);
+  grid.bufferCount = grid.memory.size();
+  for (size_t number : settled)
+    grid.memory.push_back(buffers[number]);
   append_range(grid.memory, kernel.variables);
   if (Error error = bindParameters(grid))
     return error;

@@ -6,11 +6,12 @@
 
 namespace mlir::qgemm::sim {
 
+/// `settled` numbers the buffers that need no wait for the predecessor.
 /// `sharedLimit` is the bytes of shared memory that the chip gives a block.
-/// Only the launch that `isFirst` in its call must wait to read arguments.
 llvm::Error runLaunch(const Kernel &kernel, const Launch &launch,
-                      const std::vector<Extent> &buffers, int64_t sharedLimit,
-                      StopFlag stop, bool isFirst);
+                      const std::vector<Extent> &buffers,
+                      llvm::ArrayRef<size_t> settled, int64_t sharedLimit,
+                      StopFlag stop);
 
 } // namespace mlir::qgemm::sim
 

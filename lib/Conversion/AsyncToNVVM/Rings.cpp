@@ -1,5 +1,6 @@
 #include "Rings.h"
 
+#include "qgemm/Dialect/Chain.h"
 #include "qgemm/Emission/Descriptors.h"
 #include "qgemm/Emission/Threads.h"
 
@@ -185,6 +186,9 @@ private:
     written = buildVariable(b, b.getLoc(), 0);
     awaited = buildVariable(b, b.getLoc(), 0);
     missingBytes = buildVariable(b, b.getLoc(), 0);
+    for (Operation *user : create->getUsers())
+      if (user->hasAttr(kAheadAttrName))
+        filledAhead[user] = buildVariable(b, b.getLoc(), 0);
     if (teams > 1)
       LLVM::StoreOp::create(b, buildTeamNumber(b, b.getLoc(), teams), awaited);
     Type pointer = getSharedPointerType(b.getContext());
@@ -256,13 +260,19 @@ private:
         source = arith::SelectOp::create(b, isEqual(missing, 0), source, edge);
       }
     }
+    OpBuilder::InsertionGuard guard(b);
+    // A barrier counts the bytes that arrive before a commit announces them.
+    Value use = op->hasAttr(kAheadAttrName) ? advance(filledAhead.lookup(op))
+                                            : read(written);
     auto copy = [&](Value mask) {
-      Value use = read(written);
       bool namesCluster = mask || chip.has(Feature::NativeClusterCopy);
       Value tile = getTile(use, op.getTile(), op.getPanel());
+      // A block's addresses are the cluster's too. A cast would go through a
+      // generic one, which costs every step the read of a special register.
       if (namesCluster)
-        tile = LLVM::AddrSpaceCastOp::create(
-            b, getClusterPointerType(b.getContext()), tile);
+        tile = LLVM::IntToPtrOp::create(
+            b, getClusterPointerType(b.getContext()),
+            LLVM::PtrToIntOp::create(b, b.getI32Type(), tile)->getResults());
       NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
           b, tile, source, op.getCoordinates(), getFull(use),
           /*im2colOffsets=*/ValueRange(), mask,
@@ -275,7 +285,6 @@ private:
     int64_t holders =
         op.getRing().getType().getTiles()[op.getTile()].countHolders();
     int64_t sharers = op.getMulticast() ? cluster / holders : 1;
-    OpBuilder::InsertionGuard guard(b);
     Value mask;
     if (sharers > 1) {
       Value rank = getRank();
@@ -404,6 +413,8 @@ private:
   Value slots, barriers, written, awaited;
   /// What the boxes of the acquired slot lack.
   Value missingBytes;
+  /// How many slots each such copy has filled ahead of their turn.
+  DenseMap<Operation *, Value> filledAhead;
 };
 
 } // namespace

@@ -2,6 +2,7 @@
 #include "PlannedLaunch.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/Chain.h"
 #include "qgemm/Distributions/SortedRows.h"
 #include "qgemm/Utils/Scalars.h"
 
@@ -68,6 +69,85 @@ static void enterFirstTile(ImplicitLocOpBuilder &b) {
                                    buildI32(b, b.getLoc(), 0)));
 }
 
+/// Whether a kernel's buffer or tensor map may be read before the wait.
+static bool isSettled(PlannedLaunch &planned, Value source) {
+  Value parameter = planned.getParameter(source);
+  if (!parameter)
+    return false;
+  if (auto map = parameter.getDefiningOp<PlanTensorMapOp>())
+    parameter = map.getBuffer();
+  auto buffer = parameter.getDefiningOp<PlanBufferOp>();
+  return buffer && buffer->hasAttr(kSettledAttrName);
+}
+
+/// The copies of settled weights, if `steps` alone fills their ring, a slot in
+/// each step.
+static SmallVector<CopyBoxOp> findSettledCopies(PlannedLaunch &planned,
+                                                scf::ForOp steps) {
+  Value ring = planned.weightCopies.front().getRing();
+  auto commits =
+      llvm::filter_to_vector(ring.getUsers(), llvm::IsaPred<RingCommitOp>);
+  if (commits.size() != 1 || commits.front()->getParentOp() != steps ||
+      steps.getNumResults() != 0)
+    return {};
+  return llvm::filter_to_vector(planned.weightCopies, [&](CopyBoxOp copy) {
+    return copy->getParentOp() == steps && copy.getRing() == ring &&
+           !copy.getMissing() && isSettled(planned, copy.getSource());
+  });
+}
+
+/// Where the first `count` steps end, or all if they are fewer.
+static Value buildEnd(ImplicitLocOpBuilder &b, scf::ForOp steps,
+                      int64_t count) {
+  Value span =
+      arith::MulIOp::create(b, steps.getStep(), buildI32(b, b.getLoc(), count));
+  return arith::MinSIOp::create(
+      b, steps.getUpperBound(),
+      arith::AddIOp::create(b, steps.getLowerBound(), span));
+}
+
+/// A loop over the steps before `end`, in which `replace` stands for each copy.
+static void repeatSteps(ImplicitLocOpBuilder &b, scf::ForOp steps, Value end,
+                        function_ref<void(CopyBoxOp, IRMapping &)> replace) {
+  auto early =
+      scf::ForOp::create(b, steps.getLowerBound(), end, steps.getStep());
+  limitUnrolling(early, 1);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(early.getBody());
+  IRMapping mapping;
+  mapping.map(steps.getInductionVar(), early.getInductionVar());
+  for (Operation &op : *steps.getBody()) {
+    if (isScalarArithmetic(&op))
+      b.clone(op, mapping);
+    if (auto copy = dyn_cast<CopyBoxOp>(op))
+      replace(copy, mapping);
+  }
+}
+
+/// Starts `copies` for the first steps, and then waits for the predecessor.
+/// Those steps get a loop of their own, as a branch would slow down all others.
+static void fillRing(const PlannedLaunch &planned, scf::ForOp steps,
+                     ArrayRef<CopyBoxOp> copies) {
+  ImplicitLocOpBuilder b(steps.getLoc(), steps);
+  CopyBoxOp first = copies.front();
+  auto depth =
+      int64_t(first.getRing().getDefiningOp<RingCreateOp>().getDepth());
+  // The rows queue up behind these weights, and no step starts without them.
+  Value end = buildEnd(
+      b, steps,
+      std::min(depth, llvm::divideCeilSigned(countEarlySteps(planned), 2)));
+  repeatSteps(b, steps, end, [&](CopyBoxOp copy, IRMapping &mapping) {
+    if (llvm::is_contained(copies, copy))
+      b.clone(*copy, mapping)->setAttr(kAheadAttrName, b.getUnitAttr());
+  });
+  AwaitPredecessorOp::create(b);
+  IRMapping mapping;
+  cast<scf::ForOp>(b.clone(*steps, mapping)).setUpperBound(end);
+  for (CopyBoxOp copy : copies)
+    mapping.lookup(copy.getOperation())->erase();
+  steps.setLowerBound(end);
+}
+
 /// Starts the first operands on their way to the L2 cache before the wait for
 /// the previous kernel. That is right even if that kernel writes them.
 static void warmCache(const PlannedLaunch &planned, scf::ForOp steps,
@@ -75,30 +155,15 @@ static void warmCache(const PlannedLaunch &planned, scf::ForOp steps,
   ImplicitLocOpBuilder b(steps.getLoc(), steps);
   if (steps->getParentOfType<ForTilesOp>().getGroups())
     enterFirstTile(b);
-  Value end = arith::MinSIOp::create(
-      b, steps.getUpperBound(),
-      arith::AddIOp::create(b, steps.getLowerBound(),
-                            buildI32(b, b.getLoc(), countEarlySteps(planned))));
+  Value end = buildEnd(b, steps, countEarlySteps(planned));
   Value block = arith::IndexCastUIOp::create(
       b, b.getI32Type(), gpu::BlockIdOp::create(b, gpu::Dimension::x));
   Value isFirstTile = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, block,
                                             buildI32(b, b.getLoc(), sharers));
   auto elected = scf::IfOp::create(b, ElectOp::create(b, b.getI1Type()));
   AwaitPredecessorOp::create(b);
-
   b.setInsertionPoint(elected.thenYield());
-  auto early =
-      scf::ForOp::create(b, steps.getLowerBound(), end, steps.getStep());
-  limitUnrolling(early, 1);
-  b.setInsertionPointToStart(early.getBody());
-  IRMapping mapping;
-  mapping.map(steps.getInductionVar(), early.getInductionVar());
-  for (Operation &op : *steps.getBody()) {
-    auto copy = dyn_cast<CopyBoxOp>(op);
-    if (isScalarArithmetic(&op))
-      b.clone(op, mapping);
-    if (!copy)
-      continue;
+  auto prefetch = [&](CopyBoxOp copy, IRMapping &mapping) {
     // All blocks read the same rows, and would queue up for them.
     OpBuilder::InsertionGuard guard(b);
     if (!llvm::is_contained(planned.weightCopies, copy))
@@ -109,6 +174,49 @@ static void warmCache(const PlannedLaunch &planned, scf::ForOp steps,
             copy.getCoordinates(),
             [&](Value at) { return mapping.lookupOrDefault(at); }),
         copy.getOnce());
+  };
+  repeatSteps(b, steps, end, prefetch);
+}
+
+/// Moves in front of `await` the settled loads of its block that need no other
+/// load, such as the first step's scales.
+static void hoistSettledLoads(PlannedLaunch &planned, Operation *await) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::make_range(
+           std::next(await->getIterator()), await->getBlock()->end()))) {
+    auto load = dyn_cast<LoadOp>(op);
+    if ((load ? isSettled(planned, load.getBuffer())
+              : isScalarArithmetic(&op) || isa<TeamOp, LocalBufferOp>(op)) &&
+        llvm::none_of(op.getOperands(), [&](Value operand) {
+          Operation *source = operand.getDefiningOp();
+          return source && source->getBlock() == op.getBlock() &&
+                 await->isBeforeInBlock(source);
+        }))
+      op.moveBefore(await);
+  }
+}
+
+/// Makes a role wait for the predecessor as late as it may.
+static void awaitInRole(PlannedLaunch &planned, Block &role) {
+  auto b = ImplicitLocOpBuilder::atBlockBegin(planned.kernel.getLoc(), &role);
+  Operation *await = AwaitPredecessorOp::create(b);
+  auto loadsSettled = [&](Operation *outer) {
+    return llvm::any_of(collectOps<LoadOp>(outer), [&](LoadOp op) {
+      return isSettled(planned, op.getBuffer());
+    });
+  };
+  if (!loadsSettled(role.getParentOp()))
+    return;
+  while (true) {
+    hoistSettledLoads(planned, await);
+    Operation *next = await->getNextNode();
+    // Groups are read to find a tile, and what follows the tiles must wait even
+    // in a block that has none.
+    auto tiles = dyn_cast_if_present<ForTilesOp>(next);
+    if (!isa_and_present<ForTilesOp, PrologueOp>(next) || !loadsSettled(next) ||
+        (tiles && (tiles.getGroups() || next->getNextNode())))
+      return;
+    Block &body = next->getRegion(0).front();
+    await->moveBefore(&body, body.begin());
   }
 }
 
@@ -124,6 +232,8 @@ void qgemm::overlapWithNeighbours(PlannedLaunch &planned, ForTilesOp loop) {
   planned.launch.setDependent(true);
   for (CopyBoxOp copy : planned.weightCopies)
     copy.setOnce(planned.evictsFirst);
+  // The successor starts only after a wait. So nothing older than a kernel's
+  // predecessor still runs, which callers rely on when they declare weights.
   if (planned.earlyBytes == 0 || !roles || !steps ||
       !knowsTiles(planned, loop)) {
     AwaitPredecessorOp::create(b);
@@ -133,7 +243,12 @@ void qgemm::overlapWithNeighbours(PlannedLaunch &planned, ForTilesOp loop) {
   if (loop.getGroups())
     roles.walk(
         [&](ForTilesOp op) { op->setAttr(kEarlyAttr, b.getUnitAttr()); });
-  warmCache(planned, steps, loop.getDealing().sharers);
+  // A persistent block finds its ring in use from its second tile on.
+  SmallVector<CopyBoxOp> settled = findSettledCopies(planned, steps);
+  if (settled.empty() || loop.getGroups() || loop.getDealing().isPersistent)
+    warmCache(planned, steps, loop.getDealing().sharers);
+  else
+    fillRing(planned, steps, settled);
   for (Region &role : roles.getRoles()) {
     if (role.findAncestorOpInRegion(*steps)) {
       // The successor's first weights then fill the time that memory would
@@ -144,8 +259,7 @@ void qgemm::overlapWithNeighbours(PlannedLaunch &planned, ForTilesOp loop) {
         AwaitPredecessorOp::create(b);
       StartSuccessorOp::create(b);
     } else if (!role.front().empty()) {
-      b.setInsertionPointToStart(&role.front());
-      AwaitPredecessorOp::create(b);
+      awaitInRole(planned, role.front());
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "qgemm/Transforms/Signature.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/Chain.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -37,6 +38,11 @@ static LogicalResult verifyInPlace(func::FuncOp function,
              << " to number an argument of its type and shape that no other "
                 "result has, but got "
              << given;
+    if (given && function.getArgAttr(argument.getArgNumber(), kSettledAttrName))
+      return emitError(argument.getLoc())
+             << "expected no '" << kSettledAttrName << "' on argument "
+             << argument.getArgNumber() << ", which result " << number
+             << " changes in place";
   }
   return success();
 }
@@ -70,6 +76,9 @@ FailureOr<Signature> qgemm::buildSignature(func::FuncOp function,
     if (Attribute last =
             function.getArgAttr(argument.getArgNumber(), kLastRowAttr))
       buffer->setAttr(kLastRowAttr, last);
+    if (function.getArgAttrOfType<UnitAttr>(argument.getArgNumber(),
+                                            kSettledAttrName))
+      buffer->setAttr(kSettledAttrName, builder.getUnitAttr());
     signature.arguments.push_back(buffer);
   }
   for (auto [number, result] :

@@ -45,3 +45,32 @@ gpu.module @kernels {
     gpu.return
   }
 }
+
+// -----
+
+!ring = !qgemm.ring<<16x32xf16>>
+
+// A copy ahead of its turn counts its own slots, and waits for none.
+// CHECK-LABEL: @ahead
+// CHECK: }, {
+// CHECK: %[[USE:.*]] = llvm.load %[[FILLED:[^ ]*]] :
+// CHECK: %[[NEXT:.*]] = arith.addi %[[USE]], %c1_i32
+// CHECK: llvm.store %[[NEXT]], %[[FILLED]]
+// CHECK-NOT: nvvm.mbarrier.try_wait
+// CHECK: nvvm.cp.async.bulk.tensor
+// CHECK-NOT: %[[FILLED]]{{ }}
+// CHECK: nvvm.mbarrier.arrive.expect_tx
+gpu.module @kernels {
+  gpu.func @ahead(%map: !qgemm.tensor_map, %i: i32) kernel attributes {qgemm.warps = 4} {
+    %ring = qgemm.ring.create depth 3 : !ring
+    qgemm.roles warps [4, 1] {
+      qgemm.ring.wait %ring : !ring
+      qgemm.ring.release %ring lag 0 : !ring
+    }, {
+      qgemm.copy_box %map[%i, %i] to %ring[0] {qgemm.ahead} : !ring
+      qgemm.ring.acquire %ring : !ring
+      qgemm.ring.commit %ring : !ring
+    }
+    gpu.return
+  }
+}

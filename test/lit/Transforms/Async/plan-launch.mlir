@@ -75,3 +75,70 @@ gpu.module @kernels {
     gpu.return
   }
 }
+
+// -----
+
+#rows = affine_map<(i, j) -> (i * 256 + j)>
+#limits = affine_map<() -> (64, 256)>
+#layout = #qgemm.layout<[warp(4, 1), reg(2), lane(8, 4)], [reg(2), lane(4, 1), reg(2)]>
+!tile = tensor<64x16xf32, #layout>
+!floats = !qgemm.buffer<f32, 16>
+!halves = !qgemm.buffer<f16, 16>
+!ring = !qgemm.ring<<64x32xf16>, <16x32xf16>>
+
+// Only what is settled is read before the wait, and the successor starts after it.
+// CHECK-LABEL: gpu.func @settled
+// CHECK-SAME: (%[[SCALES:[^:]*]]: {{[^)]*}}>, %[[OTHER:[^:]*]]: {{[^)]*}}>, %[[X:[^:]*]]: !qgemm.tensor_map, %[[W:[^:]*]]: !qgemm.tensor_map)
+// CHECK: qgemm.load %[[SCALES]]
+// CHECK-NEXT: qgemm.await_predecessor
+// CHECK-NEXT: qgemm.load %[[OTHER]]
+// CHECK: }, {
+// CHECK-NOT: qgemm.copy_box %[[X]]
+// CHECK: qgemm.copy_box %[[W]]{{.*}} {qgemm.ahead}
+// CHECK-NOT: {{qgemm.copy_box|qgemm.start_successor}}
+// CHECK: qgemm.await_predecessor
+// CHECK: scf.for {{.*}} to %[[END:[^ ]*]] step
+// CHECK: qgemm.copy_box %[[X]]
+// CHECK-NOT: qgemm.copy_box
+// CHECK: scf.for %{{.*}} = %[[END]] to
+// CHECK: qgemm.copy_box %[[X]]
+// CHECK: qgemm.copy_box %[[W]]
+// CHECK: qgemm.start_successor
+qgemm.plan @settled {
+  %x = qgemm.plan.buffer argument #limits : !halves
+  %w = qgemm.plan.buffer argument #limits {qgemm.settled} : !halves
+  %scales = qgemm.plan.buffer argument #limits {qgemm.settled} : !floats
+  %other = qgemm.plan.buffer argument #limits : !floats
+  qgemm.plan.launch @kernels::@settled(%x, %w, %scales, %other) : !halves, !halves, !floats, !floats
+}
+gpu.module @kernels {
+  gpu.func @settled(%x: !halves, %w: !halves, %scales: !floats, %other: !floats) kernel
+      attributes {qgemm.warps = 4, qgemm.decisions = {pipeline = {early_bytes = 1024}}} {
+    %c0 = arith.constant 0 : i32
+    %c1 = arith.constant 1 : i32
+    %c8 = arith.constant 8 : i32
+    %c32 = arith.constant 32 : i32
+    %ring = qgemm.ring.create depth 3 : !ring
+    qgemm.roles warps [4, 1] {
+      qgemm.for_tiles() within #limits shape [64, 16] by #qgemm.grid<> {
+      ^bb0(%i: i32, %j: i32):
+        %a = qgemm.load %other[%i, %j] () at #rows within #limits step [1, 1] : !floats -> !tile
+        %b = qgemm.load %scales[%i, %j] () at #rows within #limits step [1, 1] : !floats -> !tile
+        %c = arith.mulf %a, %b : !tile
+        qgemm.store %c, %other[%i, %j] () at #rows within #limits step [1, 1] : !tile, !floats
+      }
+    }, {
+      qgemm.for_tiles() within #limits shape [64, 16] by #qgemm.grid<> {
+      ^bb0(%i: i32, %j: i32):
+        scf.for %step = %c0 to %c8 step %c1 : i32 {
+          %k = arith.muli %step, %c32 : i32
+          qgemm.ring.acquire %ring : !ring
+          qgemm.copy %x[%i, %k] () at #rows within #limits to %ring[0] : !halves, !ring
+          qgemm.copy %w[%j, %k] () at #rows within #limits to %ring[1] : !halves, !ring
+          qgemm.ring.commit %ring : !ring
+        }
+      }
+    }
+    gpu.return
+  }
+}
