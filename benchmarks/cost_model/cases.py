@@ -5,6 +5,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from workloads import fused, linear, moe
 from workloads.drawn_shapes import draw_shape, draw_size
 
 FUSED, EXPERTS, ROUNDED, PLAIN = "fused", "experts of ", " rounded", " plain"
+# Whose activations are quantized first.
+TIMES_FP8 = " x fp8"
 # In the proportions in which they are drawn. Weights are repacked unless their name says "plain".
 PRODUCTS = [
     *[linear.FP8_PRODUCT, FUSED, "nvfp4", "int4_1x128_bf16" + ROUNDED, "mxfp4"],
@@ -24,6 +27,7 @@ PRODUCTS = [
     *[linear.FP8_PRODUCT, FUSED, "nvfp4", "int4_1x32_bf16", "int4_1x128_bf16" + PLAIN],
     *[linear.FP8_PRODUCT, FUSED, "mxfp4", EXPERTS + "nvfp4", "int8_1x128_bf16"],
     *[linear.FP8_PRODUCT, FUSED, "int4_1x128_bf16" + ROUNDED, linear.INT8_PRODUCT],
+    *["int4_1x128_bf16" + TIMES_FP8, "int4_1x32_bf16" + ROUNDED],
 ]
 # The least and most rows, in turn. Schedules differ most with few and with middling numbers.
 ROWS = (1, 20), (17, 1024), (12, 8192)
@@ -36,6 +40,7 @@ DEEPEST_RANK, RANK_WEIGHT = 250, 1.0
 VARIED = [
     *((name,) for name in ("depth", "warps", "parts", "teams", "cluster", "stages", "strips")),
     *((name,) for name in ("rows", "columns", "split", "stream", "stores", "horizon", "turns")),
+    *((name,) for name in ("blocks", "band", "depth_run")),
     ("rows", "columns"),
     ("rows", "columns", "split", "stream"),
 ]
@@ -58,7 +63,7 @@ class Case(NamedTuple):
         product, m, n, k, experts, _ = self
         if product == FUSED:
             return fused.make_kernel("NVFP4", m, n // 2, k, dynamic=dynamic)
-        format = product.removeprefix(EXPERTS).removesuffix(ROUNDED).removesuffix(PLAIN)
+        format = product.removeprefix(EXPERTS).partition(" ")[0]
         if experts and format.startswith("fp8"):
             return moe.make_kernel(product, moe.Work(experts, m, n, k, dynamic=dynamic))
         if experts:
@@ -67,6 +72,8 @@ class Case(NamedTuple):
         repacked = format not in linear.PRODUCTS and not product.endswith(PLAIN)
         rounds = product.endswith(ROUNDED)
         dense = linear.Work(format, m, n, k, repacked, dynamic, round_weights=rounds)
+        if product.endswith(TIMES_FP8):
+            dense = replace(dense, activations="fp8_1x128")
         return linear.make_kernel(product, dense, counts_activations=True)
 
     def count_quotas(self, total: int) -> dict[str, int]:

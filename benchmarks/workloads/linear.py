@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -38,11 +38,13 @@ class Work:
     repacked: bool = False
     dynamic: bool = False
     real: str = "bfloat16"
-    # The format that they are quantized to first: "int8_1x32" or "fp8_1x128".
+    # The format that they are quantized to first, of INT8 or E4M3 with scales of f32.
     activations: str | None = None
     round_weights: bool = False
     # An older chip than the GPU's own.
     chip: str | None = None
+    # MXFP4 as `qgemm.rebase` leaves it.
+    rebased: bool = False
 
     @property
     def weight_format(self) -> str:
@@ -68,9 +70,8 @@ def write_program(work: Work) -> str:
     rows = None if work.dynamic else work.m
     if work.format not in PRODUCTS:
         activations = get_format(work.activations) if work.activations else None
-        return Linear(
-            work.spec, work.real, None, activations, work.round_weights, False, rows
-        ).write()
+        linear = Linear(work.spec, work.real, None, activations, work.round_weights, False, rows)
+        return replace(linear, is_rebased=work.rebased).write()
     m, n, k, ranges = rows or "?", work.n, work.k, f"qgemm.dispatch = {ALL_RANGES}"
     if work.format != FP8_PRODUCT:
         codes, sums = ("i8", "i32") if work.format == INT8_PRODUCT else ("bf16", "bf16")
@@ -98,7 +99,13 @@ def make_weight(work: Work) -> list[Tensor]:
         return [make_bytes((work.n, work.k), torch.int8)]
     if work.format == BF16_PRODUCT:
         return [torch.randn(work.n, work.k, dtype=torch.bfloat16)]
-    return make_parts(work.spec)
+    parts = make_parts(work.spec)
+    if not work.rebased:
+        return parts
+    named = dict(zip(work.spec.parts, parts, strict=True))
+    rebased = qgemm.rebase(qgemm.QuantizedTensor.from_parts(work.spec, named))
+    assert isinstance(rebased, qgemm.RebasedTensor)
+    return [*rebased.relative.parts.values(), rebased.row_scales]
 
 
 def make_activations(work: Work) -> list[Tensor]:
@@ -119,7 +126,7 @@ def make_sets(work: Work, most: int | None = None) -> list[list[Tensor]]:
     """The arguments of each call. Contenders share their weights, which take the most memory."""
     # Unless it pads, an order leaves the arrays' shapes as they are.
     pads = work.repacked and work.k % 128 != 0
-    weights = _make_weights(Work(work.format, 1, work.n, work.k, pads))
+    weights = _make_weights(Work(work.format, 1, work.n, work.k, pads, rebased=work.rebased))
     return [weight + make_activations(work) for weight in weights[:most]]
 
 
@@ -130,11 +137,13 @@ def compute_reference(work: Work, arguments: list[Tensor]) -> Tensor:
     if work.format == FP8_PRODUCT:
         return (arguments[2].float() * arguments[3].repeat_interleave(128, 1)) @ w.t()
     x = arguments[-1].float()
+    if work.rebased:
+        w *= arguments[-2]
     if work.round_weights:
         w = w.to(arguments[-1].dtype).float()
     if work.activations:
         is_fp8 = work.activations.startswith("fp8")
-        blocks = x.unflatten(1, (-1, 128 if is_fp8 else 32))
+        blocks = x.unflatten(1, (-1, get_format(work.activations).block[1] or work.k))
         # A GPU would multiply by the reciprocal of a Python number.
         scales = blocks.abs().amax(2, keepdim=True) / torch.tensor([448.0 if is_fp8 else 127.0])
         codes = blocks / scales
@@ -144,7 +153,7 @@ def compute_reference(work: Work, arguments: list[Tensor]) -> Tensor:
 
 
 def check(work: Work, arguments: list[Tensor], found: Tensor) -> None:
-    is_fp8 = work.format == FP8_PRODUCT or work.activations == "fp8_1x128"
+    is_fp8 = work.format == FP8_PRODUCT or str(work.activations).startswith("fp8")
     tolerance = FP8_SUM_TOLERANCE if is_fp8 else SUM_TOLERANCE
     expect_close(found, compute_reference(work, arguments), tolerance)
 

@@ -126,7 +126,13 @@ static int64_t countBytes(Value value) {
 
 Value Tracer::raiseCut(Value value) const {
   Value raised = value, narrowest = value;
-  while (!isMemory(raised) && raised.hasOneUse()) {
+  // Every step of every tile would repeat what comes after the cut.
+  auto isCheap = [](Operation *op) {
+    return op->getNumRegions() == 0 ||
+           op->getRegion(0).front().getOperations().size() <= 2;
+  };
+  while (!isMemory(raised) && raised.hasOneUse() &&
+         isCheap(raised.getDefiningOp())) {
     SmallVector<Value> operands = getAlignedOperands(raised);
     if (operands.size() != 1 || isMemory(operands[0]))
       break;

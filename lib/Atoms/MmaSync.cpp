@@ -3,6 +3,7 @@
 #include "Swapped.h"
 
 #include "qgemm/Atoms/Instructions.h"
+#include "qgemm/Emission/Threads.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -154,6 +155,22 @@ bool isMma(Operation *op) {
          (call && call.getIntrin().starts_with("llvm.nvvm.mma."));
 }
 
+/// Nothing moves across a branch, so each decodes only the next few words.
+constexpr int64_t kStepsOfBranch = 4;
+
+/// Fills in the `words` of those from `first` on.
+void packSteps(ImplicitLocOpBuilder &b, Value weights, int64_t stride,
+               int64_t first, int64_t steps, MutableArrayRef<Value> words) {
+  SmallVector<int64_t> numbers;
+  for (int64_t number : llvm::seq<int64_t>(words.size()))
+    if (int64_t step = number / 2 % steps;
+        step >= first && step < first + kStepsOfBranch)
+      numbers.push_back(number);
+  for (auto [number, word] :
+       llvm::zip(numbers, packWithBranch(b, weights, stride, numbers)))
+    words[number] = word;
+}
+
 Value multiply(ImplicitLocOpBuilder &b, const MmaFragments &fragments) {
   auto [lhs, rhs] = fragments.operands;
   Type element = getElementTypeOrSelf(rhs);
@@ -164,18 +181,33 @@ Value multiply(ImplicitLocOpBuilder &b, const MmaFragments &fragments) {
   // Without scales any order of K will do, as long as both operands have it.
   int64_t stride =
       fragments.scales.empty() ? findCheapestStride(b, rhs, perRow) : 1;
+  int64_t steps = depth / kMmaSync.getDepth(element);
   SmallVector<Value> rows = packOperand(b, lhs, stride);
-  SmallVector<Value> weights = packOperand(b, rhs, stride);
+  // With more columns or fewer registers, ptxas spills around the branches.
+  constexpr int64_t kMostWarps = 15;
+  bool branches = columns == 2 && getRole(b).warps <= kMostWarps &&
+                  gainsFromBranch(rhs, stride);
+  SmallVector<Value> weights = branches
+                                   ? SmallVector<Value>(2 * columns * steps)
+                                   : packOperand(b, rhs, stride);
   if (element.isF16())
     for (Value &word : llvm::concat<Value>(rows, weights))
       word = LLVM::BitcastOp::create(b, VectorType::get(2, element), word);
 
-  SmallVector<Value> sums = getInitialSums(b, fragments);
+  SmallVector<SmallVector<Value>, 2> sums = {getInitialSums(b, fragments)};
+  // Each instruction of one long chain would wait for the one before.
+  constexpr int64_t kLongChain = 16, kFewSums = 8;
+  if (steps >= kLongChain && sums[0].size() <= kFewSums &&
+      fragments.type.getElementType().isF32())
+    sums.emplace_back(sums[0].size(),
+                      arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
   Instructions instructions(b, fragments, depth, columns);
-  int64_t steps = depth / kMmaSync.getDepth(element);
   for (int64_t step = 0; step < steps; ++step) {
+    if (branches && step % kStepsOfBranch == 0)
+      packSteps(b, rhs, stride, step, steps, weights);
     for (int64_t pair = 0; pair < columns / 2; ++pair) {
-      SmallVector<Value *> slots = getSwappedSums(sums, columns, pair);
+      SmallVector<Value *> slots =
+          getSwappedSums(sums[step % sums.size()], columns, pair);
       for (int64_t tile = 0; tile < int64_t(slots.size()) / 4; ++tile)
         instructions.add(ArrayRef(slots).slice(4 * tile, 4),
                          getSwappedWords(weights, columns, pair, step),
@@ -183,7 +215,10 @@ Value multiply(ImplicitLocOpBuilder &b, const MmaFragments &fragments) {
                          {pair, tile, step});
     }
   }
-  return vector::FromElementsOp::create(b, fragments.type, sums);
+  for (ArrayRef<Value> other : llvm::drop_begin(sums))
+    for (auto [sum, part] : llvm::zip(sums[0], other))
+      sum = arith::AddFOp::create(b, sum, part);
+  return vector::FromElementsOp::create(b, fragments.type, sums[0]);
 }
 
 /// Moves the loads that feed the MMAs of `loop` to where they are needed. If

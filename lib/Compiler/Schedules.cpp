@@ -1,9 +1,13 @@
 #include "qgemm/Compiler/Schedules.h"
 
+#include "qgemm/Analysis/Gaps.h"
+#include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Target/PlanExport.h"
 
 #include "llvm/Support/FormatVariadic.h"
+
+#include <map>
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -47,28 +51,47 @@ json::Object qgemm::describeMatmul(MatmulOp op) {
   return description;
 }
 
+static void describeChoices(func::FuncOp variant, const Forecast &found,
+                            json::Array &matmuls) {
+  for (auto [op, choice] : llvm::zip(getMatmuls(variant), found.matmuls)) {
+    if (!choice.schedule)
+      continue;
+    bool isFast = choice.schedule.getAtom() != Atom::Fma;
+    json::Object matmul = describeMatmul(op);
+    matmul["schedule"] = printSchedule(choice.schedule);
+    matmul["fast"] = isFast;
+    matmul["reason"] = isFast ? json::Value(nullptr) : toUTF8(choice.reason);
+    matmuls.push_back(std::move(matmul));
+  }
+}
+
 FailureOr<std::string>
 qgemm::exportSchedules(ModuleOp source, const LowerToNVVMOptions &options) {
   OwningOpRef<ModuleOp> variants =
       makeVariants(source, options, /*merges=*/true);
   if (!variants)
     return failure();
-  json::Array matmuls;
+  // For each function, by the start of their range.
+  llvm::MapVector<StringRef, std::map<int64_t, json::Array>> pieces;
   for (func::FuncOp variant : getVariants(*variants)) {
     auto found = forecast(variant, {}, getCard(options));
     if (!found)
       return emitError(variant.getLoc(), toString(found.takeError()));
-    for (auto [op, choice] : llvm::zip(getMatmuls(variant), found->matmuls)) {
-      if (!choice.schedule)
-        continue;
-      bool isFast = choice.schedule.getAtom() != Atom::Fma;
-      json::Object matmul = describeMatmul(op);
-      matmul["schedule"] = printSchedule(choice.schedule);
-      matmul["fast"] = isFast;
-      matmul["reason"] = isFast ? json::Value(nullptr) : toUTF8(choice.reason);
-      matmuls.push_back(std::move(matmul));
+    auto whole = variant->getAttrOfType<DenseI64ArrayAttr>(kRangeAttr);
+    for (ArrayRef<int64_t> range :
+         listPieces(whole ? whole : ArrayRef<int64_t>(), variant)) {
+      if (whole)
+        variant->setAttr(kRangeAttr,
+                         DenseI64ArrayAttr::get(whole.getContext(), range));
+      describeChoices(
+          variant, *found,
+          pieces[getOriginalName(variant)][range.size() > 1 ? range[1] : 0]);
     }
   }
+  json::Array matmuls;
+  for (auto &[name, ofFunction] : pieces)
+    for (auto &[least, own] : ofFunction)
+      matmuls.insert(matmuls.end(), own.begin(), own.end());
   json::Value root = json::Object{{"format", "qgemm.schedules"},
                                   {"version", 1},
                                   {"matmuls", std::move(matmuls)}};

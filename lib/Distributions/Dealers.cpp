@@ -8,10 +8,10 @@ static LogicalResult verifyOrder(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t multicast, int64_t band,
                                  int64_t sharers) {
   if (!llvm::is_contained({1, 2, 4}, multicast) || band < 1 || band > 64 ||
-      band % multicast != 0)
+      (band > 1 && band % multicast != 0))
     return emitError()
-           << "expected a multicast of 1, 2 or 4 that divides a band of "
-              "up to 64, but got "
+           << "expected a multicast of 1, 2 or 4, and a band of 1 or a "
+              "multiple of it up to 64, but got "
            << multicast << " and " << band;
   if (sharers < 1 || sharers > 8)
     return emitError() << "expected 1 to 8 blocks that share a tile, but got "

@@ -42,6 +42,13 @@ static std::optional<uint64_t> findConstant(Element element) {
   return values.getValues<APInt>()[element.index].getZExtValue();
 }
 
+/// Whether `bits` are those of a word from `start` on.
+static bool continues(const Bits &bits, Bit start) {
+  return start.word && llvm::all_of(bits, [&](Bit bit) {
+           return bit.word == start.word && bit.position == start.position++;
+         });
+}
+
 Expr BitTracer::constant(uint32_t value) {
   return {b, arith::ConstantIntOp::create(b, int32_t(value), 32)};
 }
@@ -98,6 +105,8 @@ std::optional<Bits> BitTracer::traceOp(Operation *op, int64_t index,
     }
   } else if (op->getNumOperands() == 2) {
     std::optional<uint64_t> amount = findConstant({op->getOperand(1), index});
+    if (!amount && isa<arith::ShRUIOp>(op))
+      return traceShift(bits, {op->getOperand(1), index});
     if (!amount || (!isa<arith::AndIOp>(op) && *amount >= uint64_t(width)))
       return std::nullopt;
     if (isa<arith::ShLIOp>(op))
@@ -110,6 +119,39 @@ std::optional<Bits> BitTracer::traceOp(Operation *op, int64_t index,
   }
   bits.resize(width);
   return bits;
+}
+
+/// Where a thread's place decides which part of each byte it takes, whole words
+/// are shifted.
+std::optional<Bits> BitTracer::traceShift(Bits bits, Element amount) {
+  amount = skipShuffles(amount);
+  auto cast = amount.vector.getDefiningOp<arith::IndexCastOp>();
+  auto same = cast ? cast.getIn().getDefiningOp<vector::BroadcastOp>()
+                   : vector::BroadcastOp();
+  Bit start = bits.front();
+  if (!same || !same.getSourceType().isIndex() || bits.size() != 8 ||
+      start.position % 8 != 0 || !continues(bits, start))
+    return std::nullopt;
+  Value &word = shifted[{start.word, same.getSource()}];
+  if (!word) {
+    Expr count =
+        Expr(b, same.getSource()).cast<arith::IndexCastOp>(b.getI32Type());
+    word = count.create<arith::ShRUIOp>(start.word, count) &
+           count.create<arith::ShRUIOp>(constant(0xFF), count) * 0x01010101;
+  }
+  for (Bit &bit : bits)
+    bit.word = word;
+  return bits;
+}
+
+std::optional<Expr> BitTracer::findField(ArrayRef<Bits> lanes) {
+  Bit start = lanes.front().front(), next = start;
+  for (const Bits &bits : lanes) {
+    if (!continues(bits, next))
+      return std::nullopt;
+    next.position += int(bits.size());
+  }
+  return shiftLeft(start.word, -start.position);
 }
 
 Expr BitTracer::shiftLeft(Value word, int count) {
@@ -132,8 +174,41 @@ std::optional<Expr> BitTracer::alignPair(Bit low, Bit high, int width,
   return shiftLeft(bytes, place - inByte);
 }
 
+/// Likewise for a field in each byte, if those come from two words or from two
+/// places in their bytes, and one shift would not do.
+std::optional<Expr> BitTracer::alignBytes(ArrayRef<Bit> starts, int width,
+                                          int place) {
+  SmallVector<std::pair<Value, int>, 2> sources;
+  int selector = 0;
+  for (auto [lane, start] : llvm::enumerate(starts)) {
+    std::pair source(start.word, start.position % 8);
+    if (!start.word || source.second + width > 8)
+      return std::nullopt;
+    if (!llvm::is_contained(sources, source))
+      sources.push_back(source);
+    selector |= (start.position / 8 + (source == sources.front() ? 0 : 4))
+                << 4 * lane;
+  }
+  if (sources.size() > 2 || selector == 0x3210)
+    return std::nullopt;
+  auto [first, inByte] = sources.front();
+  auto [second, secondInByte] = sources.back();
+  return shiftLeft(ptx::permuteBytes({b, first},
+                                     shiftLeft(second, inByte - secondInByte),
+                                     selector),
+                   place - inByte);
+}
+
 Expr BitTracer::gather(ArrayRef<Bits> lanes, int laneWidth, int place,
                        uint32_t pattern) {
+  // No instruction permutes halves of bytes.
+  if (laneWidth == 4 && lanes.size() == 8) {
+    std::array<SmallVector<Bits, 4>, 2> halves;
+    for (auto [lane, bits] : llvm::enumerate(lanes))
+      halves[lane % 2].push_back(bits);
+    return gather(halves[0], 8, place, pattern) ^
+           gather(halves[1], 8, place + 4);
+  }
   std::optional<Expr> result;
   auto add = [&](Expr moved, uint32_t mask) {
     if (result || pattern)
@@ -146,12 +221,12 @@ Expr BitTracer::gather(ArrayRef<Bits> lanes, int laneWidth, int place,
   int count = int(lanes.front().size());
   for (int first = 0, width = 0; first < count; first += width) {
     // A field is a range of bits that are neighbours in every lane's source.
-    auto continues = [&](const Bits &lane) {
+    auto goesOn = [&](const Bits &lane) {
       Bit start = lane[first], next = lane[first + width];
       return next.word == start.word &&
              (!next.word || next.position == start.position + width);
     };
-    for (width = 1; first + width < count && llvm::all_of(lanes, continues);)
+    for (width = 1; first + width < count && llvm::all_of(lanes, goesOn);)
       ++width;
     int target = place + first;
     uint32_t mask = llvm::maskTrailingOnes<uint32_t>(width) << target;
@@ -160,6 +235,14 @@ Expr BitTracer::gather(ArrayRef<Bits> lanes, int laneWidth, int place,
       if (std::optional<Expr> pair =
               alignPair(lanes[0][first], lanes[1][first], width, target)) {
         add(*pair, mask | mask << 16);
+        continue;
+      }
+    }
+    if (lanes.size() == 4 && laneWidth == 8) {
+      SmallVector<Bit, 4> starts = llvm::map_to_vector<4>(
+          lanes, [&](const Bits &lane) { return lane[first]; });
+      if (std::optional<Expr> bytes = alignBytes(starts, width, target)) {
+        add(*bytes, mask * 0x01010101);
         continue;
       }
     }

@@ -1,12 +1,13 @@
 qgemm_add_library(QGemmEmission
   BitFields.cpp
+  CodeTables.cpp
   Descriptors.cpp
   Expr.cpp
   Operands.cpp
   PTXInstructions.cpp
-  ScaledCodes.cpp
   Threads.cpp
   LINK
   QGemmUtils
   MLIRNVVMDialect
+  MLIRSCFDialect
   MLIRVectorDialect)

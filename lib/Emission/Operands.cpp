@@ -2,10 +2,11 @@
 #include "qgemm/Emission/Operands.h"
 
 #include "BitFields.h"
-#include "ScaledCodes.h"
+#include "CodeTables.h"
 
-#include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Emission/PTXInstructions.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 
@@ -73,6 +74,74 @@ public:
     return *word;
   }
 
+  /// The E2M1 codes and E8M0 scales whose products in bf16 `lanes` are.
+  static std::optional<std::array<Lanes, 2>> findMicroscaled(Lanes lanes) {
+    lanes = skipShuffles(lanes);
+    auto product = lanes.vector.getDefiningOp<arith::MulFOp>();
+    if (!product || !lanes.getType().isBF16())
+      return std::nullopt;
+    std::array<Lanes, 2> sources;
+    for (auto [source, factor] : llvm::zip(sources, product->getOperands())) {
+      source = skipShuffles(lanes.of(factor));
+      auto convert = source.vector.getDefiningOp<ConvertOp>();
+      if (!convert)
+        return std::nullopt;
+      source.vector = convert.getSource();
+    }
+    if (!isa<Float4E2M1FNType>(sources[0].getType()) ||
+        !isa<Float8E8M0FNUType>(sources[1].getType()) ||
+        !llvm::all_equal(sources[1].indices))
+      return std::nullopt;
+    return sources;
+  }
+
+  /// A scale up to 1 has room for the 2^126 that placed codes lack, which saves
+  /// a multiplication. Larger scales are rare. They count as 2^128 times too
+  /// small at first, and a branch makes up for that.
+  SmallVector<Value> packMicroscaled(ArrayRef<Lanes> all) {
+    constexpr int kFraction = 7, kTopBit = 7;
+    SmallVector<Value> words;
+    SmallVector<Lanes> scales;
+    llvm::SmallMapVector<Value, uint32_t, 4> topBits;
+    for (const Lanes &lanes : all) {
+      auto [codes, own] = *findMicroscaled(lanes);
+      Bit top = trace(own).front()[kTopBit];
+      topBits[top.word] |= top.word ? 1U << top.position : 0;
+      Expr factor = withNeighbour(own, [&](const Lanes &both) {
+        SmallVector<Bits, 4> bits = trace(both);
+        for (Bits &each : bits)
+          each.pop_back();
+        return fromWord(tracer.gather(bits, 16, kFraction) +
+                            tracer.constant(repeat(126 << kFraction, 16)),
+                        lanes);
+      });
+      words.push_back(placeFp4(codes, lanes) * factor);
+      scales.push_back(own);
+    }
+    Expr large = tracer.constant(0);
+    for (auto [word, mask] : topBits)
+      if (word)
+        large = large | (Expr(b, word) & tracer.constant(mask));
+    auto branch = scf::IfOp::create(b, ValueRange(words).getTypes(), large > 0,
+                                    /*withElseRegion=*/true);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(branch.elseBlock());
+    scf::YieldOp::create(b, words);
+    b.setInsertionPointToStart(branch.thenBlock());
+    for (auto [word, lanes, own] : llvm::zip(words, all, scales)) {
+      SmallVector<Bits, 4> bits = trace(own);
+      for (Bits &each : bits)
+        each = {each[kTopBit]};
+      // 2^64 or 1. The second time, the scale's NaN comes with it.
+      Expr half = fromWord(tracer.gather(bits, 16, kFraction + 6) +
+                               tracer.constant(repeat(127 << kFraction, 16)),
+                           lanes);
+      word = Expr(b, word) * half * fma(decodeExponents(own, lanes), 0, half);
+    }
+    scf::YieldOp::create(b, words);
+    return branch.getResults();
+  }
+
   SmallVector<Bits, 4> trace(const Lanes &lanes) {
     return llvm::map_to_vector<4>(lanes.indices, [&](int64_t index) {
       return tracer.trace({lanes.vector, index});
@@ -118,21 +187,31 @@ private:
         }));
   }
 
+  static bool hasNeighbour(const Lanes &lanes) {
+    return (lanes.indices.front() | 1) <
+           cast<VectorType>(lanes.vector.getType()).getNumElements();
+  }
+
+  /// A scale is computed with its neighbour; repeating it then costs nothing.
+  static Expr withNeighbour(const Lanes &scale,
+                            function_ref<Expr(const Lanes &)> compute) {
+    if (!hasNeighbour(scale))
+      return compute(scale);
+    int64_t first = scale.indices.front();
+    Expr both = compute({scale.vector, {first & ~1, first | 1}});
+    return both.create<vector::ShuffleOp>(
+        both, both, ArrayRef<int64_t>{first & 1, first & 1});
+  }
+
   std::optional<Expr> repeatOp(Operation *op, const Lanes &lanes,
                                unsigned depth) {
     auto operand = [&](unsigned number) {
       return pack(lanes.of(op->getOperand(number)), depth);
     };
-    // A scale is computed with its neighbour; repeating it then costs nothing.
-    int64_t first = lanes.indices.front();
     if (lanes.getWidth() == 16 && llvm::all_equal(lanes.indices) &&
-        isa<ConvertOp, arith::MulFOp>(op) &&
-        (first | 1) <
-            cast<VectorType>(lanes.vector.getType()).getNumElements()) {
-      Expr both = pack({lanes.vector, {first & ~1, first | 1}}, depth);
-      return both.create<vector::ShuffleOp>(
-          both, both, ArrayRef<int64_t>{first & 1, first & 1});
-    }
+        isa<ConvertOp, arith::MulFOp>(op) && hasNeighbour(lanes))
+      return withNeighbour(
+          lanes, [&](const Lanes &both) { return pack(both, depth); });
     if (auto convert = dyn_cast<ConvertOp>(op);
         convert && lanes.getWidth() == 16 && !lanes.getType().isInteger())
       return decode(convert, lanes);
@@ -185,7 +264,7 @@ private:
         !llvm::equal(lanes.indices, llvm::seq(first, first + count)))
       return std::nullopt;
     std::optional<Expr> word =
-        lookUpScaledCodes(b, tracer, lanes.vector, first / 4 * 4);
+        lookUpCodes(b, tracer, lanes.vector, first / 4 * 4);
     if (!word)
       return std::nullopt;
     return fromWord(*word >> first % 4 * 8, lanes);
@@ -254,7 +333,18 @@ private:
     int low = countFractionBits(lanes) - 1, sign = 12;
     uint32_t magnitudes = repeat(7U << low, 16), signs = repeat(0x8000, 16);
     std::optional<Expr> word;
-    if (low + 4 <= sign) {
+    Bit start = bits[0][0], other = bits[1][0];
+    if (start.word == other.word && other.position == start.position + 16 &&
+        start.position % 4 == 0 && tracer.findField(bits[0]) &&
+        tracer.findField(bits[1])) {
+      // One word has room for the signs and magnitudes of two pairs.
+      int apart = low + 4 <= sign ? 4 : 8, upper = start.position | apart;
+      Expr both = ptx::selectBits(signs | signs >> apart,
+                                  tracer.shiftLeft(start.word, sign - upper),
+                                  tracer.shiftLeft(start.word, low - upper));
+      word = both << (upper - start.position) &
+             tracer.constant(magnitudes | signs);
+    } else if (low + 4 <= sign) {
       // One multiplication makes two copies that do not overlap.
       int place = bits.front().front().position % 8 == 4 ? 4 : 0;
       word = tracer.gather(bits, 16, place) *
@@ -376,25 +466,47 @@ Lanes getLanes(Value fragment, int64_t first, int64_t stride) {
   return lanes;
 }
 
+Lanes getLanesOfWord(Value fragment, int64_t number, int64_t stride) {
+  int64_t range =
+      stride * 32 / getElementTypeOrSelf(fragment).getIntOrFloatBitWidth();
+  return getLanes(fragment, number / stride * range + number % stride, stride);
+}
+
+Value toWord(Expr lanes) {
+  auto type = VectorType::get(1, lanes.builder().getI32Type());
+  return lanes.create<vector::BitCastOp>(type, lanes).elements().front();
+}
+
+int64_t countWords(Value fragment) {
+  auto type = cast<VectorType>(fragment.getType());
+  return llvm::divideCeilSigned(
+      type.getNumElements() * type.getElementTypeBitWidth(), 32);
+}
+
 } // namespace
 
 SmallVector<Value> qgemm::packOperand(ImplicitLocOpBuilder &b, Value fragment,
                                       int64_t stride) {
-  auto type = cast<VectorType>(fragment.getType());
-  int64_t range = stride * 32 / type.getElementTypeBitWidth();
   Packer packer(b);
-  SmallVector<Value> words;
-  for (int64_t start = 0; start < type.getNumElements(); start += range) {
-    for (int64_t first = start; first < start + stride; ++first) {
-      Expr lanes = packer.pack(getLanes(fragment, first, stride));
-      words.push_back(lanes
-                          .create<vector::BitCastOp>(
-                              VectorType::get(1, b.getI32Type()), lanes)
-                          .elements()
-                          .front());
-    }
-  }
-  return words;
+  return llvm::map_to_vector(llvm::seq(countWords(fragment)), [&](int64_t i) {
+    return toWord(packer.pack(getLanesOfWord(fragment, i, stride)));
+  });
+}
+
+bool qgemm::gainsFromBranch(Value fragment, int64_t stride) {
+  return llvm::all_of(llvm::seq(countWords(fragment)), [&](int64_t i) {
+    return Packer::findMicroscaled(getLanesOfWord(fragment, i, stride));
+  });
+}
+
+SmallVector<Value> qgemm::packWithBranch(ImplicitLocOpBuilder &b,
+                                         Value fragment, int64_t stride,
+                                         ArrayRef<int64_t> numbers) {
+  SmallVector<Lanes> all = llvm::map_to_vector(numbers, [&](int64_t number) {
+    return getLanesOfWord(fragment, number, stride);
+  });
+  return llvm::map_to_vector(Packer(b).packMicroscaled(all),
+                             [&](Value lanes) { return toWord({b, lanes}); });
 }
 
 int64_t qgemm::findCheapestStride(ImplicitLocOpBuilder &b, Value fragment,
@@ -404,12 +516,14 @@ int64_t qgemm::findCheapestStride(ImplicitLocOpBuilder &b, Value fragment,
     Lanes lanes = getLanes(fragment, 0, stride);
     Lanes codes = Packer::findCodes(lanes);
     // The hardware converts 8-bit floats in neighbouring pairs.
+    bool isFloat = codes.getWidth() == 8 && !codes.getType().isInteger();
     if (lanes.indices.back() >= count || codes.getWidth() > 8 ||
-        (codes.getWidth() == 8 && !codes.getType().isInteger()))
+        (isFloat && lanes.getWidth() == 8))
       return 1;
     SmallVector<Bits, 4> bits = packer.trace(codes);
     if (bits[0][0].word == bits[1][0].word &&
-        bits[1][0].position == bits[0][0].position + lanes.getWidth())
+        bits[1][0].position ==
+            bits[0][0].position + (isFloat ? 8 : lanes.getWidth()))
       return stride;
   }
 }

@@ -58,7 +58,8 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
   wordRun = findWordRun();
   storeRun = SharedType::kPlainRun;
   hasFineScales = llvm::any_of(launch.operandLoads[1], [&](Read read) {
-    return getConstantRun(rules.getOffset(read), 1, 32) == 16;
+    return llvm::is_contained({16, 32},
+                              getConstantRun(rules.getOffset(read), 1, 64));
   });
   for (const Output &output : launch.outputs)
     resultBytes += double(getElementBytes(output.read)) /

@@ -20,6 +20,9 @@ using Options = SmallVector<int64_t, 12>;
 /// What the hardware keeps of the shared memory for each block.
 constexpr int64_t kSystemSharedBytes = 1024;
 constexpr int64_t kPlainWarps = 8;
+/// Up to so many rows, decoding takes longer than its MMAs, and two sets of
+/// warps on an SM do not hide their stalls.
+constexpr int64_t kLowRows = 64;
 
 int64_t roundUpToPowerOfTwo(int64_t value) {
   return static_cast<int64_t>(llvm::bit_ceil<uint64_t>(value));
@@ -66,6 +69,7 @@ private:
         {&Choice::warps, &Enumerator::listWarps},
         {&Choice::parts, &Enumerator::listParts},
         {&Choice::depthRun, &Enumerator::listDepthRuns},
+        {&Choice::horizon, &Enumerator::listHorizons},
         // The distribution.
         {&Choice::cluster, &Enumerator::listClusters},
         {&Choice::band, &Enumerator::listBands},
@@ -73,6 +77,7 @@ private:
         {&Choice::blocks, &Enumerator::listBlocks},
         // The epilogue.
         {&Choice::stores, &Enumerator::listStores},
+        {&Choice::turns, &Enumerator::listTurns},
         {&Choice::strips, &Enumerator::listStrips},
         {&Choice::run, &Enumerator::listRuns},
         // The pipeline, which gets the shared memory that is left.
@@ -222,6 +227,11 @@ private:
       return {128};
     if (groupSizes && !isAsync && choice.rows <= kMemoryBoundRows)
       return {256, 128};
+    // With few rows, a step is short beside what it takes to start one.
+    if (isAsync && (fitsRows || groupSizes) && choice.rows <= 128 &&
+        accesses.k % 256 == 0)
+      return choice.rows <= kLowRows ? Options{256, 128}
+                                     : Options{128, 256, 64};
     if (isAsync || (extents[0] > kMemoryBoundRows && !takesScales))
       return {128, 64};
     // Warps that copy 8-bit weights for two products have no registers for
@@ -244,6 +254,14 @@ private:
     return splits;
   }
 
+  /// Of those that an SM may hold, where they wait for asynchronous MMAs.
+  int64_t countMostBlocks(const Choice &choice, int64_t columns) const {
+    if (!loadsWeights || !fitsRows || launch.holdsRows ||
+        choice.rows > kLowRows)
+      return 1;
+    return std::clamp<int64_t>(256 / (columns * countProducts()), 1, 3);
+  }
+
   /// Powers of two, and the widths that give every SM up to three blocks.
   Options listColumns(const Choice &choice) const {
     if (!usesRing)
@@ -259,7 +277,7 @@ private:
       llvm::erase_if(all, [&](int64_t columns) {
         // Narrower tiles fill the SMs too, and have no sums to add.
         return others * divideCeilSigned(extents[1], columns) >
-                   multiprocessors ||
+                   countMostBlocks(choice, columns) * multiprocessors ||
                (sharesWeights && columns > 96 && !listsAll);
       });
     if (isAsync)
@@ -345,28 +363,54 @@ private:
     // Some instructions need K in its plain order.
     int64_t run =
         isAsync || takesScales ? 4 / accesses.operandBytes : accesses.wordRun;
-    // With few rows, longer runs save loads of scales where there are many.
-    // Codes that are already in pairs do not mind.
-    if (isFitted && !isAsync && !isInvariant &&
-        (accesses.hasFineScales || loadsManyScales(*this)) && run == 2 &&
-        choice.rows <= kFewRowsOfTile)
-      run = 32;
-    return {std::min(run, getGroup(choice) / 4)};
+    Options all = {std::min(run, getGroup(choice) / 4)};
+    // With few rows, longer runs save work on scales where there are many.
+    if (!isFitted || isAsync || isInvariant || !accesses.hasFineScales ||
+        run != 2 || choice.rows > kMemoryBoundRows)
+      return all;
+    // With the longest, the lanes that read the rows share banks.
+    for (int64_t longer : {16, 32})
+      if (4 * longer <= getGroup(choice) &&
+          (longer == 16 || choice.rows <= atom->unit[0]))
+        all.push_back(longer);
+    return all;
+  }
+
+  /// The others take no registers, and are left to `listOverlaps`.
+  Options listHorizons(const Choice &choice) const {
+    return isAsync && loadsWeights && promotes && fitsRows && !isWhole &&
+                   countMmas(choice) > 2 && given.turns <= 1
+               ? Options{0, 3}
+               : Options{0};
   }
 
   // The distribution.
 
-  /// Two blocks may gain from sharing their weights.
+  bool gainsFromSharedWeights(const Choice &choice) const {
+    return extents[0] > choice.rows && given.band != 1 &&
+           (sharesWeights || choice.rows < choice.columns);
+  }
+
+  /// Tall tiles are mostly rows, and copying those once saves power.
+  bool gainsFromSharedRows(Choice choice) const {
+    choice.cluster = 2;
+    choice.band = 1;
+    return loadsWeights && fitsRows && given.band <= 1 &&
+           choice.rows >= choice.columns && canShareRows(choice) &&
+           countTiles(choice) > multiprocessors;
+  }
+
   Options listClusters(const Choice &choice) const {
-    bool mayPair = isAsync && chip.has(Feature::Clusters) &&
-                   choice.split <= 1 && extents[0] > choice.rows &&
-                   (sharesWeights || choice.rows < choice.columns) &&
-                   given.band != 1 && !launch.holdsRows;
+    bool mayPair =
+        isAsync && chip.has(Feature::Clusters) && choice.split <= 1 &&
+        !launch.holdsRows &&
+        (gainsFromSharedWeights(choice) || gainsFromSharedRows(choice));
     return mayPair ? Options{2, 1} : Options{1};
   }
 
   Options listBands(const Choice &choice) const {
-    if (!usesTensorCores(*this) || launch.holdsRows)
+    if (!usesTensorCores(*this) || launch.holdsRows ||
+        (choice.cluster == 2 && gainsFromSharedRows(choice)))
       return {1};
     if (!sharesWeights)
       return {extents[0] > choice.rows || groupSizes ? 8
@@ -404,6 +448,14 @@ private:
   /// The fewest blocks on an SM with which all run at once, as far as they fit.
   Options listBlocks(const Choice &unstaged) const {
     constexpr int64_t kMaxBlocks = 4;
+    if (int64_t blocks = std::min(countMostBlocks(unstaged, unstaged.columns),
+                                  countBlocksOnSm(unstaged));
+        isAsync && blocks > 1 && unstaged.cluster == 1 &&
+        unstaged.stream <= 1 && unstaged.parts == 1)
+      return unstaged.split > 1 &&
+                     countTiles(unstaged) * unstaged.split > multiprocessors
+                 ? Options{blocks}
+                 : Options{1, blocks};
     // Two blocks on an SM would wait for each other's tensor memory.
     if (!loadsWeights || isAsync)
       return {loadsWeights || hasTensorMemory};
@@ -415,7 +467,7 @@ private:
     choice.stages =
         orElse(given.stages, std::max<int64_t>(getLeastStages(choice),
                                                needsFewStages ? 2 : 3));
-    int64_t warps = choice.warps + countCopyWarps();
+    int64_t warps = choice.warps + countCopyWarps(choice);
     int64_t registers = countLoopRegisters(choice) * warps * kWarpSize;
     // Each quarter of an SM has its own registers, and many rows need them all.
     // Decoding takes some that are hard to count.
@@ -505,10 +557,28 @@ private:
   Options listStores(const Choice &choice) const {
     // Few results leave as fast from registers.
     constexpr int64_t kLeastResults = 64 * 64;
-    if (!overlapsInRegisters || !fitsRows || !listsAll || isWhole ||
-        choice.split > 1 || choice.rows * choice.columns < kLeastResults)
+    if (!mayHideEpilogue(choice) ||
+        choice.rows * choice.columns < kLeastResults)
       return {0};
-    return {0, 1, 2};
+    return listsAll && sharesWeights ? Options{0, 1, 2} : Options{0, 1};
+  }
+
+  Options listTurns(const Choice &choice) const {
+    Choice alternating = choice;
+    alternating.turns = 2;
+    alternating.stages = 2;
+    return mayHideEpilogue(choice) &&
+                   findOverlapMisfit(*this, alternating).empty()
+               ? Options{0, 2}
+               : Options{0};
+  }
+
+  /// Whether a block has a next tile, and a K loop short enough for it to pay.
+  bool mayHideEpilogue(const Choice &choice) const {
+    constexpr int64_t kShortK = 3072;
+    return overlapsInRegisters && fitsRows && !isWhole && choice.split <= 1 &&
+           choice.blocks <= 1 && !launch.holdsRows && accesses.k <= kShortK &&
+           countBlocksOnSm(choice) > 1;
   }
 
   /// Each strip waits for its loads, so there are as few as the registers and
@@ -571,15 +641,16 @@ SmallVector<Choice, 0> qgemm::listChoices(const Problem &problem) {
 
 SmallVector<Choice> qgemm::listOverlaps(const Problem &problem, Choice choice) {
   // Where there is a choice, the schedule must say which it is.
-  choice.horizon = 2;
-  choice.turns = 0;
-  Options horizons =
-      findOverlapMisfit(problem, choice).empty() ? Options{2, 1} : Options{0};
-  if (problem.given.horizon)
-    horizons = {problem.given.horizon};
+  Options horizons = {choice.horizon};
+  Options allTurns = choice.turns ? Options{choice.turns} : Options{0, 2};
+  if (!choice.horizon) {
+    choice.horizon = 2;
+    choice.turns = 0;
+    if (findOverlapMisfit(problem, choice).empty())
+      horizons = {2, 1};
+  }
   SmallVector<Choice> choices;
-  for (int64_t turns :
-       problem.given.turns ? Options{problem.given.turns} : Options{0, 2}) {
+  for (int64_t turns : allTurns) {
     for (int64_t horizon : horizons) {
       choice.horizon = horizon;
       choice.turns = turns;

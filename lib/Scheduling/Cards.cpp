@@ -13,6 +13,12 @@ static constexpr Costs kH100 = [] {
   return costs;
 }();
 
+static constexpr Costs kH200 = [] {
+  Costs costs = {};
+#include "Costs/H200.def"
+  return costs;
+}();
+
 static constexpr Costs kWithoutTma = [] {
   Costs costs = {};
 #include "Costs/WithoutTma.def"
@@ -22,9 +28,9 @@ static constexpr Costs kWithoutTma = [] {
 #undef COST
 
 /// The first whose name is part of the GPU's counts, and the last is the
-/// default. Only the last has been timed; the others share its design.
+/// default. Only the first and the last have been timed.
 static constexpr CardModel kCards[] = {
-    {"H200", 132, 4800, &kH100},
+    {"H200", 132, 4800, &kH200},
     {"H100 PCIe", 114, 2000, &kH100},
     {"H100 NVL", 132, 3900, &kH100},
     {"H100", 132, 3350, &kH100},

@@ -30,6 +30,9 @@ struct Choice {
     return std::memcmp(this, &other, sizeof(Choice)) == 0;
   }
 
+  /// The blocks that share their rows, and those that share their weights.
+  int64_t countSharingRows() const { return band == 1 ? cluster : 1; }
+  int64_t countSharingWeights() const { return band == 1 ? 1 : cluster; }
   int64_t countSplits() const { return std::max<int64_t>(split, 1); }
   int64_t countTeams() const { return std::max<int64_t>(teams, 1); }
   int64_t getPartColumns() const { return columns / parts; }

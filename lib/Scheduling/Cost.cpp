@@ -3,6 +3,7 @@
 #include "Groups.h"
 #include "Resources.h"
 
+#include "qgemm/Dialect/Types.h"
 #include "qgemm/Scheduling/Costs.h"
 
 #include <numeric>
@@ -58,7 +59,8 @@ public:
       start += costs.stream +
                double(share.sharers * 4 * choice.rows * countWeightRows()) /
                    costs.streamBytes;
-    return start + estimatePrologue() + endings * estimateEnding() +
+    return start + estimatePrologue() + estimateEnding(/*isHidden=*/false) +
+           (endings - 1) * estimateEnding(/*isHidden=*/true) +
            estimateLoops() *
                (sharesWeights && choice.split > 1 ? costs.sharedSplit : 1);
   }
@@ -68,9 +70,9 @@ private:
   double countFilledRows() const {
     if (tileRows)
       return double(groups * extents[0]) / double(tileRows);
+    int64_t height = choice.countSharingWeights();
     return double(extents[0]) /
-           double(choice.cluster *
-                  divideCeilSigned(extents[0], choice.rows * choice.cluster));
+           double(height * divideCeilSigned(extents[0], choice.rows * height));
   }
 
   int64_t countWeightRows() const { return choice.columns * countProducts(); }
@@ -97,11 +99,20 @@ private:
       double reads =
           double(launch.operandLoads[1].size()) / double(countProducts());
       each = costs.code * std::min(reads, 1.0) +
-             forRead * std::max(reads - 1, 0.0);
+             forRead * std::max(reads - 1, 0.0) *
+                 (!accesses.hasFineScales || choice.depthRun < 16 ? 1
+                  : choice.depthRun == 16 ? costs.longRun
+                                          : costs.longestRun);
       // A code of a whole byte does not fit the fraction of every float.
       if (countRowBytes(1, depth) >= depth * countProducts())
         each += costs.byteCode;
     }
+    // Codes in the plain order have to be moved apart.
+    if (isAsync && loadsWeights && accesses.wordRun > 4 / accesses.operandBytes)
+      each += costs.plainCode;
+    // Each thread then has many scales of rows, and perhaps no ring for them.
+    if (isAsync && loadsWeights && !launch.factorLoads[0].empty())
+      forSum += batchesScales(choice) ? costs.rowFactor : costs.loadedFactor;
     if (promotes)
       each += forSum * double(choice.rows) / double(getGroup(choice));
     return each * double(countWeightRows() * depth) / kWarpSize;
@@ -131,14 +142,16 @@ private:
     // Without partial sums, a set goes on while its MMA runs.
     double sets = double(choice.warps) / double(atom->warps);
     double wait = promotes ? costs.wait : loadsWeights ? costs.earlierWait : 0;
-    double ofSet =
-        ((promotes ? multiplying : 0) + costs.asyncLatency * instructions) /
-            sets +
-        wait * double(mmas * depth) / double(getGroup(choice));
-    return (loadsWeights ? costs.decodingStep : 0) +
-           findSoftMaximum(
-               {multiplying, reading, costs.asyncIssue * instructions, ofSet},
-               costs.stepNorm);
+    double stalls = costs.asyncLatency * instructions / sets +
+                    wait * double(countMmas(choice));
+    double ofSet = (promotes ? multiplying / sets : 0) +
+                   stalls * (choice.horizon > 2 ? costs.farHorizon : 1);
+    // So do the sets of other blocks.
+    double others = std::pow(double(together), costs.otherBlocks);
+    return (loadsWeights ? costs.decodingStep / others : 0) +
+           findSoftMaximum({multiplying, reading,
+                            costs.asyncIssue * instructions, ofSet / others},
+                           costs.stepNorm);
   }
 
   double getAsyncFactor() const {
@@ -158,6 +171,10 @@ private:
                               : costs.swappedStream;
     if (loadsWeights && promotes && !llvm::isPowerOf2_64(choice.rows))
       factor *= costs.oddHeight;
+    if (choice.countSharingRows() > 1)
+      factor *= costs.sharedRows;
+    if (choice.turns > 1)
+      factor *= costs.turnStep;
     return factor;
   }
 
@@ -177,8 +194,13 @@ private:
     double issue = instructions * (warps + costs.stalledWarps) /
                    (costs.issueRate * warps) * unevenness;
     double cycles = std::max(issue, countProductBytes() / costs.syncProducts);
+    // Each warp reads all rows. Lanes that are 64 bytes apart share banks.
+    double reads = double(choice.warps) / double(choice.teams) *
+                   double(std::min<int64_t>(choice.rows, 64) * depth *
+                          accesses.operandBytes) *
+                   (choice.depthRun * accesses.operandBytes > 32 ? 2 : 1);
     if (filler == Filler::Engine)
-      return cycles;
+      return findSoftMaximum({cycles, reads / costs.syncReads}, costs.stepNorm);
     // Without a copying warp, only another team can work during a barrier.
     if (choice.teams * together == 1)
       cycles *= 1.2;
@@ -188,16 +210,14 @@ private:
     return cycles;
   }
 
-  /// Many rows of 16 bits are also limited by the copies, whose constants were
-  /// fitted beside an H100's memory. Picks lose if only the bandwidth rises.
-  double getBandwidthOfSm() const {
-    constexpr int64_t kManyRows = 64;
-    double own = model->getBandwidthOfSm();
-    return extents[0] <= kManyRows || accesses.operandBytes == 1
-               ? own
-               : std::min(
-                     own,
-                     findCardModel("", /*hasTma=*/true).getBandwidthOfSm());
+  /// What it takes to start the copies of a step.
+  double estimateCopying() const {
+    int64_t boxes = 0;
+    for (const StepRead &read : accesses.getStepReads(depth))
+      if (read.isStaged)
+        boxes += (read.side == 0 ? 1 : choice.parts) *
+                 divideCeilSigned(read.bytes, SharedType::kMaxPanelBytes);
+    return costs.copyingWarp + costs.copyingBox * double(boxes);
   }
 
   /// The K loops of one SM's blocks.
@@ -223,7 +243,7 @@ private:
                    costs.writes * rows * columns * accesses.resultBytes;
     double memory =
         double(groups) * bytes /
-        (costs.memory * getBandwidthOfSm() * double(multiprocessors));
+        (costs.memory * model->getBandwidthOfSm() * double(multiprocessors));
     memory *= std::pow(onSm * double(multiprocessors) /
                            double(countTiles(choice) * choice.countSplits()),
                        costs.imbalance);
@@ -236,14 +256,18 @@ private:
       memory *= (depth < 256 ? costs.shallowStep : 1) *
                 (1 + costs.deepRing * std::max(0.0, ring / kRingBytes - 1));
     }
-    double stage = countFilledRows() * double(rowBytes) +
-                   weightBytes * (choice.cluster > 1 ? costs.multicast : 1);
+    auto weigh = [&](int64_t blocks) {
+      return blocks > 1 ? costs.multicast : 1;
+    };
+    double stage = countFilledRows() * double(rowBytes) *
+                       weigh(choice.countSharingRows()) +
+                   weightBytes * weigh(choice.countSharingWeights());
     double copies = onSm * double(own) * stage / costs.copies;
     double cache = double(countTiles(choice) * choice.countSplits()) *
                    double(own) * stage /
                    (costs.cache * double(multiprocessors));
     double issue = chip.has(Feature::TensorCopy)
-                       ? waves * double(own) * costs.copyingWarp
+                       ? waves * double(own) * estimateCopying()
                        : 0;
     // A slot is filled, and then held for a team's step, or longer by an MMA.
     double rounds = std::max(double(own) / double(choice.stages),
@@ -272,8 +296,9 @@ private:
     return cycles * double(countBlocksOnSm(choice)) / double(together);
   }
 
-  /// From the end of a tile's K loop until it is stored.
-  double estimateEnding() const {
+  /// From the end of a tile's K loop until it is stored. Another tile may hide
+  /// some of that.
+  double estimateEnding(bool isHidden) const {
     double results =
         countFilledRows() * double(choice.columns) /
         (sharesWeights ? costs.sharedResults : costs.swappedResults);
@@ -281,6 +306,10 @@ private:
     if (int64_t run = std::min(accesses.storeRun, kMaxRun);
         sharesWeights && !hasTensorMemory && choice.run < run)
       results *= std::pow(double(run) / double(choice.run), costs.shortRun);
+    if (isHidden)
+      results *= choice.stores      ? costs.stagedResults
+                 : choice.turns > 1 ? costs.turnResults
+                                    : 1;
     double cycles =
         (isAsync ? costs.asyncTile : costs.syncTile) + results +
         costs.team * double(choice.countTeams() - 1) +

@@ -1,5 +1,7 @@
 #include "Exactness.h"
 
+#include "qgemm/Dialect/QuantOps.h"
+
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -57,6 +59,21 @@ bool qgemm::codesFit(const Factored &side, Type type) {
 
 Numbers qgemm::getScales(const Factored &side) {
   return Numbers::of(cast<FloatType>(getElementTypeOrSelf(side.scales)));
+}
+
+Numbers qgemm::getProducts(const Factored &side) {
+  Numbers products = getNumbers(side).times(getScales(side));
+  // Rounding to codes and powers of two gives no bit below the source's last.
+  auto op = side.codes.getDefiningOp<QuantizeOp>();
+  if (!op || op.getRecipe() || side.scales.getDefiningOp() != op ||
+      side.zeros || op.getFormat().getGlobalType() ||
+      getScales(side).precision != 1 ||
+      op.getFormat().getBlock() != ArrayRef(side.block))
+    return products;
+  Type source = getElementTypeOrSelf(op.getSource());
+  products.quantum =
+      std::max(products.quantum, Numbers::of(cast<FloatType>(source)).quantum);
+  return products;
 }
 
 bool qgemm::widensExactly(Type from, Type to) {

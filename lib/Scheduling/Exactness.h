@@ -36,6 +36,8 @@ struct Numbers {
 /// Of the codes less their zero points, and of the scales.
 Numbers getNumbers(const Factored &side);
 Numbers getScales(const Factored &side);
+/// Of the one times the other.
+Numbers getProducts(const Factored &side);
 
 bool codesFit(const Factored &side, Type type);
 bool widensExactly(Type from, Type to);

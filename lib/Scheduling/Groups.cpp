@@ -174,15 +174,6 @@ double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
   return std::exp(logarithms / double(problem.groupSizes->size()));
 }
 
-bool qgemm::loadsManyScales(const Problem &problem) {
-  constexpr int64_t kRun = 32;
-  return suitsGroups(problem.accesses, problem.chip) &&
-         llvm::any_of(problem.launch.operandLoads[1], [&](Read read) {
-           return getConstantRun(problem.accesses.rules.getOffset(read), 1,
-                                 2 * kRun) == kRun;
-         });
-}
-
 void qgemm::markGroups(const Problem &problem) {
   FusionOp fusion = problem.accesses.fusion;
   Builder builder(fusion);

@@ -19,9 +19,6 @@ std::optional<int64_t> guessSortedRows(MatmulOp op, const Chip &chip);
 /// `estimate` for a problem with `groupSizes`.
 double estimateGroups(const Problem &problem, const Choice &choice);
 
-/// Whether each 32 weights of a group have a scale that is multiplied in.
-bool loadsManyScales(const Problem &problem);
-
 /// Notes on the fusion what only its chip and its range decide.
 void markGroups(const Problem &problem);
 

@@ -1,7 +1,8 @@
-// Cuts a function's dynamic rows into the ranges that lose least against a
+// Gives a function's dynamic rows the few kernels that lose least against a
 // kernel for every number of rows.
 #include "RangeCosts.h"
 
+#include "qgemm/Analysis/Gaps.h"
 #include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Dialect/QuantOps.h"
 #include "qgemm/Scheduling/Passes.h"
@@ -19,16 +20,16 @@ using namespace mlir::qgemm;
 
 namespace {
 
-/// Each takes as long to compile as a function with static shapes. There are
-/// fewer where the cost model cannot tell them apart as well.
-constexpr size_t kDefaultRanges = 6, kDefaultCoarseRanges = 4;
+/// Each takes as long to compile as a function with static shapes. By default
+/// there are fewer where that is twice as long, because a product is quantized,
+/// and where the cost model cannot tell them apart as well.
+constexpr size_t kMostVariants = 16, kLargeVariants = 8, kCoarseVariants = 4;
 /// What a range must gain to be worth that time: about 3 % over an octave.
 constexpr double kLeastGain = 0.025;
 /// Batches are often a power of two. An octave has a weight of 0.69.
 constexpr double kRoundWeight = 0.3;
 /// Cells have at least the fewest rows of a tile, and end at the most rows.
-constexpr int64_t kRowsOfCell = 8, kCellsInOctave = 8, kManyRows = 2048,
-                  kMostRows = 8192;
+constexpr int64_t kRowsOfCell = 8, kCellsInOctave = 8, kMostRows = 8192;
 
 VariantRange getRange(func::FuncOp variant) {
   return VariantRange::of(variant).value_or(VariantRange());
@@ -48,6 +49,13 @@ bool hasPrologue(const ScheduleAnalysis &analysis) {
   });
 }
 
+bool quantizesProduct(func::FuncOp variant) {
+  SmallVector<MatmulOp> matmuls = getMatmuls(variant);
+  return llvm::any_of(variant.getOps<QuantizeOp>(), [&](QuantizeOp op) {
+    return matmuls.front()->isBeforeInBlock(op);
+  });
+}
+
 /// Neighbouring variants that one range may span.
 struct Segment {
   size_t firstVariant, lastVariant;
@@ -62,6 +70,21 @@ struct Segment {
 struct Range {
   const Segment *segment;
   size_t first, last;
+};
+
+/// The cells of a segment that have the same kernels, in rising order.
+struct Service {
+  SmallVector<int64_t> listGaps() const {
+    SmallVector<int64_t> gaps;
+    for (auto [cell, next] : llvm::zip(cells, llvm::drop_begin(cells)))
+      if (next != cell + 1)
+        gaps.append({cell[1].least, next->least - 1});
+    return gaps;
+  }
+
+  const Segment *segment;
+  RangeCosts::Pick pick;
+  SmallVector<const Cell *> cells;
 };
 
 /// Works on one function's variants, by rising range.
@@ -81,11 +104,21 @@ public:
         return;
       isFine |= segment.isFine;
     }
+    size_t kernels = most      ? std::min(*most, kMostVariants)
+                     : !isFine ? kCoarseVariants
+                     : quantizesProduct(variants.back()) ? kLargeVariants
+                                                         : kMostVariants;
     // A prologue's ranges are not taken from those of many rows.
-    size_t added = llvm::count_if(llvm::drop_begin(analyses), hasPrologue);
-    most =
-        most.value_or(added + (isFine ? kDefaultRanges : kDefaultCoarseRanges));
-    rebuild(choose(keepsEnds ? 0 : *most), symbols);
+    if (!most)
+      kernels += llvm::count_if(llvm::drop_begin(analyses), hasPrologue);
+    SmallVector<Range> ranges = choose(keepsEnds ? 0 : kernels);
+    SmallVector<Service> shares = assign(ranges, /*leavesGaps=*/!keepsEnds);
+    size_t pieces = 0;
+    for (const Service &share : shares)
+      pieces += 1 + share.listGaps().size() / 2;
+    rebuild(most && pieces > *most ? assign(ranges, /*leavesGaps=*/false)
+                                   : shares,
+            symbols);
   }
 
 private:
@@ -135,9 +168,7 @@ private:
     int64_t top = range.most.value_or(unit * kMostRows / kRowsOfCell);
     while (least <= top) {
       auto octave = int64_t(llvm::bit_floor<uint64_t>(least / unit));
-      // With many waves of tiles, a row more or less matters little.
-      int64_t cells = octave * kRowsOfCell < kManyRows ? kCellsInOctave : 2;
-      int64_t width = unit * std::max<int64_t>(octave / cells, 1);
+      int64_t width = unit * std::max<int64_t>(octave / kCellsInOctave, 1);
       int64_t most = std::min<int64_t>(
           llvm::alignTo(std::max<int64_t>(least, 1), width), top);
       double half = weigh(least, most) / 2;
@@ -214,16 +245,45 @@ private:
     return ranges;
   }
 
+  /// The last wave of tiles fills up again and again as the rows grow, so with
+  /// gaps a kernel serves all the ranges in which it is best. The last share
+  /// has the last cell.
+  SmallVector<Service> assign(ArrayRef<Range> ranges, bool leavesGaps) const {
+    SmallVector<Service> shares;
+    for (const Segment &segment : segments) {
+      SmallVector<RangeCosts::Pick> picks;
+      SmallVector<size_t> owners;
+      for (const Range &range : ranges) {
+        if (range.segment != &segment)
+          continue;
+        owners.resize(range.last + 1, picks.size());
+        picks.push_back(segment.costs->getPick(range.first, range.last));
+      }
+      if (leavesGaps && segment.isFine)
+        owners = segment.costs->share(picks);
+      size_t first = shares.size();
+      for (const RangeCosts::Pick &pick : picks)
+        shares.push_back({&segment, pick, {}});
+      for (auto [cell, owner] : llvm::zip(segment.cells, owners))
+        shares[first + owner].cells.push_back(&cell);
+    }
+    llvm::erase_if(shares,
+                   [](const Service &each) { return each.cells.empty(); });
+    llvm::sort(shares, [](const Service &a, const Service &b) {
+      return a.cells.back()->least < b.cells.back()->least;
+    });
+    return shares;
+  }
+
   /// The variant without an upper end is the function itself, and stays.
-  void rebuild(ArrayRef<Range> ranges, SymbolTable &symbols) const {
+  void rebuild(ArrayRef<Service> shares, SymbolTable &symbols) const {
     func::FuncOp original = variants.back();
     Builder builder(original);
     int64_t size = getRange(original).size;
     SmallVector<func::FuncOp> copies;
-    for (const Range &range : ranges) {
-      const Cell &last = range.segment->cells[range.last];
-      SmallVector<int64_t> bounds = {size,
-                                     range.segment->cells[range.first].least};
+    for (const Service &share : shares) {
+      const Cell &last = *share.cells.back();
+      SmallVector<int64_t> bounds = {size, share.cells.front()->least};
       func::FuncOp variant = original;
       if (last.most) {
         variant = copies.emplace_back(
@@ -231,9 +291,11 @@ private:
         bounds.push_back(*last.most);
       }
       variant->setAttr(kRangeAttr, builder.getDenseI64ArrayAttr(bounds));
-      if (range.segment->isFine)
-        attachSchedules(variant, range.segment->costs->getSchedules(
-                                     range.first, range.last));
+      if (SmallVector<int64_t> gaps = share.listGaps(); !gaps.empty())
+        variant->setAttr(kGapsAttr, builder.getDenseI64ArrayAttr(gaps));
+      if (share.segment->isFine)
+        attachSchedules(variant,
+                        share.segment->costs->getSchedules(share.pick));
     }
     for (func::FuncOp variant : variants.drop_back())
       symbols.erase(variant);
@@ -297,7 +359,7 @@ void mergeRanges(SmallVector<func::FuncOp> variants, const Card &card,
   std::optional<size_t> most;
   if (auto number = dyn_cast_if_present<IntegerAttr>(given))
     most = number.getValue().getLimitedValue();
-  if (!given || most >= kDefaultRanges)
+  if (!given || most >= kLargeVariants)
     if (func::FuncOp own = separateOneRow(variants.front(), card, symbols))
       variants.insert(variants.begin(), own);
   Merger(variants, card, /*keepsEnds=*/given && !most).run(most, symbols);

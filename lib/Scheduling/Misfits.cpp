@@ -47,10 +47,11 @@ public:
           getAtomName(), orElse(choice.horizon, 1), orElse(choice.turns, 1));
     if (choice.horizon > 1 && !promotes)
       return "expected a horizon only where partial sums are added in f32";
-    if (choice.horizon > choice.stages)
-      return formatv(
-          "expected at least {0} stages for the horizon, but got {1}",
-          choice.horizon, choice.stages);
+    if (choice.horizon > 2 && countMmas(choice) < 2)
+      return "expected a horizon of 3 only for several partial sums in a step";
+    if (choice.horizon > 1 && choice.stages < 2)
+      return formatv("expected at least 2 stages for the horizon, but got {0}",
+                     choice.stages);
     if (choice.turns <= 1)
       return "";
     if (launch.holdsRows)
@@ -60,8 +61,10 @@ public:
                      "got {2} and {3}",
                      choice.turns * atom->warps, choice.turns, choice.warps,
                      choice.countSplits());
-    if (choice.stream > 1 || choice.stores)
-      return formatv("expected neither stream nor stores with {0} turns",
+    if (choice.stream > 1 || choice.stores || choice.horizon > 2 ||
+        choice.blocks > 1)
+      return formatv("expected neither stream nor stores, one block and a "
+                     "horizon of at most 2 with {0} turns",
                      choice.turns);
     // Warps hold rows of the instruction's first operand.
     if (launch.minTile[loadsWeights ? 1 : 0] > 1)
@@ -103,9 +106,10 @@ private:
       return formatv("expected at least {0}x{1} at a time, to hold whole "
                      "blocks, but got {2}x{3}",
                      launch.minTile[0], launch.minTile[1], choice.rows, width);
-    if (choice.band < choice.cluster)
+    if (choice.band < choice.cluster && !canShareRows(choice))
       return formatv(
-          "expected a band of at least the cluster's {0}, but got {1}",
+          "expected a band of at least the cluster's {0}, or of 1 where the "
+          "cluster divides the columns of tiles, but got {1}",
           choice.cluster, choice.band);
     if ((!atom || sharesWeights) &&
         (given.depth || given.depthRun || given.teams > 1 || given.blocks > 1))
@@ -125,11 +129,13 @@ private:
         (choice.warps % atom->warps != 0 || choice.warps > most))
       return formatv("expected a multiple of {0} warps up to {1}, but got {2}",
                      atom->warps, most, choice.warps);
-    if (loadsWeights && isAsync &&
-        (choice.warps > 2 * atom->warps || choice.blocks > 1))
-      return formatv(
-          "expected one block of at most {0} warps, but got {1} of {2}",
-          2 * atom->warps, choice.blocks, choice.warps);
+    if (loadsWeights && isAsync && choice.warps > 2 * atom->warps)
+      return formatv("expected at most {0} warps, but got {1}", 2 * atom->warps,
+                     choice.warps);
+    if (loadsWeights && isAsync && choice.blocks > 1 &&
+        (choice.cluster > 1 || choice.stream > 1))
+      return formatv("expected neither cluster nor stream with {0} blocks",
+                     choice.blocks);
     if (!isAsync && (choice.warps > kMostWarps || choice.cluster > 1))
       return formatv("expected at most 16 warps and a cluster of 1, but got "
                      "{0} and {1}",

@@ -137,7 +137,7 @@ std::string describeMismatch(ArrayRef<Factored> sides) {
 /// short.
 bool widensToBytes(const Placement &placement) {
   const Factored &rhs = placement.sides[1];
-  Type rows = placement.types[0];
+  Type rows = placement.sides[0].getCodeType();
   return isa<Float8E4M3FNType, Float8E5M2Type>(rows) && !rhs.hasOffsets() &&
          rhs.getCodeType().getIntOrFloatBitWidth() < 8 &&
          codesFit(rhs, Float8E4M3FNType::get(rows.getContext())) &&
@@ -189,8 +189,7 @@ std::optional<ScalePlace> placeScales(const Factored &side, Type type) {
   if (side.block.back() == kWholeDimension)
     return ScalePlace::AfterLoop;
   bool staysExact = (type.isF16() || type.isBF16()) &&
-                    getScales(side).fit(type) &&
-                    getNumbers(side).times(getScales(side)).fit(type);
+                    getScales(side).fit(type) && getProducts(side).fit(type);
   return staysExact ? ScalePlace::InOperand : ScalePlace::EachStep;
 }
 
@@ -206,6 +205,12 @@ void placeDecoded(MatmulOp op, Placement &placement, const Chip *chip) {
   if (Type own = lhs.getCodeType(); own == placement.sides[1].getCodeType() &&
                                     placement.atom->accepts(own, own))
     types.insert(own);
+  // A schedule may have been written for 16 bits.
+  ScheduleAttr given = findSchedule(op);
+  if (isa<Float8E4M3FNType>(lhs.getCodeType()) && placement.atom->isAsync() &&
+      !placement.sharesRhs && widensToBytes(placement) &&
+      (!given || given.getDepthRun() != 2))
+    types.insert(lhs.getCodeType());
   types.insert_range(ArrayRef<Type>{builder.getI8Type(), builder.getF16Type(),
                                     builder.getBF16Type()});
   for (Type type : types) {
@@ -335,6 +340,19 @@ int64_t findLeastRows(MatmulOp op, int64_t rows) {
   return range && range.size() > 1 ? std::min(rows, range[1]) : 0;
 }
 
+/// Whether scales cut the steps short that would not if both sides were decoded
+/// to 16 bits.
+bool shortensSteps(const Placement &placement) {
+  Type wide = BFloat16Type::get(placement.types[1].getContext());
+  return placement.depth < placement.atom->getMaxDepth(placement.types[1]) &&
+         llvm::all_of(
+             placement.sides,
+             [&](const Factored &side) {
+               return side.block.back() > placement.depth ||
+                      placeScales(side, wide) != ScalePlace::EachStep;
+             });
+}
+
 /// Whether the atom would need a copy of the weights in memory that costs more
 /// than it saves.
 bool needsCostlyCopy(MatmulOp op, const Placement &placement, int64_t rows) {
@@ -348,7 +366,7 @@ bool needsCostlyCopy(MatmulOp op, const Placement &placement, int64_t rows) {
       (!widens && !isRepacked(rhs.codes)))
     return false;
   return op.getGroups() || isSmall(op, rows) || isBatchInvariant(op) ||
-         !placement.atom->isProven ||
+         !placement.atom->isProven || (widens && shortensSteps(placement)) ||
          (widens &&
           !isa<Float8E4M3FNType, Float8E5M2Type>(placement.types[1])) ||
          findLeastRows(op, rows) <= (widens ? kMostUnwidened : kMostUnordered);

@@ -66,9 +66,15 @@ StringRef Problem::getAtomName() const {
 int64_t Problem::countTiles(const Choice &choice) const {
   if (tileRows)
     return tileRows * divideCeilSigned(extents[1], choice.columns);
-  return groups * choice.cluster *
-         divideCeilSigned(extents[0], choice.rows * choice.cluster) *
+  int64_t height = choice.countSharingWeights();
+  return groups * height * divideCeilSigned(extents[0], choice.rows * height) *
          divideCeilSigned(extents[1], choice.columns);
+}
+
+bool Problem::canShareRows(const Choice &choice) const {
+  return choice.band == 1 && overlapsInRegisters && !launch.groups &&
+         !launch.holdsRows && getConstant(launch.domain[1]) &&
+         divideCeilSigned(extents[1], choice.columns) % choice.cluster == 0;
 }
 
 /// Clusters of more than two leave some SMs of each processing cluster over.

@@ -76,7 +76,7 @@ public:
   bool hasFloatWeights = false;
   /// The neighbouring codes that fill a word of memory, or share a scale.
   int64_t wordRun = 0;
-  /// Whether each 16 weights have a scale that is multiplied into them.
+  /// Whether each 16 or 32 weights have a scale that is multiplied into them.
   bool hasFineScales = false;
   /// The bytes that are stored for each point of the domain.
   double resultBytes = 0;
@@ -151,15 +151,21 @@ struct Problem {
   int64_t getGroup(const Choice &choice) const {
     return promotes ? productDepth : getDepth(choice);
   }
+  /// The waits for sums in a step, if it promotes them.
+  int64_t countMmas(const Choice &choice) const {
+    return choice.parts * countProducts() * getDepth(choice) / getGroup(choice);
+  }
   bool hasRing(const Choice &choice) const {
     return isAsync || choice.stages > 1;
   }
-  int64_t countCopyWarps() const {
-    return filler == Filler::Engine ? atom->warps : 0;
+  int64_t countCopyWarps(const Choice &choice) const {
+    return filler != Filler::Engine ? 0 : choice.blocks > 1 ? 1 : atom->warps;
   }
 
   // How tiles share the GPU.
   int64_t countTiles(const Choice &choice) const;
+  /// Whether its clusters can lie along the columns.
+  bool canShareRows(const Choice &choice) const;
   int64_t countUsableSms(int64_t split) const;
   int64_t countBlocksOnSm(const Choice &choice) const;
   /// The blocks that an SM runs at a time.

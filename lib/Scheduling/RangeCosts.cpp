@@ -78,10 +78,11 @@ void RangeCosts::priceOptions(const Cell &cell, size_t number) {
         Problem problem = option.problem.with(workload);
         // A schedule for one row of tiles has no plan to share the weights,
         // and one for several leaves room for blocks that never come.
-        bool isMisplaced = compares && (workload.extents[0] > option.choice.rows
-                                            ? option.choice.band == 1
-                                            : option.choice.band > 1 &&
-                                                  option.choice.blocks > 1);
+        bool isMisplaced =
+            compares &&
+            (workload.extents[0] > option.choice.rows
+                 ? option.choice.band == 1 && option.choice.cluster == 1
+                 : option.choice.band > 1 && option.choice.blocks > 1);
         // A guess of a group's rows is too rough to weigh schedules by.
         if (!usesTensorCores(problem) || problem.launch.groups)
           own.push_back(index == launch.leaders[number] ? 1 : kUnknownRatio);
@@ -119,13 +120,76 @@ double RangeCosts::getLoss(size_t first, size_t last) const {
   return loss;
 }
 
-SmallVector<ScheduleAttr> RangeCosts::getSchedules(size_t first,
-                                                   size_t last) const {
+RangeCosts::Pick RangeCosts::getPick(size_t first, size_t last) const {
+  return llvm::map_to_vector<2>(launches, [&](const LaunchOptions &launch) {
+    return size_t(findBest(launch, first, last).second - launch.options.data());
+  });
+}
+
+SmallVector<ScheduleAttr> RangeCosts::getSchedules(const Pick &pick) const {
   SmallVector<ScheduleAttr> schedules(usual.countMatmuls());
-  for (const LaunchOptions &launch : launches) {
-    const Option *best = findBest(launch, first, last).second;
+  for (auto [launch, number] : llvm::zip(launches, pick)) {
+    const Option &option = launch.options[number];
     for (size_t member : usual.getMembers(launch.number))
-      schedules[member] = best->problem.toAttr(best->choice);
+      schedules[member] = option.problem.toAttr(option.choice);
   }
   return schedules;
+}
+
+double RangeCosts::getLoss(const Pick &pick, size_t cell) const {
+  double loss = 0;
+  for (auto [launch, number] : llvm::zip(launches, pick))
+    loss += launch.options[number].losses[cell + 1] -
+            launch.options[number].losses[cell];
+  return loss;
+}
+
+/// Replaces one pick by the best that differs in one launch, or suits a cell.
+bool RangeCosts::improve(MutableArrayRef<Pick> picks, size_t number) const {
+  constexpr double kLeastGain = 1e-3;
+  std::vector<double> others(cells.size(), HUGE_VAL);
+  for (auto [other, pick] : llvm::enumerate(picks))
+    for (size_t cell = 0; other != number && cell < cells.size(); ++cell)
+      others[cell] = std::min(others[cell], getLoss(pick, cell));
+  auto rate = [&](const Pick &pick) {
+    double loss = 0;
+    for (auto [cell, least] : llvm::enumerate(others))
+      loss += std::min(least, getLoss(pick, cell));
+    return loss;
+  };
+  Pick old = picks[number];
+  double least = rate(old) - kLeastGain;
+  auto consider = [&](const Pick &pick) {
+    if (double loss = rate(pick); loss < least)
+      std::tie(least, picks[number]) = std::tie(loss, pick);
+  };
+  for (auto [index, launch] : llvm::enumerate(launches))
+    for (size_t option : llvm::seq(launch.options.size())) {
+      Pick pick = old;
+      pick[index] = option;
+      consider(pick);
+    }
+  for (size_t cell = 0; launches.size() > 1 && cell < cells.size(); ++cell)
+    consider(getPick(cell, cell));
+  return picks[number] != old;
+}
+
+SmallVector<size_t> RangeCosts::share(MutableArrayRef<Pick> picks) const {
+  // The cost model cannot tell closer kernels apart.
+  constexpr double kLeastShare = 0.01;
+  for (bool improves = true; std::exchange(improves, false);)
+    for (size_t number : llvm::seq(picks.size()))
+      improves |= improve(picks, number);
+  SmallVector<size_t> owners;
+  for (auto [number, cell] : llvm::enumerate(cells)) {
+    SmallVector<double> losses =
+        llvm::map_to_vector(picks, [&, at = number](const Pick &pick) {
+          return getLoss(pick, at);
+        });
+    if (!owners.empty())
+      losses[owners.back()] -= kLeastShare * (cell.samples.front().weight +
+                                              cell.samples.back().weight);
+    owners.push_back(llvm::min_element(losses) - losses.begin());
+  }
+  return owners;
 }

@@ -31,6 +31,8 @@ class RangeCosts {
 public:
   /// The analyses that may give a cell its schedules, the usual one first.
   using Ways = SmallVector<const ScheduleAnalysis *, 3>;
+  /// The number of an option for each launch.
+  using Pick = SmallVector<size_t, 2>;
 
   /// Unless it `compares`, a range gets the schedules of its last cell.
   RangeCosts(ArrayRef<Cell> cells, ArrayRef<Ways> ways, bool compares);
@@ -40,8 +42,14 @@ public:
 
   /// Zero if each of the cells from `first` to `last` has its best schedules.
   double getLoss(size_t first, size_t last) const;
-  /// For each matmul, the schedule with which that is lost.
-  SmallVector<ScheduleAttr> getSchedules(size_t first, size_t last) const;
+  /// The kernels with which that is lost.
+  Pick getPick(size_t first, size_t last) const;
+  /// For each matmul, its schedule in those.
+  SmallVector<ScheduleAttr> getSchedules(const Pick &pick) const;
+
+  /// Lets any of `picks` serve any cell, and exchanges them for others while
+  /// that loses less. Returns the number of each cell's pick.
+  SmallVector<size_t> share(MutableArrayRef<Pick> picks) const;
 
 private:
   struct Option {
@@ -61,6 +69,8 @@ private:
   void priceOptions(const Cell &cell, size_t number);
   std::pair<double, const Option *> findBest(const LaunchOptions &launch,
                                              size_t first, size_t last) const;
+  double getLoss(const Pick &pick, size_t cell) const;
+  bool improve(MutableArrayRef<Pick> picks, size_t number) const;
 
   ArrayRef<Cell> cells;
   const ScheduleAnalysis &usual;

@@ -21,12 +21,9 @@ static bool canFit(Problem problem) {
 static std::string explain(Problem problem) {
   problem.maySpill = !canFit(problem);
   SmallVector<Choice, 0> choices = listChoices(problem);
-  for (Choice choice : choices) {
-    choice.horizon = problem.given.horizon;
-    choice.turns = problem.given.turns;
+  for (const Choice &choice : choices)
     if (findMisfit(problem, choice).empty())
       return findOverlapMisfit(problem, choice);
-  }
   return choices.empty() ? "" : findMisfit(problem, choices.front());
 }
 
@@ -77,8 +74,16 @@ FailureOr<Selection> qgemm::selectSchedules(const Problem &problem, bool all) {
   // The cost model cannot tell the overlaps apart, so the best gets all.
   SmallVector<Choice> choices = {ranking.choices.front()};
   if (all) {
-    choices = listOverlaps(problem, choices.front());
-    llvm::append_range(choices, llvm::drop_begin(ranking.choices));
+    Choice best = choices.front();
+    best.horizon = best.horizon > 2 ? best.horizon : problem.given.horizon;
+    best.turns = problem.given.turns;
+    llvm::append_range(choices, listOverlaps(problem, best));
+    auto isListed = [overlaps = choices](const Choice &choice) {
+      return llvm::is_contained(overlaps, choice);
+    };
+    choices.erase(std::find(choices.begin() + 1, choices.end(), choices[0]));
+    llvm::erase_if(ranking.choices, isListed);
+    llvm::append_range(choices, ranking.choices);
   }
   return Selection{
       llvm::map_to_vector(

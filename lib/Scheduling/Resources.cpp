@@ -53,7 +53,6 @@ int64_t Resources::getSharedRoom() const {
          countSortBytes(launch.groups.count, sortedRows);
 }
 
-/// Whether the rows' scales pass through a ring of their own.
 bool Resources::batchesScales(const Choice &choice) const {
   return isAsync && promotes && choice.split <= 1 &&
          getGroup(choice) == choice.depth;
@@ -136,10 +135,10 @@ int64_t Resources::countSharedBytes(const Choice &choice) const {
   int64_t ring = choice.stages * getStageBytes(choice);
   int64_t partial = countPartialBytes(choice);
   int64_t rest = countBytesBesideRing(choice);
-  // Partial sums take the ring's place if they must.
-  return rest + (isAsync && ring + partial + rest > chip.sharedBytes
-                     ? std::max(ring, partial)
-                     : ring + partial);
+  // Partial sums take the ring's place if they must, and fit there.
+  bool reuses =
+      isAsync && partial <= ring && ring + partial + rest > chip.sharedBytes;
+  return rest + ring + (reuses ? 0 : partial);
 }
 
 bool Resources::isCrowded(const Choice &choice) const {
@@ -160,10 +159,11 @@ static int64_t countTeamThreads(const Choice &choice) {
 }
 
 int64_t Resources::countSums(const Choice &choice) const {
-  return countAccumulators(choice) +
-         (promotes
-              ? choice.rows * choice.getPartColumns() / countTeamThreads(choice)
-              : 0);
+  bool alternates = choice.horizon > 2 && countMmas(choice) > 1;
+  int64_t partials = !promotes ? 0 : alternates ? 2 : 1;
+  return countAccumulators(choice) + partials * choice.rows *
+                                         choice.getPartColumns() /
+                                         countTeamThreads(choice);
 }
 
 int64_t Resources::countPrologueElements(const Choice &choice) const {
@@ -181,12 +181,14 @@ int64_t Resources::getLoopRegisterRoom(const Choice &choice) const {
   constexpr int64_t kOtherRegisters = 20;
   if (accesses.decodesToShared && choice.warps > atom->warps)
     return kRegistersBesideDecoding - kOtherRegisters;
-  if (isAsync)
+  if (isAsync && choice.blocks <= 1)
     return (choice.warps > 2 * atom->warps ? 160 : 232) - kOtherRegisters;
   // Registers are handed out to four warps at a time.
-  int64_t threads =
-      int64_t(llvm::alignTo(choice.warps + countCopyWarps(), 4)) * kWarpSize;
-  return std::min<int64_t>(llvm::alignDown(kRegistersPerSm / threads, 8), 248);
+  int64_t warps =
+      (choice.warps + countCopyWarps(choice)) * (isAsync ? choice.blocks : 1);
+  int64_t threads = int64_t(llvm::alignTo(warps, 4)) * kWarpSize;
+  return std::min<int64_t>(llvm::alignDown(kRegistersPerSm / threads, 8), 248) -
+         (isAsync ? kOtherRegisters : 0);
 }
 
 int64_t Resources::countLoopRegisters(const Choice &choice) const {
@@ -195,9 +197,13 @@ int64_t Resources::countLoopRegisters(const Choice &choice) const {
   constexpr int64_t kScalesInFlight = 32;
   if (accesses.decodesToShared)
     return countSums(choice) + (promotes ? kScalesInFlight : 0);
-  if (sharesWeights)
-    return countSums(choice) +
-           2 * choice.parts * accesses.countLoadRegisters(choice, true);
+  // Many come through a ring, a step at a time.
+  constexpr int64_t kFewScales = 16;
+  if (sharesWeights) {
+    int64_t scales = choice.parts * accesses.countLoadRegisters(choice, true);
+    return countSums(choice) + scales +
+           (hasTensorMemory ? scales : std::min(scales, kFewScales));
+  }
   // A prologue holds its elements in f32, and the inputs that it has yet to
   // use.
   constexpr int64_t kPrologueRegisters = 24;
@@ -282,7 +288,8 @@ int64_t Resources::countSpareRegisters(const Choice &choice) const {
     // A tile between two powers of two is chosen to fill the registers, and
     // ptxas needs some for the products of the factors.
     if (promotes && !llvm::isPowerOf2_64(choice.rows))
-      return 16 + (launch.factorLoads[0].empty() ? 0 : choice.rows / 2) +
+      return (choice.horizon > 2 ? 4 : 16) +
+             (launch.factorLoads[0].empty() ? 0 : choice.rows / 2) +
              8 * std::max<int64_t>(int64_t(launch.factorLoads[1].size() +
                                            launch.operandLoads[1].size()) -
                                        2,

@@ -57,9 +57,10 @@ public:
     return std::max(atom->unit[0], launch.minTile[0]);
   }
   int64_t getLeastDepth() const;
+  /// Whether the rows' scales pass through a ring of their own.
+  bool batchesScales(const Choice &choice) const;
 
 private:
-  bool batchesScales(const Choice &choice) const;
   int64_t countOperandRegisters(const Choice &choice) const;
   int64_t countCopyRegisters(const Choice &choice) const;
   int64_t countSpareRegisters(const Choice &choice) const;

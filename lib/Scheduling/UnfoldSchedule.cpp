@@ -83,7 +83,8 @@ private:
   bool fits() {
     bool hasRing = atom && atom->usesRing();
     if (schedule.getAtom() != (product ? product.getAtom() : Atom::Fma) ||
-        schedule.getBand() < schedule.getCluster() ||
+        (schedule.getBand() < schedule.getCluster() &&
+         (schedule.getBand() > 1 || launch.groups)) ||
         (schedule.getStream() > 1 && !isPersistent()) ||
         (!hasRing && schedule.countSplits() * schedule.countTeams() > 1))
       return false;
@@ -148,7 +149,8 @@ private:
     // are short.
     set(Decision::EarlyEpilogueLoads,
         hasFewRows() && schedule.getBlocks() <= 1 && !launch.groups);
-    set(Decision::CopyWarps, atom->warps);
+    // Blocks that share an SM have no registers for idle warps.
+    set(Decision::CopyWarps, schedule.getBlocks() > 1 ? 1 : atom->warps);
     if (launch.groups) {
       // Groups stream their weights from memory, which prefers long pieces of
       // rows.

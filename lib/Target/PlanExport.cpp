@@ -1,5 +1,7 @@
 #include "qgemm/Target/PlanExport.h"
 
+#include "qgemm/Analysis/Gaps.h"
+
 #include "qgemm/Analysis/Functions.h"
 #include "qgemm/Recognition/Passes.h"
 #include "qgemm/Transforms/Passes.h"
@@ -42,10 +44,9 @@ json::Array exportExprs(AffineMap map) {
 }
 
 /// The remainders of the sizes count for more than any size does.
-json::Value exportCondition(PlanLaunchOp launch) {
+json::Value exportCondition(PlanLaunchOp launch, ArrayRef<int64_t> when) {
   constexpr int64_t kAboveSizes = int64_t{1} << 31;
   MLIRContext *context = launch.getContext();
-  ArrayRef<int64_t> when = launch.getWhen().value_or(ArrayRef<int64_t>());
   AffineExpr rest = getAffineConstantExpr(0, context);
   for (auto [size, multiple] :
        llvm::enumerate(launch.getMultiples().value_or(ArrayRef<int64_t>())))
@@ -118,7 +119,9 @@ public:
     for (auto launch : plan.getOps<PlanLaunchOp>()) {
       if (!launch.getTiles() && !launch.getGrid())
         return launch.emitOpError("has no grid yet; run --qgemm-lower-to-nvvm");
-      launches.push_back(exportLaunch(launch));
+      for (ArrayRef<int64_t> when :
+           listPieces(launch.getWhen().value_or(ArrayRef<int64_t>()), launch))
+        launches.push_back(exportLaunch(launch, when));
     }
     json::Object function{{"name", getNameInPlan(plan.getSymName())},
                           {"sizes", std::move(sizes)},
@@ -205,7 +208,7 @@ private:
     return json::Array{std::move(blocks), 1, 1};
   }
 
-  json::Value exportLaunch(PlanLaunchOp launch) const {
+  json::Value exportLaunch(PlanLaunchOp launch, ArrayRef<int64_t> when) const {
     DenseI64ArrayAttr block = launch.getBlockAttr();
     json::Array parameters;
     for (Value parameter : launch.getParameters())
@@ -223,7 +226,7 @@ private:
         {"dependent", launch.getDependent()},
         {"parameters", std::move(parameters)}};
     if (launch.getWhen() || launch.getMultiples())
-      result["when"] = exportCondition(launch);
+      result["when"] = exportCondition(launch, when);
     if (launch.getUnproven() || launch.getPortable())
       result["path"] = launch.getPortable() ? "portable" : "unproven";
     return result;

@@ -26,7 +26,7 @@ constexpr Field kFields[] = {
      1},
     {Decision::LateOperands, "mma", "late_operands", "place-operands", 0, 0, 1},
     {Decision::Stages, "pipeline", "stages", "pipeline", 1, 1, 64},
-    {Decision::Horizon, "pipeline", "horizon", "look-ahead", 1, 1, 2},
+    {Decision::Horizon, "pipeline", "horizon", "look-ahead", 1, 1, 3},
     {Decision::Prefetch, "pipeline", "prefetch", "prefetch", 1, 0, 1},
     {Decision::BatchScales, "pipeline", "batch_scales", "prefetch", 1, 0, 1},
     {Decision::EarlyEpilogueLoads, "pipeline", "early_epilogue_loads",

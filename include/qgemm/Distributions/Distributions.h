@@ -9,6 +9,13 @@ namespace mlir::qgemm {
 
 void registerDistributions(DialectRegistry &registry);
 
+/// The operand that the blocks of a cluster have in common, if there are
+/// several. Without a band, neighbouring tiles have the same rows.
+inline std::optional<unsigned> getMulticastSide(const Dealing &dealing) {
+  return dealing.multicast > 1 ? std::optional(dealing.band > 1 ? 1U : 0U)
+                               : std::nullopt;
+}
+
 /// What stream-K must save a block to cut tiles of so many steps. The sharers
 /// have to meet, and blocks at different steps share less in the L2 cache.
 inline int64_t getLeastSavedSteps(int64_t steps) {

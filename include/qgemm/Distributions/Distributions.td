@@ -10,7 +10,7 @@ class QGemm_Distribution<string name, string mnemonic>
 }
 
 // Deals out the tiles of one matrix. They are numbered down a `band` of rows before
-// the next column, and `multicast` neighbours along the rows form a cluster.
+// the next column, and `multicast` tiles in a row of that order form a cluster.
 class QGemm_Dealer<string name, string mnemonic> : QGemm_Distribution<name, mnemonic> {
   dag order = (ins DefaultValuedParameter<"int64_t", "1">:$multicast,
                    DefaultValuedParameter<"int64_t", "1">:$band);

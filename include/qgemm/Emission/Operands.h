@@ -16,6 +16,13 @@ namespace mlir::qgemm {
 SmallVector<Value> packOperand(ImplicitLocOpBuilder &b, Value fragment,
                                int64_t stride);
 
+/// Whether `fragment` is cheaper to decode if a branch takes the rare cases.
+bool gainsFromBranch(Value fragment, int64_t stride);
+
+/// Then, the words with these `numbers`. All are live at the branch.
+SmallVector<Value> packWithBranch(ImplicitLocOpBuilder &b, Value fragment,
+                                  int64_t stride, ArrayRef<int64_t> numbers);
+
 /// The stride at which the codes behind `fragment` are already as far apart as
 /// in a word. A word's elements stay within `count` neighbours.
 int64_t findCheapestStride(ImplicitLocOpBuilder &b, Value fragment,

@@ -18,6 +18,12 @@ struct Costs {
   // Decoding: the instructions for a code, and further ones for a code of a
   // whole byte. Then the factor where K ends inside a step.
   double code, byteCode, raggedK;
+  // Those for a code in the plain order, where K's order is fixed. Then those
+  // for a sum's scale of its row, from a ring and from memory.
+  double plainCode, rowFactor, loadedFactor;
+  // The share of the work on scales that is left with runs of 16 and 32 along
+  // K.
+  double longRun, longestRun;
 
   // A step whose MMAs run while the warps go on. The rates at which they read
   // shared memory: both operands, or only the rows.
@@ -36,6 +42,11 @@ struct Costs {
   // Further ones for decoded weights with partial sums, where one warp's stalls
   // decide: with a stream, and for a height between two powers of two.
   double promotingStream, oddHeight;
+  // Those where a cluster shares its rows, and with turns.
+  double sharedRows, turnStep;
+  // The share of a set's stalls that is left with a horizon of 3, and the power
+  // of the blocks on an SM that divides them.
+  double farHorizon, otherBlocks;
 
   // A step whose warps multiply themselves: a warp's fixed instructions, the
   // rate of bytes multiplied, and the instructions for each such byte, for a
@@ -44,6 +55,8 @@ struct Costs {
   // Their rate of instructions, the warps with which half of it is reached, and
   // the power of the imbalance among an SM's quarters.
   double issueRate, stalledWarps, unevenness;
+  // The rate at which they read the rows from shared memory.
+  double syncReads;
   // A factor on the steps where one wave puts over two blocks on an SM.
   double smallBlocks;
 
@@ -56,9 +69,9 @@ struct Costs {
   // The rates of the L2 cache and of TMA, and the share of multicast bytes that
   // counts.
   double cache, copies, multicast;
-  // The ring: issuing a step's copies, their latency, and how many steps an
-  // asynchronous MMA holds a slot.
-  double copyingWarp, latency, asyncHold;
+  // The ring: issuing a step's copies and each box, their latency, and how many
+  // steps an asynchronous MMA holds a slot.
+  double copyingWarp, copyingBox, latency, asyncHold;
   // The exponent of the soft maximum of all these limits.
   double norm;
 
@@ -68,6 +81,9 @@ struct Costs {
   // The rates of results for either place of weights, and the power of how much
   // too short a run is for vector stores.
   double sharedResults, swappedResults, shortRun;
+  // The share of their time that the next tile does not hide, with stores by
+  // TMA and with turns.
+  double stagedResults, turnResults;
   // A split's: once, for each warp and each wave, and the rate of partial sums.
   double split, splitWarp, splitWave, splitBytes;
   // With both operands in shared memory: its factor on the loops, and more

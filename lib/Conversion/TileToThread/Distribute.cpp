@@ -250,7 +250,12 @@ private:
       if (layout.getRun() * bytes % 4 != 0)
         return op.emitOpError()
                << "expected a layout of whole words, but got " << layout;
-      replace(rhs, packOperand(b, rhs.get(), /*stride=*/1));
+      int64_t words =
+          cast<VectorType>(rhs.get().getType()).getNumElements() * bytes / 4;
+      replace(rhs, gainsFromBranch(rhs.get(), /*stride=*/1)
+                       ? packWithBranch(b, rhs.get(), /*stride=*/1,
+                                        llvm::to_vector(llvm::seq(words)))
+                       : packOperand(b, rhs.get(), /*stride=*/1));
     }
     for (auto [side, use] : llvm::enumerate(op.getScalesMutable())) {
       LayoutAttr layout = layouts.lookup(use.get());

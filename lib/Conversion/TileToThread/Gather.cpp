@@ -5,6 +5,7 @@
 // register.
 #include "Fragments.h"
 
+#include "qgemm/Emission/PTXInstructions.h"
 #include "qgemm/Emission/Threads.h"
 
 #include <map>
@@ -28,8 +29,7 @@ public:
       threadParts.push_back(
           locate({evaluateAt(getThreadOffset(layout, 0), 1 << bit),
                   evaluateAt(getThreadOffset(layout, 1), 1 << bit)}));
-    width = int64_t{1} << llvm::countr_zero<uint64_t>(merge(threadParts) |
-                                                      kVectorBytes);
+    width = findWidth(merge(threadParts));
     if (!op.getFirst())
       return;
     first = buildSwizzledOffset(
@@ -44,6 +44,7 @@ public:
       return {};
     SmallVector<int64_t> places = llvm::map_to_vector(
         layout.getRegisterOffsets(), [&](Extents at) { return locate(at); });
+    SmallVector<int64_t> inWord = takePartsInWord(places);
     SetVector<int64_t> chunks;
     for (int64_t place : places)
       chunks.insert(place / width * width);
@@ -52,24 +53,60 @@ public:
     SmallVector<Value> words = loadMatrices(chunks.getArrayRef());
     if (words.empty())
       words = loadChunks(chunks.getArrayRef());
+    // Pairs of narrow codes are cheapest to decode 16 bits apart.
+    bool keepsHalves = llvm::count(places, places.front()) > 1;
+    if (!inWord.empty())
+      words = pickBytes(words, inWord, keepsHalves ? 0x6240 : 0x6420);
 
     Value all = vector::FromElementsOp::create(
         b, VectorType::get(int64_t(words.size()), words.front().getType()),
         words);
+    int64_t kept = inWord.empty() ? bytes : 2;
     all = vector::BitCastOp::create(
         b,
-        VectorType::get(int64_t(chunks.size()) * width / bytes,
+        VectorType::get(int64_t(chunks.size()) * width / kept,
                         type.getElementType()),
         all);
     for (int64_t &place : places) {
       int64_t chunk =
           llvm::find(chunks, place / width * width) - chunks.begin();
-      place = (chunk * width + place % width) / bytes;
+      place = (chunk * width + place % width) / kept;
+      if (!inWord.empty() && keepsHalves)
+        place = (place & ~3) | (place & 1) << 1 | (place & 2) >> 1;
     }
     return vector::ShuffleOp::create(b, all, all, places);
   }
 
 private:
+  static int64_t findWidth(int64_t varying) {
+    return int64_t{1} << llvm::countr_zero<uint64_t>(varying | kVectorBytes);
+  }
+
+  /// Threads that take single bytes of the same words load those words instead,
+  /// several at a time. Returns what each bit of the thread's number then does
+  /// to its place in a word, or nothing.
+  SmallVector<int64_t> takePartsInWord(ArrayRef<int64_t> places) {
+    int64_t varying = merge(threadParts), wider = findWidth(varying & ~3);
+    if (first || width > 1 || wider < 8 || (varying & merge(places) & 3) != 0)
+      return {};
+    width = wider;
+    return llvm::map_to_vector(threadParts, [](int64_t &part) {
+      return std::exchange(part, part & ~3) & 3;
+    });
+  }
+
+  /// Keeps a byte of each half of each word, those of two words in `order`.
+  SmallVector<Value> pickBytes(ArrayRef<Value> words, ArrayRef<int64_t> parts,
+                               int64_t order) {
+    Expr own = {b, mixParts(i32(0), parts)};
+    Expr selector = own * 0x1111 + double(order & ~(merge(parts) * 0x1111));
+    SmallVector<Value> picked;
+    for (size_t next = 0; next < words.size(); next += 2)
+      picked.push_back(ptx::permuteBytes({b, words[next]},
+                                         Expr(b, words[next + 1]), selector));
+    return picked;
+  }
+
   /// Puts two words each of two rows together, in the order of the registers
   /// that one or two instructions take.
   SetVector<int64_t> groupAsFragments(ArrayRef<int64_t> chunks,
@@ -113,20 +150,23 @@ private:
 
   Value i32(int64_t value) { return buildI32(b, b.getLoc(), value); }
 
+  Value mixParts(Value start, ArrayRef<int64_t> parts) {
+    Value thread = buildThreadNumber(b);
+    for (auto [bit, part] : llvm::enumerate(parts)) {
+      Value isSet = arith::AndIOp::create(
+          b, arith::ShRUIOp::create(b, thread, i32(bit)), i32(1));
+      start = arith::XOrIOp::create(b, start,
+                                    arith::MulIOp::create(b, isSet, i32(part)));
+    }
+    return start;
+  }
+
   /// The address of `place`, when bit `n` of the thread's number xors it with
   /// `parts[n]`. What no thread changes is added last, as a constant.
   Value buildAddress(ArrayRef<int64_t> parts, int64_t place) {
     Value &own = threadOffsets[SmallVector<int64_t>(parts)];
-    if (!own) {
-      Value thread = buildThreadNumber(b);
-      own = first ? first : i32(0);
-      for (auto [bit, part] : llvm::enumerate(parts)) {
-        Value isSet = arith::AndIOp::create(
-            b, arith::ShRUIOp::create(b, thread, i32(bit)), i32(1));
-        own = arith::XOrIOp::create(b, own,
-                                    arith::MulIOp::create(b, isSet, i32(part)));
-      }
-    }
+    if (!own)
+      own = mixParts(first ? first : i32(0), parts);
     int64_t padding = place / getPanelPitch() *
                       (getPanelPitch() - tile.getRows() * tile.getPanelBytes());
     int64_t varying =

@@ -212,28 +212,27 @@ AffineExpr locateElement(SharedType tile, AffineExpr row, AffineExpr column) {
          bytes;
 }
 
-/// The values of `op` if they are the same in all threads and windows, as the
-/// places of codes in their words usually are.
-std::optional<SmallVector<int64_t>> findConstantIndices(IndexOp op,
-                                                        LayoutAttr layout) {
+/// For each place that threads start at, the values of `op` in their registers.
+/// Empty unless those are the same in all windows, as the places of codes in
+/// their words are.
+SmallVector<SmallVector<int64_t>> tabulateIndices(IndexOp op,
+                                                  LayoutAttr layout) {
   AffineExpr expr = op.getMap().getResult(0), row, column;
   bindDims(op.getContext(), row, column);
   int64_t step = op.getStep()[1], width = layout.getShape()[1];
   if (expr.isFunctionOfDim(0) || !canEvaluate(expr) ||
       !areEqual(expr.replace(column, column + width * step), expr))
-    return std::nullopt;
+    return {};
   SetVector<int64_t> starts;
   AffineExpr firstColumn = getThreadOffset(layout, 1);
   for (int64_t thread = 0; thread < kWarpSize * kWarpSize; ++thread)
     starts.insert(evaluateAt(firstColumn, thread));
-  SmallVector<int64_t> values;
-  for (Extents offset : layout.getRegisterOffsets()) {
-    values.push_back(evaluateAt(expr, {0, offset[1] * step}));
-    for (int64_t start : starts)
-      if (evaluateAt(expr, {0, (start + offset[1]) * step}) != values.back())
-        return std::nullopt;
-  }
-  return values;
+  SmallVector<Extents> offsets = layout.getRegisterOffsets();
+  return llvm::map_to_vector(starts, [&](int64_t start) {
+    return llvm::to_vector(llvm::map_range(offsets, [&](Extents offset) {
+      return evaluateAt(expr, {0, (start + offset[1]) * step});
+    }));
+  });
 }
 
 } // namespace
@@ -353,10 +352,12 @@ Value qgemm::buildRead(ImplicitLocOpBuilder &b, ReadOp op, LayoutAttr layout,
       buildByteOffset(b, loc, castToPointer(b, loc, op.getTile()), own);
   Type element = type.getElementType();
   int64_t elementBytes = getStorageBytes(element);
-  int64_t width = tile.getRun() == 1 && dim == 1
-                      ? std::gcd(std::gcd(layout.getRun(), tile.getRows()),
-                                 kVectorBytes / elementBytes)
-                      : 1;
+  ArrayRef<LayoutDigit> digits = layout.getDigits(dim);
+  int64_t width =
+      tile.getRun() == 1 && !digits.empty() && digits.back().owner == Owner::Reg
+          ? std::gcd(std::gcd(digits.back().extent, tile.getRows()),
+                     kVectorBytes / elementBytes)
+          : 1;
   SmallVector<Value> values;
   SmallVector<Extents> offsets = layout.getRegisterOffsets();
   for (size_t reg = 0; reg < offsets.size(); reg += width) {
@@ -378,9 +379,17 @@ Value qgemm::buildRead(ImplicitLocOpBuilder &b, ReadOp op, LayoutAttr layout,
 
 Value qgemm::buildIndices(ImplicitLocOpBuilder &b, IndexOp op,
                           LayoutAttr layout, VectorType type) {
-  if (auto constants = findConstantIndices(op, layout))
-    return arith::ConstantOp::create(b, b.getIndexVectorAttr(*constants));
+  SmallVector<SmallVector<int64_t>> table = tabulateIndices(op, layout);
+  if (!table.empty() && llvm::all_equal(table))
+    return arith::ConstantOp::create(b, b.getIndexVectorAttr(table.front()));
   Points points(b, op, layout);
+  if (!table.empty() && llvm::all_of(table, [](ArrayRef<int64_t> ofThread) {
+        return llvm::all_equal(ofThread);
+      })) {
+    Value row = points.getCoordinate(0, 0);
+    return vector::BroadcastOp::create(
+        b, type, points.evaluate(row, points.getCoordinate(0, 1)));
+  }
   SmallVector<Value> values;
   for (size_t reg = 0; reg < points.size(); ++reg) {
     Value row = points.getCoordinate(reg, 0);

@@ -52,7 +52,6 @@ LogicalResult ScheduleAttr::verify(
                                         {"depth", depth, 1024},
                                         {"teams", teams, 8},
                                         {"depth_run", depthRun, 64},
-                                        {"horizon", horizon, 2},
                                         {"turns", turns, 2},
                                         {"stores", stores, 2}})
     if (value < 0 || value > max ||
@@ -62,6 +61,8 @@ LogicalResult ScheduleAttr::verify(
                          << max << ", but got " << value;
   if (warps < 0 || warps > 32)
     return emitError() << "expected 1 to 32 warps, but got " << warps;
+  if (horizon < 0 || horizon > 3)
+    return emitError() << "expected a horizon of 1 to 3, but got " << horizon;
   if (stream < 0 || stream > 8)
     return emitError() << "expected a stream of 1 to 8, but got " << stream;
   if (split > 1 && stream > 1)

@@ -91,13 +91,19 @@ LogicalResult ForTilesOp::verify() {
   if (getSteps() && (!getDealing().scope || getSteps() > kMaxSteps))
     return emitOpError() << "expected steps, at most " << kMaxSteps
                          << ", only where blocks share tiles";
-  return failure(failed(getDistribution().verifyLoop(*this)) ||
-                 failed(expectMap(*this, "the extents", getExtents(), 0,
-                                  getSymbols().size(), 2)));
+  if (failed(getDistribution().verifyLoop(*this)) ||
+      failed(expectMap(*this, "the extents", getExtents(), 0,
+                       getSymbols().size(), 2)))
+    return failure();
+  if (Dealing dealing = getDealing();
+      dealing.band == 1 && !countTiles()[1].isMultipleOf(dealing.multicast))
+    return emitOpError() << "expected columns of tiles that clusters of "
+                         << dealing.multicast << " divide";
+  return success();
 }
 
 std::array<AffineExpr, 2> ForTilesOp::countTiles() {
-  int64_t multicast = getDealing().multicast;
+  int64_t multicast = std::min(getDealing().multicast, getDealing().band);
   return {getExtents().getResult(0).ceilDiv(getShape()[0] * multicast) *
               multicast,
           getExtents().getResult(1).ceilDiv(getShape()[1])};

@@ -72,6 +72,74 @@ void peekAt(OpBuilder &builder, scf::ForOp loop, Value counter,
     RingPeekOp::create(builder, wait.getLoc(), wait.getRing());
 }
 
+/// The ops before `end` that follow from `value`, in their order.
+SetVector<Operation *> findFollowers(Value value, Operation *end) {
+  SetVector<Operation *> found;
+  for (Operation *op = value.getDefiningOp(); op != end; op = op->getNextNode())
+    if (llvm::any_of(op->getOperands(), [&](Value operand) {
+          return operand == value || found.contains(operand.getDefiningOp());
+        }))
+      found.insert(op);
+  return found;
+}
+
+/// Null unless one wait for all MMAs takes the sums of `start`, and no others.
+MmaWaitOp findOwnWait(MmaStartOp start) {
+  auto wait = start->hasOneUse() && start->getNumResults() == 1
+                  ? dyn_cast<MmaWaitOp>(*start->user_begin())
+                  : MmaWaitOp();
+  return wait && wait.getPending() == 0 && wait->getNumResults() == 1 &&
+                 wait->getBlock() == start->getBlock()
+             ? wait
+             : MmaWaitOp();
+}
+
+/// Gives a step's MMAs two sets of partial sums in turn, so that each runs
+/// while the sums of the one before are added.
+void alternateSums(scf::ForOp loop) {
+  auto starts = llvm::to_vector(loop.getOps<MmaStartOp>());
+  if (starts.size() < 2)
+    return;
+  SmallVector<MmaWaitOp> waits = llvm::map_to_vector(starts, findOwnWait);
+  auto first = dyn_cast<BlockArgument>(starts.front().getAccumulator());
+  if (!first || !loop.getTiedLoopYieldedValue(first))
+    return;
+  Value previous = first;
+  for (auto [start, wait] : llvm::zip(starts, waits)) {
+    if (!wait || !start.getOverwrite() || start.getAccumulator() != previous)
+      return;
+    previous = wait.getResult(0);
+  }
+
+  IRRewriter rewriter(loop);
+  loop = cast<scf::ForOp>(*loop.replaceWithAdditionalIterOperands(
+      rewriter, loop.getTiedLoopInit(first)->get(),
+      /*replaceInitOperandUsesInLoop=*/false));
+  std::array<BlockArgument, 2> carried = {
+      cast<BlockArgument>(starts.front().getAccumulator()),
+      loop.getRegionIterArgs().back()};
+  std::array<Value, 2> sums = {carried[0], carried[1]};
+  SmallVector<Value> readers;
+  for (size_t number = 0; number < starts.size(); ++number) {
+    MmaStartOp start = starts[number];
+    start.getAccumulatorMutable().set(
+        std::exchange(sums[number % 2], waits[number].getResult(0)));
+    SmallVector<Value> latest = start.getAfter();
+    start.getAfterMutable().assign(std::exchange(readers, latest));
+    if (number == 0)
+      continue;
+    Operation *last = start;
+    for (Operation *op :
+         findFollowers(starts[number - 1]->getResult(0), start)) {
+      op->moveAfter(last);
+      last = op;
+    }
+    waits[number - 1].setPending(1);
+  }
+  for (auto [argument, last] : llvm::zip(carried, sums))
+    loop.getTiedLoopYieldedValue(argument)->set(last);
+}
+
 void lookAhead(scf::ForOp loop) {
   auto starts = llvm::to_vector(loop.getOps<MmaStartOp>());
   // The writer would wait for itself.
@@ -101,7 +169,11 @@ void lookAhead(scf::ForOp loop) {
 struct LookAhead : qgemm::impl::LookAheadPassBase<LookAhead> {
   void runOnOperation() override {
     auto run = [](gpu::GPUFuncOp kernel) {
-      if (takeDecision(kernel, Decision::Horizon) > 1) {
+      int64_t horizon = takeDecision(kernel, Decision::Horizon);
+      if (horizon > 2)
+        for (scf::ForOp loop : collectOps<scf::ForOp>(kernel))
+          alternateSums(loop);
+      if (horizon > 1) {
         kernel.walk(lookAhead);
         // No MMA's wait then lies between the reads of scales and their
         // release.

@@ -97,8 +97,13 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest,
     if (std::optional<unsigned> dim = getVectorDim(op, element)) {
       loads.emplace_back(op, *dim);
       results.push_back(result);
-      // A thread reads the scales of neighbouring columns together.
-      bool hasRuns = *dim == 1 && op.getStep()[1] == 1;
+      // A thread reads the scales of its neighbours together.
+      auto layout = dyn_cast_if_present<LayoutAttr>(op.getType().getEncoding());
+      ArrayRef<LayoutDigit> digits =
+          layout ? layout.getDigits(*dim) : ArrayRef<LayoutDigit>();
+      bool hasRuns =
+          op.getStep()[*dim] == 1 &&
+          (*dim == 1 || (!digits.empty() && digits.back().owner == Owner::Reg));
       types.push_back(SharedType::get(op.getContext(), countDenseRows(op),
                                       kScaleSteps, element,
                                       hasRuns ? 1 : SharedType::kPlainRun,

@@ -90,7 +90,7 @@ private:
     if (atom.readsShared(side))
       return tiles.stage(read, side, k, shape.depth,
                          side == 1 ? shape.run : SharedType::kPlainRun,
-                         side == 1 && shape.multicast);
+                         side == shape.multicast);
     return readAlongK(op->getOperand(side), side, /*step=*/1, /*refines=*/true);
   }
 
@@ -136,7 +136,7 @@ scf::ForOp buildKLoop(OpBuilder &builder, const KernelContext &kernel,
                           side});
   // The odd block's half follows the even one's.
   Value otherHalf;
-  if (first.getDecodes() && shape.multicast &&
+  if (first.getDecodes() && shape.multicast == 1 &&
       first.getMmaAtom().pairsBlocks() &&
       SharedType::canHaveHeight(kernel.shape[1] / 2)) {
     KernelContext half = operands.back();
@@ -197,7 +197,7 @@ void qgemm::buildKLoops(OpBuilder &builder, const KernelContext &kernel,
                                       .product.first.getDefiningOp<ProductOp>()
                                       .getDepth(),
                                   4 * shape.depthRun);
-  shape.multicast = false;
+  shape.multicast.reset();
   buildKLoop(builder, kernel, launch.followers, parts, shape)
       ->setAttr(kFollowsAttr, builder.getUnitAttr());
 }

@@ -116,8 +116,9 @@ GatherOp readThroughShared(LoadOp op, PlanLaunchOp launch, bool widens) {
     symbols[source.start] =
         apply(at.floorDiv(source.alignment), symbols[source.start]);
   int64_t band = std::min(window->band, rows);
-  bool isShared = op.getSide() == 1 && tiles.getDealing().multicast > 1;
-  bool isHalf = isShared && 2 * rows == tiles.getPartShape()[1];
+  bool isShared = op.getSide() == getMulticastSide(tiles.getDealing());
+  bool isHalf =
+      isShared && op.getSide() == 1 && 2 * rows == tiles.getPartShape()[1];
   Value staged = StageOp::create(
       b,
       SharedType::get(b.getContext(), rows / band, window->columns, element,

@@ -151,9 +151,9 @@ void buildPrologue(OpBuilder &builder, const Prologue &prologue,
 struct StepShape {
   /// The elements of K in a step.
   int64_t depth;
-  /// How weights in shared memory are kept, and whether a cluster shares them.
+  /// How weights in shared memory are kept, and the side that a cluster shares.
   int64_t run;
-  bool multicast;
+  std::optional<unsigned> multicast;
   /// The neighbours along K that a thread holds of operands in registers.
   int64_t depthRun;
 };

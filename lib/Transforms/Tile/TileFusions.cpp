@@ -4,6 +4,7 @@
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
+#include "qgemm/Analysis/Gaps.h"
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Prologue.h"
 #include "qgemm/Analysis/Ranges.h"
@@ -351,6 +352,8 @@ private:
         /*tiles=*/AffineMapAttr(), /*grid=*/AffineMapAttr(),
         /*block=*/DenseI64ArrayAttr(),
         function->getAttrOfType<DenseI64ArrayAttr>(kRangeAttr));
+    if (Attribute gaps = function->getAttr(kGapsAttr))
+      planned->setAttr(kGapsAttr, gaps);
     planned.setRagged(function->hasAttr(kRaggedAttr));
     planned.setMultiplesAttr(function->getAttrOfType<DenseI64ArrayAttr>(
         planned.getRagged() ? kRaggedAttr : kMultiplesAttr));
@@ -435,7 +438,7 @@ private:
       buildKLoops(builder, context, parts,
                   {takeDecision(kernel, Decision::Depth),
                    peekDecision(kernel, Decision::Run),
-                   loop.getDealing().multicast > 1,
+                   getMulticastSide(loop.getDealing()),
                    peekDecision(kernel, Decision::DepthRun)});
     for (TileBuilder &part : parts)
       buildEpilogue(builder, part, launch, context.shape[1], outputs);

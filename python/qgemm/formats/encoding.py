@@ -10,7 +10,7 @@ from qgemm.formats.format import Format
 from qgemm.formats.storage import SCALE_ORDERS, Plane, list_planes, store_shape
 from qgemm.formats.tables import decode_with_table
 from qgemm.ir import F32, TYPES, Block, Builder, Dynamic, Extents, Tensor, Value
-from qgemm.ir.types import ROWS, count_blocks
+from qgemm.ir.types import E4M3, ROWS, count_blocks
 
 Parts = Mapping[str, Value]
 
@@ -222,3 +222,22 @@ class Encoding:
                 value = builder.pack(value, stored, SCALE_ORDERS[self.layout])
             parts[name] = value
         return parts
+
+
+@dataclass(frozen=True)
+class Rebased:
+    """MXFP4 that is exact in E4M3, and a scale for each row. It stands for an `Encoding` too."""
+
+    relative: Encoding
+
+    def add_arguments(self, builder: Builder, name: str) -> dict[str, Value]:
+        parts = self.relative.add_arguments(builder, name)
+        shape = *self.relative.shape[:-1], 1
+        return parts | {"row_scales": builder.argument(F32, shape, f"{name}_row_scales")}
+
+    def decode(
+        self, builder: Builder, parts: Parts, real: ir.Type = F32, planes: Sequence[Value] = ()
+    ) -> Value:
+        exact = builder.convert(self.relative.decode(builder, parts, F32, planes), E4M3)
+        block = (*[1] * (len(exact.shape) - 1), None)
+        return builder.dequantize(exact, block, {"scales": parts["row_scales"]}, real)

@@ -1,16 +1,18 @@
 """Multiplies activations by quantized weights."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from qgemm.errors import Error
-from qgemm.formats.encoding import Dense
+from qgemm.formats.encoding import Dense, Rebased
 from qgemm.formats.format import REAL_TYPES, Format, expect_one_of, get_format
 from qgemm.formats.spec import TensorSpec
 from qgemm.formats.tensor import QuantizedTensor
 from qgemm.ir.types import ROWS
 from qgemm.ops.product import Extra, FusedProduct, InputQuantizer, Product
+from qgemm.ops.rebase import RebasedTensor
 from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import as_tensor, name_type
 from qgemm.runtime.eager import Call, EagerCalls
@@ -35,6 +37,7 @@ class Linear:
     rows: int | None = None
     schedule: str = ""
     result: str | None = None
+    is_rebased: bool = False
 
     def write(self) -> str:
         expect_one_of("the type of x", self.real, REAL_TYPES)
@@ -45,7 +48,7 @@ class Linear:
         own = self.activations
         return FusedProduct(
             Dense((ROWS if self.rows is None else self.rows, self.weight.shape[1]), self.real),
-            (self.weight.encoding,),
+            (Rebased(self.weight.encoding) if self.is_rebased else self.weight.encoding,),
             (Extra("n", self.bias),) if self.bias else (),
             None,
             self.result or self.real,
@@ -61,6 +64,7 @@ def _compile_linear(
     spec: str,
     real: Any,
     bias: Any,
+    is_rebased: bool,
     activations: Format | None,
     round_weights: bool,
     batch_invariant: bool,
@@ -71,12 +75,13 @@ def _compile_linear(
     weight = TensorSpec.from_json(spec)
     bias = None if bias is None else name_type(bias)
     linear = Linear(weight, name_type(real), bias, activations, round_weights, batch_invariant)
+    linear = replace(linear, is_rebased=is_rebased)
     return Product(compile(linear.write(), chip, backend), [weight])
 
 
 def linear(
     x: Any,
-    w: QuantizedTensor,
+    w: QuantizedTensor | RebasedTensor,
     bias: Any = None,
     backend: str | None = None,
     chip: str | None = None,
@@ -96,27 +101,34 @@ def linear(
 
         numerics = activations, round_weights, batch_invariant
         return _traced.linear(x, w, bias, *numerics, backend=backend, chip=chip)
-    if not isinstance(w, QuantizedTensor):
-        raise Error(f"expected w to be a QuantizedTensor, but got {type(w).__name__}")
+    is_rebased = isinstance(w, RebasedTensor)
+    q = w.relative if isinstance(w, RebasedTensor) else w
+    if not isinstance(q, QuantizedTensor):
+        raise Error(f"expected w to be a QuantizedTensor, but got {type(q).__name__}")
     format = None if activations is None else get_format(activations)
-    options = w.spec.json, format, bool(round_weights), bool(batch_invariant), chip, backend
-    parts = w.parts.values()
+    numerics = is_rebased, format, bool(round_weights), bool(batch_invariant)
+    options = q.spec.json, *numerics, chip, backend
+    parts = (*q.parts.values(), w.row_scales) if isinstance(w, RebasedTensor) else q.parts.values()
     others = parts if bias is None else (*parts, bias)
-    y = _CALLS.run(x, others, lambda x: _prepare(x, w, bias, options), options)
+    y = _CALLS.run(x, others, lambda x: _prepare(x, q.spec, parts, bias, options), options)
     if getattr(x, "requires_grad", False) or getattr(bias, "requires_grad", False):
         return pytorch.refuse_backward("qgemm.linear", y, (x, bias))
     return y
 
 
-def _prepare(x: Any, w: QuantizedTensor, bias: Any, options: tuple[Any, ...]) -> Call:
+def _prepare(
+    x: Any, spec: TensorSpec, parts: Iterable[Any], bias: Any, options: tuple[Any, ...]
+) -> Call:
     x = as_tensor("x", x)
-    spec, shape = w.spec, tuple(x.shape)
+    shape = tuple(x.shape)
     if len(spec.shape) != 2 or shape[-1:] != spec.shape[1:]:
-        raise Error(f"expected x of shape [..., K] and w of [N, K], but got {shape} and {w.shape}")
+        raise Error(
+            f"expected x of shape [..., K] and w of [N, K], but got {shape} and {spec.shape}"
+        )
     if bias is not None:
         bias = as_tensor("bias", bias)
         if tuple(bias.shape) != spec.shape[:1]:
-            raise Error(f"expected a bias of shape {w.shape[:1]}, but got {tuple(bias.shape)}")
+            raise Error(f"expected a bias of shape {spec.shape[:1]}, but got {tuple(bias.shape)}")
     types = x.dtype, None if bias is None else bias.dtype
     product = _compile_linear(options[0], *types, *options[1:])
-    return product.arrange(x, list(w.parts.values()), () if bias is None else (bias,))
+    return product.arrange(x, list(parts), () if bias is None else (bias,))

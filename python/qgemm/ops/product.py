@@ -7,7 +7,7 @@ from typing import Any
 
 from qgemm import ir
 from qgemm.errors import Error
-from qgemm.formats.encoding import Dense, Encoding
+from qgemm.formats.encoding import Dense, Encoding, Rebased
 from qgemm.formats.format import Format
 from qgemm.formats.spec import TensorSpec
 from qgemm.ir import F32, TYPES, Builder, Value
@@ -16,8 +16,8 @@ from qgemm.runtime.arrays import recast
 from qgemm.runtime.eager import Call
 from qgemm.runtime.function import Function
 
-# A kernel for every range of rows that gains from one. The disk cache spreads their cost.
-ALL_RANGES = 12
+# As many ranges of rows as gain from their kernel. The disk cache spreads their cost.
+ALL_RANGES = 128
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class FusedProduct:
     """
 
     x: Dense | Encoding
-    weights: tuple[Dense | Encoding, ...]
+    weights: tuple[Dense | Encoding | Rebased, ...]
     extras: tuple[Extra, ...]
     epilogue: str | None
     output: str | Encoding

@@ -66,7 +66,7 @@ def _compile_rebaser(encoding: Encoding, chip: str | None, backend: str | None) 
 def rebase(
     w: QuantizedTensor, backend: str | None = None, chip: str | None = None
 ) -> RebasedTensor | QuantizedTensor:
-    """The same MXFP4 weights in a form that `moe` multiplies with FP8 at the FP8 rate.
+    """The same MXFP4 weights in a form that `linear` and `moe` multiply at the FP8 rate.
 
     That needs the scales of each row to be within a factor of 2^14, apart from those of blocks of
     zeros. If they are not, `w` is returned as it is. Waits for the GPU.

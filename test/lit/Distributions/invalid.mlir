@@ -1,12 +1,12 @@
 // RUN: qgemm-opt %s --split-input-file --verify-diagnostics
 
-// expected-error @+1 {{expected a multicast of 1, 2 or 4 that divides a band of up to 64, but got 3 and 3}}
+// expected-error @+1 {{expected a multicast of 1, 2 or 4, and a band of 1 or a multiple of it up to 64, but got 3 and 3}}
 #attribute = #qgemm.grid<multicast = 3, band = 3>
 
 // -----
 
-// expected-error @+1 {{but got 2 and 1}}
-#attribute = #qgemm.persistent<multicast = 2>
+// expected-error @+1 {{but got 4 and 2}}
+#attribute = #qgemm.persistent<multicast = 4, band = 2>
 
 // -----
 

@@ -28,3 +28,11 @@ func.func @listed(%x: !x, %w: !w) -> !y attributes {qgemm.dispatch = array<i64: 
   %y = qgemm.matmul %x, %w : !x, !w -> !y
   return %y : !y
 }
+
+// A kernel comes back where its tiles fill the last wave again.
+// CHECK-LABEL: func.func @gaps(
+// CHECK: qgemm.copy_of = "gaps"{{.*}}qgemm.gaps = array<i64: {{[0-9]+}}, {{[0-9]+}}
+func.func @gaps(%x: !x, %w: !w) -> !y {
+  %y = qgemm.matmul %x, %w : !x, !w -> !y
+  return %y : !y
+}

@@ -47,7 +47,7 @@ func.func @f(%x: tensor<?x64xf32>) -> tensor<?x4xf32> {
 func.func @f(%a: tensor<?x64xf16>, %w: tensor<256x64xf16>) -> tensor<?x256xf32>
     attributes {qgemm.schedule = #qgemm.schedule<cluster = 4, band = 2>} {
   %y = qgemm.fusion -> tensor<?x256xf32> {
-    // expected-error @+1 {{expected a band of at least the cluster's 4, but got 2}}
+    // expected-error @+1 {{expected a band of at least the cluster's 4, or of 1 where the cluster divides the columns of tiles, but got 2}}
     %c = qgemm.product wgmma %a, %w depth 64 : tensor<?x64xf16>, tensor<256x64xf16> -> tensor<?x256xf32>
     qgemm.yield %c : tensor<?x256xf32>
   }

@@ -28,7 +28,7 @@ func.func @cluster_wider_than_band(%x: tensor<?x512xbf16>, %w: tensor<256x512xbf
   // expected-error @+1 {{has a schedule that does not fit it; run --qgemm-select-schedule}}
   %y = qgemm.fusion -> tensor<?x256xf32> attributes {qgemm.schedule = #qgemm.schedule<atom = wgmma,
       rows = 128, columns = 128, parts = 1, strips = 1, warps = 8, run = 2, stages = 4,
-      cluster = 2, band = 1>} {
+      cluster = 4, band = 2>} {
     %c = qgemm.product wgmma %x, %w depth 64
         : tensor<?x512xbf16>, tensor<256x512xbf16> -> tensor<?x256xf32>
     qgemm.yield %c : tensor<?x256xf32>

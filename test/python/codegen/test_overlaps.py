@@ -27,6 +27,9 @@ SCHEDULES = [
     (UNSCALED, "rows = 256, columns = 32, stages = 1, cluster = 1, turns = 2"),
     (DECODED, "atom = wgmma_swapped, rows = 64, columns = 128, split = 1, horizon = 2, turns = 2"),
     (DECODED, "atom = wgmma_swapped, rows = 64, depth = 128, split = 3, horizon = 2"),
+    (DECODED, "atom = wgmma_swapped, rows = 64, depth = 128, split = 1, horizon = 3"),
+    (DECODED, "atom = wgmma_swapped, rows = 40, columns = 256, parts = 2, depth = 64, horizon = 3"),
+    (GATED, "rows = 128, columns = 32, stages = 2, horizon = 3"),
 ]
 
 
@@ -54,7 +57,8 @@ def test_the_tuner_is_offered_each_overlap_and_none_spills(name, examples, tool,
 @pytest.mark.parametrize(
     ("gemm", "schedule", "message"),
     [
-        (GATED, "horizon = 4", "'horizon' to be a power of two up to 2"),
+        (GATED, "horizon = 4", "a horizon of 1 to 3"),
+        (TWO_STEPS, "parts = 1, horizon = 3", "only for several partial sums in a step"),
         (GATED, "stages = 1, horizon = 2", "at least 2 stages for the horizon, but got 1"),
         (GATED, "rows = 64, turns = 2", "8 warps and a split of 1 for 2 turns, but got 4 and 1"),
         (UNSCALED, "horizon = 2", "a horizon only where partial sums are added"),

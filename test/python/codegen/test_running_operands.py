@@ -17,6 +17,8 @@ PRODUCTS = {
     "int8": Gemm(256, K, INT8_ROWS, INT8_ROWS),
     "int8 to f16": Gemm(256, K, F16, INT8_ROWS),
     "fp4": Gemm(256, K, F16, FP4),
+    # A branch lies between its MMAs.
+    "mxfp4": Gemm(256, K, BF16, Format("f4E2M1FN", (1, 32), "f8E8M0FNU")),
     "gated": Gemm(128, K, BF16, BF16, gate_up="halves", epilogue="reglu"),
 }
 # An f32 is multiplied as three pieces, all with the same weights.

@@ -71,6 +71,12 @@ SCHEDULES = [
         "wgmma_swapped, rows = 64, columns = 128, parts = 2, warps = 4, depth = 256, split = 2",
     ),
     (W4A8, "wgmma_swapped, rows = 64, columns = 128, warps = 8, depth = 128, split = 3"),
+    (IN_OPERAND, "wgmma_swapped, rows = 24, columns = 64, blocks = 3, split = 2"),
+    (STEPPED, "wgmma_swapped, rows = 16, columns = 128, warps = 8, blocks = 2, split = 1"),
+    # Clusters along the columns, which share the rows.
+    (IN_OPERAND, "wgmma_swapped, rows = 72, columns = 64, cluster = 4, band = 1"),
+    (STEPPED, "wgmma_swapped, rows = 64, columns = 128, cluster = 2, band = 1, stream = 2"),
+    (FP8, "wgmma, rows = 64, columns = 64, cluster = 2, band = 1"),
 ]
 
 
@@ -106,6 +112,8 @@ def test_epilogues_fuse_and_run_once(device_backend, atom, gemm):
 @pytest.mark.parametrize(
     ("schedule", "message"),
     [
+        ("atom = wgmma_swapped, columns = 256, cluster = 2, band = 1", "divides the columns"),
+        ("atom = wgmma_swapped, blocks = 2, stream = 2", "neither cluster nor stream with 2"),
         ("atom = mma_sync, split = 9", "expected a split of 1 to 8, but got 9"),
         ("atom = mma_sync, depth = 512, split = 4", "expected a split of at most 3, but got 4"),
         ("atom = wgmma_swapped, split = 2, cluster = 2", "a split or a cluster, but got both"),

@@ -51,7 +51,7 @@ FIELDS = {
     "split": [1, 2, 3, 4, 5, 8],
     "teams": [1, 2, 4, 8],
     "blocks": [1, 2, 3],
-    "horizon": [1, 2],
+    "horizon": [1, 2, 3],
     "turns": [1, 2],
     "stream": [2, 3, 8],
     "stores": [1, 2],

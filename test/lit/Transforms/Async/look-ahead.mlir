@@ -57,6 +57,36 @@ gpu.module @kernels {
     gpu.return
   }
 
+  // CHECK-LABEL: @sums_alternate
+  // CHECK: iter_args(%[[SUM:[^ ]*]] = {{.*}}, %[[A:[^ ]*]] = {{.*}}, %[[B:[^ ]*]] =
+  // CHECK: %[[FIRST:.*]] = qgemm.mma.start {{.*}} into %[[A]] overwrite
+  // CHECK-NEXT: %[[SECOND:.*]] = qgemm.mma.start {{.*}} into %[[B]] overwrite :
+  // CHECK: %[[ONE:.*]] = qgemm.mma.wait pending 1(%[[FIRST]]
+  // CHECK-NEXT: arith.addf %[[SUM]], %[[ONE]]
+  // CHECK-NEXT: %[[TWO:.*]] = qgemm.mma.wait pending 0(%[[SECOND]]
+  // CHECK: scf.yield %{{.*}}, %[[ONE]], %[[TWO]]
+  gpu.func @sums_alternate(%steps: i32, %a: !lhs, %w: !rhs) kernel
+      attributes {qgemm.warps = 4, qgemm.decisions = {pipeline = {horizon = 3}}} {
+    %ring = qgemm.ring.create depth 3 : !ring
+    %zero = arith.constant 0 : i32
+    %one = arith.constant 1 : i32
+    %init = arith.constant dense<0.0> : !tile
+    %c:2 = scf.for %k = %zero to %steps step %one
+        iter_args(%sum = %init, %scratch = %init) -> (!tile, !tile) : i32 {
+      qgemm.ring.wait %ring : !ring
+      %first = qgemm.mma.start wgmma %a, %w into %scratch overwrite : !lhs, !rhs -> !tile
+      %x = qgemm.mma.wait pending 0(%first : !tile)
+      %half = arith.addf %sum, %x : !tile
+      %second = qgemm.mma.start wgmma %a, %w into %x overwrite after(%half : !tile)
+          : !lhs, !rhs -> !tile
+      %y = qgemm.mma.wait pending 0(%second : !tile)
+      qgemm.ring.release %ring lag 0 : !ring
+      %next = arith.addf %half, %y : !tile
+      scf.yield %next, %y : !tile, !tile
+    }
+    gpu.return
+  }
+
   // The only slot cannot be filled before it has been released.
   // CHECK-LABEL: @one_slot
   // CHECK-NOT: peek
