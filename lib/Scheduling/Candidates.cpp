@@ -143,6 +143,10 @@ private:
     // With few rows, there is more to gain from threads than from reuse.
     if (atom && extents[0] <= kFewRows)
       return 1;
+    // A thread loads the terms of its own sums one by one.
+    if (!accesses.product && launch.hasSerialReduction &&
+        launch.minTile[1] == 1)
+      return 1;
     int64_t run = accesses.product
                       ? 4
                       : std::max(kVectorBytes / widest,
@@ -156,8 +160,9 @@ private:
     int64_t perThread = accesses.product || run == 1 ? 16 : 32;
     // One vector is work enough if it takes many loads, and more SMs get some.
     constexpr size_t kManyLoads = 4;
-    if (!accesses.product &&
-        (launch.hasSerialReduction || launch.loads.size() >= kManyLoads))
+    if (!accesses.product && launch.hasSerialReduction)
+      perThread = std::max(run, launch.minTile[0] > 1 ? 4 : int64_t{1});
+    else if (!accesses.product && launch.loads.size() >= kManyLoads)
       perThread = std::max<int64_t>(run, 4);
     int64_t area = orElse(given.warps, kPlainWarps) * kWarpSize * perThread;
     Extents all = {roundUpToPowerOfTwo(extents[0]),
