@@ -232,8 +232,9 @@ private:
       return {128};
     if (groupSizes && !isAsync && choice.rows <= kMemoryBoundRows)
       return {256, 128};
-    // With few rows, a step is short beside what it takes to start one.
-    if (isAsync && (fitsRows || groupSizes) && choice.rows <= 128 &&
+    // With few rows, a step is short beside what it takes to start one. Groups
+    // lose by the shallower ring.
+    if (isAsync && fitsRows && !groupSizes && choice.rows <= 128 &&
         accesses.k % 256 == 0)
       return choice.rows <= kLowRows ? Options{256, 128}
                                      : Options{128, 256, 64};
