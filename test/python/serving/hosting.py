@@ -86,6 +86,8 @@ def configure(folder, **options):
 
     usual = {"enforce_eager": True, "attention_backend": "TRITON_ATTN", "max_model_len": 64}
     usual |= {"max_num_batched_tokens": 64, "max_num_seqs": 8}
+    # As under Inductor. vLLM keeps some modules, and their choice of kernel, for later models.
+    usual |= {"compilation_config": {"custom_ops": ["none"]}}
     arguments = EngineArgs(str(folder), skip_tokenizer_init=True, **usual | options)
     return arguments.create_engine_config()
 
