@@ -27,7 +27,7 @@ PRODUCTS = [
     *[linear.FP8_PRODUCT, FUSED, "nvfp4", "int4_1x32_bf16", "int4_1x128_bf16" + PLAIN],
     *[linear.FP8_PRODUCT, FUSED, "mxfp4", EXPERTS + "nvfp4", "int8_1x128_bf16"],
     *[linear.FP8_PRODUCT, FUSED, "int4_1x128_bf16" + ROUNDED, linear.INT8_PRODUCT],
-    *["int4_1x128_bf16" + TIMES_FP8, "int4_1x32_bf16" + ROUNDED],
+    *["int4_1x128_bf16" + TIMES_FP8, "int4_1x32_bf16" + ROUNDED, "nvfp4" + PLAIN],
 ]
 # The least and most rows, in turn. Schedules differ most with few and with middling numbers.
 ROWS = (1, 20), (17, 1024), (12, 8192)

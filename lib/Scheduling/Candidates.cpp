@@ -232,9 +232,8 @@ private:
       return {128};
     if (groupSizes && !isAsync && choice.rows <= kMemoryBoundRows)
       return {256, 128};
-    // With few rows, a step is short beside what it takes to start one. Groups
-    // lose by the shallower ring.
-    if (isAsync && fitsRows && !groupSizes && choice.rows <= 128 &&
+    // With few rows, a step is short beside what it takes to start one.
+    if (isAsync && fitsRows && choice.rows * countProducts() <= 128 &&
         accesses.k % 256 == 0)
       return choice.rows <= kLowRows ? Options{256, 128}
                                      : Options{128, 256, 64};
@@ -384,7 +383,11 @@ private:
 
   /// The others take no registers, and are left to `listOverlaps`.
   Options listHorizons(const Choice &choice) const {
-    return isAsync && loadsWeights && promotes && fitsRows && !isWhole &&
+    // Planes, further products and further factors leave no room for two sums.
+    bool isSimple = launch.operandLoads[1].size() == 1 &&
+                    launch.factorLoads[1].size() == 1 &&
+                    launch.factorLoads[0].empty();
+    return isAsync && isSimple && promotes && fitsRows && !isWhole &&
                    countMmas(choice) > 2 && given.turns <= 1
                ? Options{0, 3}
                : Options{0};
@@ -573,7 +576,7 @@ private:
     Choice alternating = choice;
     alternating.turns = 2;
     alternating.stages = 2;
-    return mayHideEpilogue(choice) &&
+    return mayHideEpilogue(choice) && countBlocksOnSm(choice) > 1 &&
                    findOverlapMisfit(*this, alternating).empty()
                ? Options{0, 2}
                : Options{0};
@@ -583,8 +586,8 @@ private:
   bool mayHideEpilogue(const Choice &choice) const {
     constexpr int64_t kShortK = 3072;
     return overlapsInRegisters && fitsRows && !isWhole && choice.split <= 1 &&
-           choice.blocks <= 1 && !launch.holdsRows && accesses.k <= kShortK &&
-           countBlocksOnSm(choice) > 1;
+           choice.blocks <= 1 && !launch.holdsRows &&
+           (listsAll || (accesses.k <= kShortK && countBlocksOnSm(choice) > 1));
   }
 
   /// Each strip waits for its loads, so there are as few as the registers and

@@ -61,10 +61,11 @@ public:
                      "got {2} and {3}",
                      choice.turns * atom->warps, choice.turns, choice.warps,
                      choice.countSplits());
-    if (choice.stream > 1 || choice.stores || choice.horizon > 2 ||
-        choice.blocks > 1)
-      return formatv("expected neither stream nor stores, one block and a "
-                     "horizon of at most 2 with {0} turns",
+    if (choice.stream > 1 || choice.stores)
+      return formatv("expected neither stream nor stores with {0} turns",
+                     choice.turns);
+    if (choice.horizon > 2 || choice.blocks > 1)
+      return formatv("expected one block and a horizon up to 2 with {0} turns",
                      choice.turns);
     // Warps hold rows of the instruction's first operand.
     if (launch.minTile[loadsWeights ? 1 : 0] > 1)

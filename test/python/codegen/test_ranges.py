@@ -8,6 +8,7 @@ import pytest
 
 import qgemm
 from codegen.test_weight_schedules import INT4
+from qgemm.ops.product import ALL_RANGES
 from support.gemm_programs import BF16, Gemm
 
 PRODUCTS = {
@@ -28,13 +29,22 @@ def list_ranges(name, attributes=""):
 @pytest.mark.parametrize("name", PRODUCTS)
 @pytest.mark.parametrize(
     ("attributes", "least", "most"),
-    [("", 5, 8), ("qgemm.dispatch = 2", 2, 2), ("qgemm.dispatch = 10", 5, 10)],
+    [("", 9, 128), ("qgemm.dispatch = 2", 2, 2), ("qgemm.dispatch = 10", 5, 10)],
 )
 def test_so_many_ranges_hold_every_m_once(name, attributes, least, most):
     ranges = list_ranges(name, attributes)
     assert least <= len(ranges) <= most
     assert (ranges[0][0], ranges[-1][1]) == (0, None)
     assert all(below[1] + 1 == above[0] for below, above in itertools.pairwise(ranges))
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_kernel_serves_several_ranges_and_python_has_no_more(name):
+    ranges = list_ranges(name, "")
+    assert ranges == list_ranges(name, f"qgemm.dispatch = {ALL_RANGES}")
+    text = replace(PRODUCTS[name], dispatches=True).text()
+    launches = qgemm.compile(text, "sm_90a", "eval").plan["functions"][0]["launches"]
+    assert len({each["symbol"] for each in launches}) <= 16 < len(launches)
 
 
 @pytest.mark.parametrize("value", ["0", "-1", "true", "2.0"])
@@ -87,6 +97,6 @@ def test_each_launch_of_a_chain_gets_its_own_atom_and_ranges():
     }"""
     fields = [each for _, each in list_fields(text)]
     narrow, wide = fields[0::2], fields[1::2]
-    assert 4 < len(narrow) == len(wide) <= 8
+    assert len(narrow) == len(wide) > 4
     assert int(narrow[0]["split"]) > 1
     assert all(each.get("split", "1") == "1" for each in wide)

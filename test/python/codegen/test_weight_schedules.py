@@ -138,7 +138,7 @@ def test_epilogues_fuse_and_run_once(device_backend, atom, gemm):
             "registers of a thread",
         ),
         ("atom = wgmma_swapped, depth_run = 8", "a depth_run of 8"),
-        ("atom = wgmma_swapped, blocks = 2", "expected one block of at most 8 warps"),
+        ("atom = wgmma_swapped, warps = 16", "expected at most 8 warps"),
         ("atom = wgmma_swapped, strips = 2", "expected strips of 1"),
         ("atom = fma, split = 2", "a split of 1 for fma"),
     ],
