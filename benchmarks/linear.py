@@ -125,11 +125,20 @@ TABLES = {
     "w4a8_prefill": Table(
         lambda work: [pytorch.cublas_bf16(work)],
         None,
-        [_INT4[1], "uint4_sym_1x128_bf16", "fp8_128x128"],
+        [_INT4[1], "uint4_sym_1x128_bf16", "mxfp4", "fp8_128x128"],
         _PREFILL,
         [4096],
         lambda work: Goal(1 / 1.4, pytorch.CUBLAS),
         activations="fp8_1x128",
+    ),
+    "w4a8_rows": Table(
+        lambda work: [pytorch.cublas_bf16(work)],
+        None,
+        [_INT4[1], "mxfp4"],
+        _PREFILL,
+        [4096],
+        lambda work: Goal(1 / 1.4, pytorch.CUBLAS),
+        activations="fp8_row",
     ),
     "models": Table(
         lambda work: [*_read(work), pytorch.int4(work)],
@@ -148,6 +157,7 @@ def make_line(table: Table, work: Work, orders: Sequence[str]) -> Line:
         kinds = "static", "dynamic"
         works = {f"{m} M": replace(work, repacked=True, dynamic=m == "dynamic") for m in kinds}
     else:
+        work = replace(work, rebased=work.format == "mxfp4" and bool(table.activations))
         orders = ["plain"] if work.format in PRODUCTS else orders
         works = {order: replace(work, repacked=order == "repacked") for order in orders}
     rivals = [rival for rival in table.rivals(work) if rival]

@@ -115,6 +115,13 @@ private:
                (countProducts() > 1 ? 128 : 104) - (choice.stream > 1 ? 16 : 0);
   }
 
+  /// Planes, further products and further factors take registers that are hard
+  /// to count.
+  bool promotesSimply() const {
+    return promotes && launch.operandLoads[1].size() == 1 &&
+           launch.factorLoads[1].size() == 1 && launch.factorLoads[0].empty();
+  }
+
   bool fits(const Choice &choice) const {
     return findMisfit(*this, choice).empty();
   }
@@ -262,7 +269,7 @@ private:
   /// Of those that an SM may hold, where they wait for asynchronous MMAs.
   int64_t countMostBlocks(const Choice &choice, int64_t columns) const {
     if (!loadsWeights || !fitsRows || launch.holdsRows ||
-        choice.rows > kLowRows)
+        choice.rows > kLowRows || (promotes && !promotesSimply()))
       return 1;
     return std::clamp<int64_t>(256 / (columns * countProducts()), 1, 3);
   }
@@ -383,11 +390,7 @@ private:
 
   /// The others take no registers, and are left to `listOverlaps`.
   Options listHorizons(const Choice &choice) const {
-    // Planes, further products and further factors leave no room for two sums.
-    bool isSimple = launch.operandLoads[1].size() == 1 &&
-                    launch.factorLoads[1].size() == 1 &&
-                    launch.factorLoads[0].empty();
-    return isAsync && isSimple && promotes && fitsRows && !isWhole &&
+    return isAsync && promotesSimply() && fitsRows && !isWhole &&
                    countMmas(choice) > 2 && given.turns <= 1
                ? Options{0, 3}
                : Options{0};

@@ -84,7 +84,7 @@ int findVersion(ModuleOp module) {
   auto isNewer = [](Operation &op) {
     auto buffer = dyn_cast<PlanBufferOp>(op);
     return isa<PlanBoundOp>(op) || (buffer && buffer.getInPlace()) ||
-           isPacked(&op);
+           op.hasAttr(kLastRowAttr) || isPacked(&op);
   };
   return llvm::any_of(module.getOps<PlanOp>(),
                       [&](PlanOp plan) {

@@ -108,7 +108,9 @@ def linear(
     format = None if activations is None else get_format(activations)
     numerics = is_rebased, format, bool(round_weights), bool(batch_invariant)
     options = q.spec.json, *numerics, chip, backend
-    parts = (*q.parts.values(), w.row_scales) if isinstance(w, RebasedTensor) else q.parts.values()
+    parts: Iterable[Any] = q.parts.values()
+    if isinstance(w, RebasedTensor):
+        parts = *parts, w.row_scales
     others = parts if bias is None else (*parts, bias)
     y = _CALLS.run(x, others, lambda x: _prepare(x, q.spec, parts, bias, options), options)
     if getattr(x, "requires_grad", False) or getattr(bias, "requires_grad", False):
