@@ -239,9 +239,10 @@ private:
       return {128};
     if (groupSizes && !isAsync && choice.rows <= kMemoryBoundRows)
       return {256, 128};
-    // With few rows, a step is short beside what it takes to start one.
-    if (isAsync && fitsRows && choice.rows * countProducts() <= 128 &&
-        accesses.k % 256 == 0)
+    // With few rows, a step is short beside what it takes to start one. Groups
+    // lose by the shallower ring.
+    if (isAsync && fitsRows && !groupSizes &&
+        choice.rows * countProducts() <= 128 && accesses.k % 256 == 0)
       return choice.rows <= kLowRows ? Options{256, 128}
                                      : Options{128, 256, 64};
     if (isAsync || (extents[0] > kMemoryBoundRows && !takesScales))
