@@ -22,13 +22,18 @@ NVVM::WGMMATypes getOperandType(SharedType tile) {
   return element.isF16() ? NVVM::WGMMATypes::f16 : NVVM::WGMMATypes::bf16;
 }
 
+/// ptxas neither moves nor merges instructions across a profiler's event.
+void buildSchedulingBarrier(ImplicitLocOpBuilder &b) {
+  NVVM::PMEventOp::create(b, IntegerAttr(), b.getI32IntegerAttr(0));
+}
+
 /// Ends the group of `op`'s instructions. ptxas may take equal reads of a
 /// register before and after a wgmma for one value, and all integer sums are
-/// converted alike. It does not look across a profiler's event.
+/// converted alike.
 void commit(ImplicitLocOpBuilder &b, MmaStartOp op) {
   NVVM::WgmmaGroupSyncAlignedOp::create(b);
   if (op.getOverwrite() && getElementTypeOrSelf(op.getType()).isInteger())
-    NVVM::PMEventOp::create(b, IntegerAttr(), b.getI32IntegerAttr(0));
+    buildSchedulingBarrier(b);
 }
 
 /// One instruction's registers, in its order. The layout has a thread's two
@@ -192,6 +197,11 @@ LogicalResult lowerWait(MmaWaitOp op) {
         "expected distributed accumulators; run --qgemm-distribute");
   ImplicitLocOpBuilder b(op.getLoc(), op);
   NVVM::WgmmaWaitGroupSyncOp::create(b, op.getPending());
+  // ptxas may lose track of an MMA that outlives its loop, and read its sums
+  // before this wait.
+  if (llvm::any_of(op.getAccumulators(),
+                   [](Value sum) { return sum.getDefiningOp<scf::ForOp>(); }))
+    buildSchedulingBarrier(b);
   op.replaceAllUsesWith(llvm::map_to_vector(
       op.getAccumulators(), [&](Value sum) { return pinRegisters(b, sum); }));
   op.erase();

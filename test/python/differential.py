@@ -27,7 +27,7 @@ from support.gemm_reference import describe_difference
 from support.guarded_gpu import GUARD_BYTES, Call, describe_arguments, make_poison
 from support.known_chips import ALL_CHIPS, RELATIVES, gpu_runs, number
 from support.product_programs import GROUPINGS, Operand, Product
-from support.sass import find_overwritten_operands
+from support.sass import find_early_reads, find_overwritten_operands
 
 SECONDS_PER_SEED = 300
 LAUNCHES_PER_BATCH = 100
@@ -107,8 +107,11 @@ def check_registers(case, function):
     assert not repeated, f"ptxas may merge {repeated[0]} with a read of an earlier sum"
     with tempfile.NamedTemporaryFile() as cubin:
         _execute(function.ptx, find_ptxas(), f"-arch={case.chip}", "-o", cubin.name, "-")
-        found = find_overwritten_operands(_execute("", "nvdisasm-12", "-c", cubin.name))
+        listing = _execute("", "nvdisasm-12", "-c", cubin.name)
+    found = find_overwritten_operands(listing)
     assert not found, f"{found[0]} writes what a running wgmma reads"
+    found = find_early_reads(listing)
+    assert not found, f"{found[0]} reads what a running wgmma writes"
 
 
 CHECKS = {

@@ -8,7 +8,7 @@ from differential import compile_case
 from support.differential_cases import Case, Epilogue
 from support.gemm_programs import BF16, F16, Format, Gemm
 from support.gemm_reference import assert_same_bits, exact_case
-from support.sass import find_overwritten_operands
+from support.sass import find_early_reads, find_overwritten_operands
 
 K = 2048
 # The first two need no decoding, so their loads could go straight to those registers.
@@ -39,6 +39,16 @@ LOOP = """
         /*0050*/  @P0 BRA `(.L_x_0) ;
         /*0060*/  EXIT ;
 """
+# Its epilogue starts with a long chain, which ptxas would like to start early.
+BEST_LOGIT = """!y = tensor<16x128256xbf16>
+func.func @f(%x: tensor<16x4096xbf16>, %w: tensor<128256x4096xbf16>) -> (!y, tensor<16x1xf32>) {
+  %sums = qgemm.matmul %x, %w : tensor<16x4096xbf16>, tensor<128256x4096xbf16>
+      -> tensor<16x128256xf32>
+  %y = qgemm.convert %sums : tensor<16x128256xf32> -> !y
+  %wide = qgemm.convert %y : !y -> tensor<16x128256xf32>
+  %best = qgemm.block_reduce maximum %wide [1, all] : tensor<16x128256xf32> -> tensor<16x1xf32>
+  return %y, %best : !y, tensor<16x1xf32>
+}"""
 
 
 def compile_swapped(name, tile, backend):
@@ -52,6 +62,22 @@ def compile_split(name, parts, backend):
     return compile_case(case, f"atom = wgmma_swapped, {tile}", backend)
 
 
+def test_a_read_is_found_after_the_end_of_a_loop():
+    read = "/*0060*/  FADD R0, R25, R1 ;"
+    wait = "/*0060*/  WARPGROUP.DEPBAR.LE gsb0, 0x0 ;"
+    loop = LOOP.format(8).replace("/*0060*/  EXIT ;", "{}\n{}")
+    assert find_early_reads(loop.format(wait, read)) == []
+    assert find_early_reads(loop.format(read, wait)) == ["FADD R0, R25, R1"]
+
+
+def test_the_epilogue_reads_no_sum_before_the_last_wait(disassemble):
+    tile = "rows = 16, columns = 128, parts = 1, warps = 4, depth = 128, split = 1"
+    function = compile_with(f"atom = wgmma_swapped, {tile}", BEST_LOGIT, "eval", "sm_90a")
+    listing = disassemble(function.ptx)
+    assert "WARPGROUP.DEPBAR.LE gsb0, 0x1" in listing
+    assert find_early_reads(listing) == []
+
+
 def test_a_write_is_found_across_the_end_of_a_loop():
     assert find_overwritten_operands(LOOP.format(8)) == []
     assert find_overwritten_operands(LOOP.format(12)) == ["LDSM.16.M88.4 R12, [R5]"]
@@ -63,6 +89,7 @@ def test_no_instruction_writes_them(name, tile, disassemble):
     listing = disassemble(compile_swapped(name, tile, "eval").ptx)
     assert "WARPGROUP.DEPBAR.LE gsb0, 0x1" in listing
     assert find_overwritten_operands(listing) == []
+    assert find_early_reads(listing) == []
 
 
 @pytest.mark.parametrize("parts", [1, 2])

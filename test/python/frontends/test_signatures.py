@@ -242,7 +242,7 @@ def test_a_write_through_views_keeps_the_other_elements(backend):
 
 
 def test_a_product_of_the_other_running_sum_is_no_matmul():
-    with pytest.raises(qgemm.Error, match="expected a reduction to one"):
+    with pytest.raises(qgemm.Error, match="with one map for all results"):
         qgemm.compile(TWO_PRODUCTS.replace("mulf %0, %2", "mulf %4, %2"), backend="sim")
 
 

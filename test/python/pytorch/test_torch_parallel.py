@@ -72,7 +72,7 @@ def share_experts():
             assert 2 * share.gate_up_proj.numel() == whole.gate_up_proj.numel()
             assert torch.equal(share(x, picks, weights), expected)
             assert torch.equal(share(x[:1], picks[:1], weights[:1]), expected[:1])
-            with pytest.raises(qgemm.Error, match="expected an index"):
+            with pytest.raises(qgemm.Error, match="index from 0 to 3, but got 4"):
                 share(x, picks + 1, weights)
 
     outputs = torch.einsum("tsh,tsnh->tsn", sums[..., :32].relu(), torch.stack(w_down)[picks])

@@ -72,8 +72,8 @@ def _find_successors(position, instruction, labels):
     return following
 
 
-def find_overwritten_operands(listing):
-    """The instructions that write a register which a running wgmma may still have to read."""
+def _find_conflicts(listing, list_held, list_used):
+    """The instructions that use a register which a running wgmma may still hold."""
     instructions, labels = parse(listing)
     # A state has the registers of each group that may be running, and last those of the open one.
     waiting = [
@@ -87,15 +87,27 @@ def find_overwritten_operands(listing):
         seen.add(state)
         instruction = instructions[position]
         if "GMMA" in instruction.opcode:
-            groups = (*groups[:-1], groups[-1] | _list_registers(instruction.operands[1], 4))
+            groups = (*groups[:-1], groups[-1] | list_held(instruction))
             if instruction.operands[-1] == "gsb0":
                 groups = (*groups[-7:], frozenset())
         elif instruction.opcode == "WARPGROUP.DEPBAR.LE":
             groups = groups[-1 - int(instruction.operands[1], 16) :]
-        elif any(instruction.list_written() & group for group in groups):
+        elif any(list_used(instruction) & group for group in groups):
             found[position] = str(instruction)
         waiting += [(at, groups) for at in _find_successors(position, instruction, labels)]
     return [found[position] for position in sorted(found)]
+
+
+def find_overwritten_operands(listing):
+    """The instructions that write a register which a running wgmma may still have to read."""
+    return _find_conflicts(
+        listing, lambda mma: _list_registers(mma.operands[1], 4), Instruction.list_written
+    )
+
+
+def find_early_reads(listing):
+    """The instructions that read a sum which a running wgmma may still have to write."""
+    return _find_conflicts(listing, Instruction.list_written, Instruction.list_read)
 
 
 def find_unread_sums(listing):
