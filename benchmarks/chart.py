@@ -1,4 +1,4 @@
-"""Draws docs/images/speed.svg from the tables in docs/reference/performance.md, without a GPU."""
+"""Draws docs/images/speed.svg from a table in docs/reference/performance.md, without a GPU."""
 
 import math
 import re
@@ -27,7 +27,7 @@ class Bar(NamedTuple):
 
 
 def read_table(page: str, *columns: str) -> list[Row]:
-    """The one table that has these columns. A cell "The same" gets the text above it."""
+    """The one table that has these columns."""
     tables = [
         [[cell.strip() for cell in line[1:-1].split("|")] for line in text.splitlines()]
         for text in re.findall(r"(?:^\|.*\|\n)+", page, re.MULTILINE)
@@ -36,47 +36,15 @@ def read_table(page: str, *columns: str) -> list[Row]:
     if len(found) != 1:
         raise ValueError(f"expected one table with {', '.join(columns)}, but got {len(found)}")
     header, _, *lines = found[0]
-    rows: list[Row] = []
-    for cells in lines:
-        pairs = zip(header, cells, strict=True)
-        rows.append({name: rows[-1][name] if cell == "The same" else cell for name, cell in pairs})
-    return rows
-
-
-def _best(cell: str) -> float:
-    """Of plain / repacked weights."""
-    return min(map(float, cell.split("/")))
-
-
-def _list_fused(page: str) -> Iterator[Bar]:
-    rival, ours = "cuBLASLt, GEMM alone", "Fused to NVFP4"
-    for row in read_table(page, "M, H, K", rival, ours):
-        yield Bar(f"M, H, K = {row['M, H, K']}", float(row[ours]) / float(row[rival]))
-
-
-def _list_products(page: str) -> Iterator[Bar]:
-    ours, rival = "qgemm, plain / repacked", ""
-    for row in read_table(page, "Product", "M, N, K", "Rival, µs", ours):
-        time, _, name = row["Rival, µs"].partition(", ")
-        rival, rows = name or rival, row["M, N, K"].partition(",")[0]
-        label = f"{row['Product']}, M = {rows}, against {rival}".replace("`", "")
-        yield Bar(label, _best(row[ours]) / float(time))
-
-
-def _list_decoding(page: str) -> Iterator[Bar]:
-    """Each format on the first shape, and the worst of all rows."""
-    rows = read_table(page, "Weights", "N, K", "Bare read, µs", "M = 1")
-    usual = [row for row in rows if row["N, K"] == rows[0]["N, K"]]
-    worst = max(rows, key=lambda row: _best(row["M = 1"]))
-    for row in usual + [worst] * (worst not in usual):
-        yield Bar(f"{row['Weights']}, N, K = {row['N, K']}", _best(row["M = 1"]))
+    return [dict(zip(header, cells, strict=True)) for cells in lines]
 
 
 def read_groups(page: str) -> dict[str, list[Bar]]:
+    columns = {"Geometric mean": "In the geometric mean", "Worst": "On the worst shape"}
+    rows = read_table(page, "Drawn shapes", *columns)
     return {
-        "FP8 GEMM + SwiGLU + NVFP4, against cuBLASLt's GEMM alone": list(_list_fused(page)),
-        "Products, against PyTorch's kernels": list(_list_products(page)),
-        "One token, against a bare read of the weights": list(_list_decoding(page)),
+        heading: [Bar(row["Drawn shapes"], float(row[column])) for row in rows]
+        for column, heading in columns.items()
     }
 
 
@@ -115,10 +83,10 @@ class _Plot:
 
 
 def draw(page: str) -> str:
-    card = re.search(r"All figures are from an? (.*?) with ", page)
+    card = re.search(r"drawn at random, on an? (.*?)\.", page)
     if not card:
         raise ValueError("expected the page to name its card")
-    groups, title = read_groups(page), f"qgemm's time over its rival's, on an {card[1]}"
+    groups, title = read_groups(page), f"qgemm's time over the best peer's, on an {card[1]}"
     plot = _Plot([bar.ratio for bars in groups.values() for bar in bars])
     top = y = 2 * LINE_HEIGHT + 8
     plot.shapes += [

@@ -99,8 +99,8 @@ def linear(
     if pytorch.is_traced():
         from qgemm.torch import _traced
 
-        numerics = activations, round_weights, batch_invariant
-        return _traced.linear(x, w, bias, *numerics, backend=backend, chip=chip)
+        given = activations, round_weights, batch_invariant
+        return _traced.linear(x, w, bias, *given, backend=backend, chip=chip)
     is_rebased = isinstance(w, RebasedTensor)
     q = w.relative if isinstance(w, RebasedTensor) else w
     if not isinstance(q, QuantizedTensor):

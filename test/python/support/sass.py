@@ -33,7 +33,10 @@ class Instruction(NamedTuple):
             return _list_registers(self.operands[first + 1], self.count_sums())
         count = max(_WIDTHS.get(modifier, 1) for modifier in self.opcode.split("."))
         sources = self.operands[1:] if self.list_written() else self.operands
-        return set().union(*(_list_registers(each, count) for each in sources))
+        counts = [1 + (".64" in each) if "[" in each else count for each in sources]
+        if "WIDE" in self.opcode:
+            counts[:2] = 1, 1
+        return set().union(*map(_list_registers, sources, counts))
 
     def list_written(self):
         """The numbers of the general registers that it writes."""
