@@ -43,8 +43,6 @@ ROUNDS = 8
 REST_SECONDS = 1
 # The root mean square of the logits' error, over theirs. Each layer's roundings add to it.
 MOST_ERROR = 0.1
-# One that falls the other way moves an 8-bit activation 16 times as far as one of bf16.
-MOST_ERROR_WITH_ACTIVATIONS = 0.3
 
 
 class Case(NamedTuple):
@@ -170,7 +168,7 @@ def measure(case: Case, model: Any, steps: int) -> Result:
     difference = step() - expected
     compile_seconds = wait() - begin
     error = float(difference.norm() / expected.norm())
-    if not error < (MOST_ERROR_WITH_ACTIVATIONS if "/" in case.format else MOST_ERROR):
+    if not error < MOST_ERROR:
         raise RuntimeError(f"the logits differ from the eager model's by {error:.3f}")
     for _ in range(WARM_UP_STEPS):
         logits = step()
