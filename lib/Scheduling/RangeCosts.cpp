@@ -83,12 +83,17 @@ void RangeCosts::priceOptions(const Cell &cell, size_t number) {
             (workload.extents[0] > option.choice.rows
                  ? option.choice.band == 1 && option.choice.cluster == 1
                  : option.choice.band > 1 && option.choice.blocks > 1);
+        // Synchronous MMAs were timed only where they may compete.
+        bool isUntimed = !problem.isAsync && !mayCompete(problem) &&
+                         launch.options[launch.leaders[number]].problem.isAsync;
         // A guess of a group's rows is too rough to weigh schedules by.
         if (!usesTensorCores(problem) || problem.launch.groups)
           own.push_back(index == launch.leaders[number] ? 1 : kUnknownRatio);
         else
-          own.push_back(estimate(problem, option.choice) *
-                        (isMisplaced ? 1.1 : 1));
+          own.push_back(estimate(problem, option.choice) * (isUntimed
+                                                                ? kUnknownRatio
+                                                            : isMisplaced ? 1.1
+                                                                          : 1));
       }
       least.push_back(*llvm::min_element(own));
     }
