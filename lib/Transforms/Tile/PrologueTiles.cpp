@@ -96,6 +96,10 @@ void qgemm::buildPrologue(OpBuilder &builder, const Prologue &prologue,
                         getStorageType(getElementTypeOrSelf(value)),
                         kVectorBytes),
         local.rows, local.length, local.getPitch(depthRun));
+  // Other warps may still be reading those buffers for the block's last tile.
+  if (!prologue.getSteps().empty())
+    qgemm::BarrierOp::create(builder,
+                             builder.getBlock()->getParentOp()->getLoc());
   for (const Prologue::Step &step : prologue.getSteps())
     buildStep({step.fusion->getLoc(), builder}, step, host, copies, symbols);
 }
