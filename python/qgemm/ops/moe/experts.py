@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from qgemm import ir
-from qgemm.formats.encoding import Dense, Encoding
+from qgemm.formats.encoding import Dense, Encoding, Rebased
 from qgemm.formats.format import Format
 from qgemm.formats.spec import TensorSpec
 from qgemm.ir import F32, TYPES, Builder, Extents, Groups, Read, Scalar, Value
-from qgemm.ir.types import E4M3, Shape
+from qgemm.ir.types import Shape
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,8 @@ class Projection:
         parts = whole.add_arguments(builder, name, rest)
         if not self.is_rebased:
             return whole.decode(builder, parts, TYPES[self.rounded_to], planes)
-        exact = builder.convert(whole.decode(builder, parts, F32, planes), E4M3)
-        scales = builder.argument(F32, (*self.shape[:2], 1), f"{name}_row_scales")
-        return builder.dequantize(exact, (1, 1, None), {"scales": scales}, TYPES[self.rounded_to])
+        parts["row_scales"] = builder.argument(F32, (*self.shape[:2], 1), f"{name}_row_scales")
+        return Rebased(whole).decode(builder, parts, TYPES[self.rounded_to], planes)
 
     def multiply(
         self,
