@@ -14,6 +14,7 @@ from cost_model.timings import FITTED_SEED, HELD_OUT_SEED, read_fields
 from harness import builds
 from harness.compiling import Compiled
 from harness.contenders import Kernel
+from linear import MODEL_SHAPES, TABLES
 from workloads import fused, linear, moe
 from workloads.drawn_shapes import draw_shape, draw_size
 
@@ -129,6 +130,9 @@ def list_table_cases() -> list[Case]:
         *((product + PLAIN, 1, *layers[1]) for product in (per_32, per_128)),
         *((product, 1, *layers[0]) for product in ("nvfp4", "mxfp4")),
         *((product, 4096, 6144, 7168) for product in prefill),
+        *((linear.FP8_PRODUCT, 4096, *layer) for layer in TABLES["fp8_prefill"].shapes),
+        *((FUSED, m, 4096, 7168) for m in (257, 513, 1024, 4096)),
+        *((per_32, 1, *layer) for layer in MODEL_SHAPES if layer not in layers),
     ]
     return [Case(*shape, 0, FITTED_SEED) for shape in shapes]
 

@@ -28,4 +28,5 @@ qgemm_add_library(QGemmDialect
   MLIRGPUDialect
   MLIRIR
   MLIRLinalgDialect
+  MLIRLLVMDialect
   MLIRTensorDialect)

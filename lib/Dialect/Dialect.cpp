@@ -7,6 +7,7 @@
 
 #include "mlir/Bytecode/BytecodeImplementation.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -28,10 +29,23 @@ struct AliasInterface : OpAsmDialectInterface {
   }
 
   AliasResult getAlias(Type type, raw_ostream &name) const override {
-    if (!isa<RingType>(type))
+    if (isa<RingType>(type))
+      name << "ring";
+    else if (isFragment(type))
+      name << "fragment";
+    else
       return AliasResult::NoAlias;
-    name << "ring";
     return AliasResult::FinalAlias;
+  }
+
+  /// The sums of an MMA. Each access to one of them would repeat all of their
+  /// types, which is half of a lowered module's text.
+  static bool isFragment(Type type) {
+    constexpr size_t kLeastSums = 16;
+    auto fields = dyn_cast<LLVM::LLVMStructType>(type);
+    return fields && !fields.isIdentified() &&
+           fields.getBody().size() >= kLeastSums &&
+           llvm::all_equal(fields.getBody());
   }
 };
 

@@ -161,6 +161,8 @@ struct ReleaseFunctionsPass
       if (function->getAttr(kSkipAttrName) ==
           StringAttr::get(&getContext(), kUnclaimed))
         function->removeAttr(kSkipAttrName);
+    // Nothing depends on that mark, so the kernels need no new verification.
+    markAllAnalysesPreserved();
   }
 };
 

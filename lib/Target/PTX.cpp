@@ -251,6 +251,10 @@ struct Unit {
   std::string error;
 };
 
+size_t countOps(LLVM::LLVMFuncOp kernel) {
+  return llvm::range_size(kernel.getOps());
+}
+
 } // namespace
 
 FailureOr<std::string> qgemm::translateToPTX(ModuleOp module) {
@@ -263,9 +267,16 @@ FailureOr<std::string> qgemm::translateToPTX(ModuleOp module) {
     kernels = findSeparateKernels(gpuModules.front());
   bool isSplit = kernels.size() > 1;
   std::deque<Unit> units(isSplit ? kernels.size() : 1);
+  // The threads end together if the longest kernels start first.
+  SmallVector<size_t> lengths = llvm::map_to_vector(kernels, countOps);
+  auto order = llvm::to_vector(llvm::seq(units.size()));
+  llvm::sort(order,
+             [&](size_t a, size_t b) { return lengths[a] > lengths[b]; });
   llvm::DefaultThreadPool pool;
-  for (auto [number, unit] : llvm::enumerate(units)) {
+  for (size_t number : order) {
+    Unit &unit = units[number];
     unit.context = std::make_unique<llvm::LLVMContext>();
+    unit.context->setDiscardValueNames(true);
     unit.machine = createTargetMachine(*chip);
     OwningOpRef<gpu::GPUModuleOp> alone;
     if (isSplit) {

@@ -7,6 +7,7 @@
 #include "llvm/BinaryFormat/ELF.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
+#include "llvm/Support/VersionTuple.h"
 
 using namespace mlir;
 namespace runtime = ::qgemm::runtime;
@@ -53,10 +54,22 @@ static bool listsOnlyNewerChips(StringRef help, StringRef chip) {
   });
 }
 
+/// Whether every ptxas that reads this version of PTX can assemble its kernels
+/// side by side.
+static bool mayUseThreads(StringRef ptx) {
+  llvm::VersionTuple version;
+  return !version.tryParse(ptx.split(".version ").second.split('\n').first) &&
+         version >= llvm::VersionTuple(8, 6);
+}
+
 static llvm::Expected<std::string> runPtxas(StringRef ptxas, StringRef ptx,
                                             StringRef chip) {
-  llvm::Expected<mlir::qgemm::ProcessOutput> run = mlir::qgemm::runProcess(
-      ptxas, {"-arch", chip, "/proc/self/fd/0", "-o", "/proc/self/fd/1"}, ptx);
+  SmallVector<StringRef> arguments = {"-arch", chip, "/proc/self/fd/0", "-o",
+                                      "/proc/self/fd/1"};
+  if (mayUseThreads(ptx))
+    arguments.push_back("--split-compile=0");
+  llvm::Expected<mlir::qgemm::ProcessOutput> run =
+      mlir::qgemm::runProcess(ptxas, arguments, ptx);
   if (!run)
     return run.takeError();
   if (isWholeCubin(run->standardOutput))

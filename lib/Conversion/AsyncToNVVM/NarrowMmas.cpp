@@ -175,6 +175,9 @@ LogicalResult narrowMmas(gpu::GPUFuncOp kernel) {
 
 struct NarrowMmas : qgemm::impl::NarrowMmasPassBase<NarrowMmas> {
   void runOnOperation() override {
+    if (llvm::none_of(collectOps<ForTilesOp>(getOperation()),
+                      [](ForTilesOp tiles) { return bool(tiles.getGroups()); }))
+      return markAllAnalysesPreserved();
     if (failed(forEachKernel(getOperation(), narrowMmas)))
       signalPassFailure();
   }

@@ -70,6 +70,9 @@ LogicalResult takeTurns(ForTilesOp tiles) {
 
 struct TakeTurns : qgemm::impl::TakeTurnsPassBase<TakeTurns> {
   void runOnOperation() override {
+    if (llvm::all_of(collectOps<ForTilesOp>(getOperation()),
+                     [](ForTilesOp tiles) { return tiles.getTurns() == 1; }))
+      return markAllAnalysesPreserved();
     auto run = [](gpu::GPUFuncOp kernel) {
       WalkResult walk = kernel.walk(
           [&](ForTilesOp tiles) -> WalkResult { return takeTurns(tiles); });

@@ -126,18 +126,23 @@ Value lower(ImplicitLocOpBuilder &b, UnpackOp op) {
 
 struct LowerBlocksPass : qgemm::impl::LowerBlocksPassBase<LowerBlocksPass> {
   void runOnOperation() override {
-    getOperation().walk([](Operation *each) {
+    bool hasChanged = false;
+    getOperation().walk([&](Operation *each) {
       llvm::TypeSwitch<Operation *>(each)
-          .Case<BlockBroadcastOp, BlockReduceOp, PackOp, UnpackOp>([](auto op) {
-            auto type = dyn_cast<VectorType>(op.getType());
-            if (!type)
-              return;
-            ImplicitLocOpBuilder b(op.getLoc(), op);
-            op.replaceAllUsesWith(
-                b.createOrFold<vector::ShapeCastOp>(type, lower(b, op)));
-            op.erase();
-          });
+          .Case<BlockBroadcastOp, BlockReduceOp, PackOp, UnpackOp>(
+              [&](auto op) {
+                auto type = dyn_cast<VectorType>(op.getType());
+                if (!type)
+                  return;
+                ImplicitLocOpBuilder b(op.getLoc(), op);
+                op.replaceAllUsesWith(
+                    b.createOrFold<vector::ShapeCastOp>(type, lower(b, op)));
+                op.erase();
+                hasChanged = true;
+              });
     });
+    if (!hasChanged)
+      markAllAnalysesPreserved();
   }
 };
 

@@ -4,6 +4,7 @@
 #include "WarpProducts.h"
 
 #include "qgemm/Conversion/Passes.h"
+#include "qgemm/Utils/PassUtils.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -386,6 +387,8 @@ struct LowerWarpMmaPass : qgemm::impl::LowerWarpMmaPassBase<LowerWarpMmaPass> {
     const Chip *target = findChip(chip, getOperation().getLoc());
     if (!target)
       return signalPassFailure();
+    if (!containsOp<MmaOp>(getOperation()))
+      return markAllAnalysesPreserved();
     for (auto function : getOperation().getOps<FunctionOpInterface>())
       if (failed(lowerProducts(function, *target)))
         signalPassFailure();

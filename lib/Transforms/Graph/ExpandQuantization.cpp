@@ -208,7 +208,11 @@ struct ExpandQuantizationPass
     : qgemm::impl::ExpandQuantizationPassBase<ExpandQuantizationPass> {
   void runOnOperation() override {
     IRRewriter rewriter(&getContext());
+    bool mayHaveChanged = false;
     getOperation()->walk([&](Operation *op) {
+      if (!isa<QuantizeOp, DequantizeOp, PackOp, UnpackOp>(op))
+        return;
+      mayHaveChanged = true;
       rewriter.setInsertionPoint(op);
       if (Value expanded = expandSixBitCodes(rewriter, op))
         return rewriter.replaceOp(op, expanded);
@@ -223,6 +227,8 @@ struct ExpandQuantizationPass
       rewriter.replaceOp(
           op, QuantizeExpansion(rewriter, quantize, *recipe).build());
     });
+    if (!mayHaveChanged)
+      markAllAnalysesPreserved();
   }
 };
 
