@@ -5,6 +5,7 @@
 
 #include "ColumnMoves.h"
 
+#include "qgemm/Analysis/WideBlocks.h"
 #include "qgemm/Dialect/FoldOps.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -139,6 +140,7 @@ public:
   Aligner(const SetVector<Value> &dependents, const Groups &groups,
           const Shapes &shapes, AffineExpr rows, int64_t width)
       : dependents(dependents), shapes(shapes), rows(rows), width(width),
+        widest(findWidestBlock(dependents)),
         rules(shapes, {rows, rows * 0 + width}, groups) {
     state.launch.groups = groups;
     state.launch.domain = {rows, rows * 0 + width};
@@ -278,7 +280,7 @@ private:
       return std::nullopt;
     auto [known, isNew] = moves.try_emplace({own, columns.low, columns.high});
     if (isNew)
-      known->second = matchColumnMove(own, columns, kMaxBlock);
+      known->second = matchColumnMove(own, columns, widest);
     std::optional<ColumnMove> move = known->second;
     Type element = getElementTypeOrSelf(read.first);
     auto isInside = [&](Interval range) {
@@ -326,7 +328,7 @@ private:
       return std::nullopt;
     size_t dim = llvm::find_if(block, merges) - block.begin();
     int64_t size = block[dim];
-    int64_t run = std::gcd(std::gcd(columns.low, columns.high + 1), kMaxBlock);
+    int64_t run = std::gcd(std::gcd(columns.low, columns.high + 1), widest);
     SmallVector<AffineExpr> index(read.second.getResults());
     for (AffineExpr at : index)
       run = getConstantRun(at, 1, run);
@@ -418,7 +420,7 @@ private:
   const SetVector<Value> &dependents;
   const Shapes &shapes;
   AffineExpr rows;
-  int64_t width;
+  int64_t width, widest;
   ReadRules rules;
   State state;
   DenseMap<std::tuple<AffineExpr, int64_t, int64_t>, std::optional<ColumnMove>>
@@ -453,6 +455,14 @@ SetVector<Value> qgemm::findDependents(ArrayRef<Value> roots,
   for (size_t next = 0; next < dependents.size(); ++next)
     dependents.insert_range(users.lookup(dependents[next]));
   return dependents;
+}
+
+int64_t qgemm::findWidestBlock(const SetVector<Value> &dependents) {
+  bool isWide = llvm::all_of(dependents, [](Value value) {
+    auto product = value.getDefiningOp<ProductOp>();
+    return !product || product->hasAttr(kWideBlocksAttr);
+  });
+  return isWide ? kMaxAccumulatorColumns : kMaxMergedExtentAfterProduct;
 }
 
 void qgemm::alignWithProducts(ArrayRef<Output> outputs,

@@ -254,7 +254,7 @@ void Tracer::checkTileSize() {
     return cut(merges, reason);
   int64_t products = launch.countAccumulators();
   if (products == 0 ||
-      (std::max(rows, columns) <= kMaxMergedExtentAfterProduct &&
+      (rows <= kMaxMergedExtentAfterProduct && columns <= widestBlock &&
        columns * products <= kMaxAccumulatorColumns))
     return;
   // A merge that needs no product, such as an operand's scales, is small.

@@ -47,6 +47,7 @@ Tracer::traceAligned(ArrayRef<Value> stored) {
         tracer.launch = std::move(aligned);
         tracer.launch.computed = launch.computed;
         tracer.launch.hasIndices = launch.hasIndices;
+        tracer.widestBlock = findWidestBlock(dependents);
         tracer.visitOutputs();
         if (tracer.metGroups || tracer.mayMisreport(dependents))
           return false;

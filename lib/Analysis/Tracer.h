@@ -123,6 +123,8 @@ private:
   SmallVector<Value> innerLoops;
   /// The columns of the merges that span whole rows, which `minTile` lacks.
   int64_t rowColumns = 1;
+  /// The most columns that a tile of a product keeps together.
+  int64_t widestBlock = kMaxMergedExtentAfterProduct;
 };
 
 } // namespace mlir::qgemm

@@ -8,6 +8,7 @@
 
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Analysis/WideBlocks.h"
 #include "qgemm/Dialect/Builders.h"
 #include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Dialect/FusionOps.h"
@@ -335,7 +336,7 @@ private:
     product.setBlock(block);
     product.setDecodes(decodes);
     for (StringRef name : {ScheduleAttr::kAttrName, kBatchInvariantAttr,
-                           kFollowsAttr, kHeldRowAttr})
+                           kFollowsAttr, kHeldRowAttr, kWideBlocksAttr})
       if (Attribute attr = op->getAttr(name))
         product->setAttr(name, attr);
     if (rows.size() == 1)
@@ -537,12 +538,23 @@ int64_t findHeldRow(MatmulOp op, const Placement &placement, const Chip &chip,
              : 0;
 }
 
+/// With few rows, the widest tiles fit, and clusters that split K make up for
+/// their small number.
+bool affordsWideBlocks(MatmulOp op, const TensorAtom *atom, const Chip &chip) {
+  constexpr int64_t kMostRows = 64, kLeastColumns = 1024;
+  return atom && atom->isTimed() && atom->decodes() &&
+         chip.has(Feature::Clusters) && !op.getGroups() &&
+         !isBatchInvariant(op) && guessRows(op) <= kMostRows &&
+         op.getRhs().getType().getDimSize(0) >= kLeastColumns;
+}
+
 /// Gives the atom that `op` takes, which is that of its leader if that can be.
 FailureOr<Atom> rewriteMatmul(MatmulOp op, const Chip &chip,
                               std::optional<Atom> leader) {
   sinkRowSlices(op);
   op->removeAttr(kFollowsAttr);
   op->removeAttr(kHeldRowAttr);
+  op->removeAttr(kWideBlocksAttr);
   if (std::optional<Placement> placement =
           leader ? placeFollower(op, *leader, chip) : std::nullopt) {
     op->setAttr(kFollowsAttr, UnitAttr::get(op.getContext()));
@@ -574,6 +586,8 @@ FailureOr<Atom> rewriteMatmul(MatmulOp op, const Chip &chip,
   }
   if (int64_t row = findHeldRow(op, placement, chip, given))
     op->setAttr(kHeldRowAttr, Builder(op).getI64IntegerAttr(row));
+  if (affordsWideBlocks(op, placement.atom, chip))
+    op->setAttr(kWideBlocksAttr, UnitAttr::get(op.getContext()));
   if (placement.atom)
     MatmulRewriter(op).useAtom(placement);
   else

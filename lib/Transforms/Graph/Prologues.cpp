@@ -19,6 +19,11 @@ static LogicalResult markPrologue(FusionOp host, const Shapes &shapes,
   for (Read read : llvm::concat<const Read>(launch->operandLoads[0],
                                             launch->factorLoads[0]))
     wanted.insert(read.first.getDefiningOp());
+  // The epilogue may need a number for each row.
+  ReadRules rules = launch->getRules(shapes);
+  for (Read read : launch->loads)
+    if (!launch->groups && !rules.getOffset(read).isFunctionOfDim(1))
+      wanted.insert(read.first.getDefiningOp());
   SmallVector<FusionOp> earlier;
   for (Operation *op = host->getPrevNode(); op; op = op->getPrevNode())
     if (auto fusion = dyn_cast<FusionOp>(op))

@@ -120,6 +120,17 @@ def test_keys_and_values_go_to_their_caches_beside_the_queries(backend, m, head)
     assert len(list_launches(check(p, [q, *caches], backend))) == 1
 
 
+@pytest.mark.parametrize(
+    ("m", "chip", "launches"), [(3, "sm_90a", 1), (3, "sm_80", 2), (70, "sm_90a", 2)]
+)
+def test_heads_of_256_fuse_with_few_rows_and_clusters(m, chip, launches):
+    p = Program(m, is_dynamic=False)
+    c = p.product(1024)
+    q = p.join(p.subtract_maximum(p.split(p.slice(c, 0, 768), 256), "all")[0])
+    function = check(p, [p.rotate_halves(q, 256), p.slice(c, 768, 256)], "sim", "", chip)
+    assert min(len(list_launches(function)), 2) == launches
+
+
 @pytest.mark.parametrize("atom", ["wgmma", "mma_sync", "fma"])
 def test_narrow_results_are_transposed_for_any_rows(device_backend, atom):
     attributes = f"qgemm.schedule = #qgemm.schedule<atom = {atom}>"
