@@ -10,6 +10,7 @@ from pytorch.tiny_models import make_model, torch, transformers
 SIZES = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 128, "vocab_size": 256}
 SIZES |= {"num_attention_heads": 2, "num_key_value_heads": 1}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+GEMMA = {"layer_types": ["full_attention"], "head_dim": 256}
 
 
 @pytest.fixture(autouse=True)
@@ -24,11 +25,11 @@ def simulator(monkeypatch):
     _programs.start_compiling.cache_clear()
 
 
-def run(kind, format, shape, activations=None, **options):
+def run(kind, format, shape, activations=None, defer_norms=False, **options):
     """Returns the fusions of a step after a prompt, once the step matches the eager model's."""
     from qgemm.torch.compiler.backend import fuse_without_inductor
 
-    model = make_model(kind, **SIZES, **options)
+    model = make_model(kind, **SIZES | options)
     for parameter in model.parameters():
         parameter.normal_(float(parameter.ndim == 1), 0.05)
     model.bfloat16()
@@ -41,7 +42,7 @@ def run(kind, format, shape, activations=None, **options):
     caches = [transformers.StaticCache(config=model.config, max_cache_len=64) for _ in range(2)]
     for cache in caches:
         step(torch.tensor([[1, 2]] * shape[0]), cache)
-    tokens, fusion = torch.randint(256, shape), qgemm.torch.FusionPass()
+    tokens, fusion = torch.randint(256, shape), qgemm.torch.FusionPass(defer_norms=defer_norms)
     compiled = torch.compile(step, backend=fuse_without_inductor(fusion), fullgraph=True)
     (logits, best), (expected, _) = compiled(tokens, caches[0]), step(tokens, caches[1])
     assert torch.equal(best, logits.argmax(-1))
@@ -64,8 +65,8 @@ def count(fusions, op):
     [
         ("llama", "int4_1x128_bf16", 1, {}, [1, 1, 1, 1], 3),
         ("qwen3", "nvfp4", 2, {}, [1, 1, 1, 1], 5),
-        ("gemma3_text", "int4_1x128_bf16", 1, {"layer_types": ["full_attention"]}, [1, 1, 1, 1], 7),
-        ("phi3", "fp8_row", 3, {}, [1, 1, 1, 1], 3),
+        ("gemma3_text", "int4_1x128_bf16", 1, GEMMA, [1, 1, 1, 1], 7),
+        ("phi3", "fp8_row", 3, {"defer_norms": True}, [1, 1, 1, 1], 3),
         ("qwen3_moe", "int4_1x128_bf16", 1, EXPERTS, [1, 1, 1], 5),
     ],
     ids=["llama", "qwen3", "gemma3", "phi3", "experts"],

@@ -35,11 +35,11 @@ def make_linears(*widths, format="int4_1x128_bf16", **options):
     )
 
 
-def fuse(function, **options):
+def fuse(function, defer_norms=False, **options):
     """Also returns a function that lists the fusions of each graph."""
     from qgemm.torch.compiler.backend import fuse_without_inductor
 
-    fusion = qgemm.torch.FusionPass()
+    fusion = qgemm.torch.FusionPass(defer_norms=defer_norms)
     backend = fuse_without_inductor(fusion)
     compiled = torch.compile(function, backend=backend, fullgraph=True, **options)
     return compiled, lambda: [report.fusions for report in fusion.reports]
@@ -237,6 +237,60 @@ def test_batch_and_sequence_may_be_dynamic():
     assert fusion.after == ("mul",)
 
 
+def normalize(h, gamma):
+    wide = h.float()
+    return gamma * (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(h.dtype)
+
+
+@pytest.mark.parametrize("rows", [1, 16, 40])
+def test_a_deferred_factor_multiplies_the_sums_before_their_bias(rows):
+    first, q, k = *make_linears(K), *make_linears(128, 64)
+    twice = [k.weight_data, k.weight_scales] * 2, [k.weight.spec.json] * 2
+    swiglu = qgemm.epilogue.trace(qgemm.SwiGLU(), 2)
+
+    def run(x, gamma):
+        normed = normalize(first(x) + x, gamma)
+        return q(normed), torch.ops.qgemm.fused_linear(normed, *twice, swiglu, [])
+
+    x, gamma = draw(rows, 1, K) * 8, draw(K)
+    h = first(x) + x
+    factor = (h.double().square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+    y, z = ((h * gamma).double() @ decode(each).T * factor for each in (q, k))
+    compiled, list_fusions = fuse(run, defer_norms=True)
+    found = compiled(x, gamma)
+    for own, exact, eager in zip(found, (y + q.bias, F.silu(z) * z), run(x, gamma), strict=True):
+        torch.testing.assert_close(own.double(), exact, rtol=2**-8, atol=1e-4)
+        assert not torch.equal(own, eager)
+    (fusions,) = list_fusions()
+    assert ("mean" in fusions[0].after, fusions[1].before) == (True, ("mean", "add", "rsqrt"))
+    assert [fusion.launches for fusion in fusions] == [1, 1]
+
+
+def decode(linear):
+    return torch.as_tensor(qgemm.dequantize(linear.weight), device=DEVICE).double()
+
+
+@pytest.mark.parametrize("obstacle", ["permission", "reader", "quantizer", "shift"])
+def test_a_factor_stays_where_it_is(obstacle):
+    options = {"activations": "fp8_row"} if obstacle == "quantizer" else {}
+    first, second = make_linears(K, 64, format="fp8_row", **options)
+
+    def run(x, gamma):
+        normed = normalize(first(x), gamma)
+        return second(
+            normed + 1 if obstacle == "shift" else normed
+        ), obstacle == "reader" and normed
+
+    arguments = draw(3, K), draw(K)
+    expected = fuse(run)[0](*arguments)
+    if obstacle == "permission":
+        found, expected = expected, run(*arguments)
+    else:
+        torch._dynamo.reset()
+        found = fuse(run, defer_norms=True)[0](*arguments)
+    assert (found[0] != expected[0]).float().mean() < 0.05
+
+
 def test_only_a_region_after_another_reads_its_weights_early():
     """The kernel before the first may be the one that updates them."""
     a, b, c = make_linears(K, K, K)
@@ -272,6 +326,9 @@ def test_inductor_runs_and_caches_the_graph(tmp_path, monkeypatch):
             torch.testing.assert_close(found, expected, rtol=0.02, atol=0.02)
             second.weight_scales.neg_()
         assert len(passes) == 1
+    torch._dynamo.reset()
+    torch.compile(run, backend="qgemm", options={"defer_norms": True})(*arguments)
+    assert len(passes) == 2
 
 
 def test_the_entry_point_names_the_back_end():

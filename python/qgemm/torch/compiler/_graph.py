@@ -28,6 +28,8 @@ RESHAPES = {
 SPLITS = {aten.split.Tensor, aten.split_with_sizes.default}
 SLICES = {aten.slice.Tensor, aten.select.int, *SPLITS}
 VIEWS = {*RESHAPES, *SLICES, aten.permute.default}
+# In a node's `meta`: the region of an earlier product does not take it.
+FOR_NEXT_PRODUCT = "qgemm_for_next_product"
 
 
 class Unsupported(Exception):

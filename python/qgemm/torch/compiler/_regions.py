@@ -13,6 +13,7 @@ from qgemm.runtime.function import REMEMBERED_FUNCTIONS, compile
 from qgemm.torch._parts import on_device
 from qgemm.torch.compiler._elementwise import is_elementwise
 from qgemm.torch.compiler._graph import (
+    FOR_NEXT_PRODUCT,
     RESHAPES,
     SLICES,
     Node,
@@ -163,8 +164,9 @@ def _is_rowwise(node: Node, x: Node) -> bool:
 
 
 def _find_prologue(products: Sequence[Product]) -> list[Node]:
-    """What leads to their input row by row, and to nothing else that they need."""
-    wanted, needed, found = {products[0].x}, set[Node](), []
+    """What leads to their input or to a number for each row, and to nothing else they need."""
+    factors = [n for product in products for n in product.extras if get_shape(n)[-1:] == (1,)]
+    wanted, needed, found = {products[0].x, *factors}, set[Node](), []
     heap = [_Later(node) for product in products for node in product.node.all_input_nodes]
     needed.update(each.node for each in heap if each.node not in wanted)
     heapq.heapify(heap)
@@ -206,7 +208,8 @@ def _grow(seed: Region, end: Node, refuse: Callable[[Node], str | None]) -> Regi
             followers.update([node] if node in products else [])
         elif is_blocked or any(each in writer.held or each in writer.updates for each in inputs):
             try:
-                if is_blocked or is_product(node) or followers.isdisjoint(inputs):
+                is_next = is_product(node) or FOR_NEXT_PRODUCT in node.meta
+                if is_blocked or is_next or followers.isdisjoint(inputs):
                     raise Unsupported("")
                 if problem := refuse(node):
                     raise Unsupported(problem)

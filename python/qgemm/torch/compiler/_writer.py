@@ -52,6 +52,7 @@ REDUCTIONS = {
 UPDATE = aten.index_put.default
 # How many cheap ops on a graph's inputs a region repeats, so that they need no launch.
 _REPEATED_OPS = 4
+_MOST_PROLOGUE_ROWS = 16
 
 # For each dimension of an operand, that of the result along which it runs.
 Places = Sequence[int]
@@ -143,7 +144,11 @@ class Writer:
         values = [self.updates.get(n) or self.held[n].to_matrix(self._builder) for n in results]
         # Profiles show the name.
         rows = sum(weight.rows for weight in self._sums)
-        depth = get_shape(next(iter(self._products.values())).x)[-1]
+        first = next(iter(self._products.values()))
+        # A prologue that only makes a number for each row is short with any rows that it takes.
+        if first.x not in self.held and any(extra in self.held for extra in first.extras):
+            attributes["prologue_rows"] = _MOST_PROLOGUE_ROWS
+        depth = get_shape(first.x)[-1]
         return self._builder.finish(f"region_{rows}x{depth}", values, **attributes)
 
     # Arguments.

@@ -24,7 +24,7 @@ def compile_graph(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Any:
-    """Inductor with the pass. `mode` and `options` are Inductor's."""
+    """Inductor with the pass. `mode` and `options` are Inductor's, but for `defer_norms`."""
     # Otherwise Inductor drops roundings, some of them before the pass sees the graph.
     settings = {"emulate_precision_casts": True, **list_mode_options(mode or "default")}
     settings |= options or {}
@@ -32,7 +32,7 @@ def compile_graph(
         raise Error(
             f"expected no {_PASS} with this back end; call FusionPass from that one instead"
         )
-    settings[_PASS] = FusionPass()
+    settings[_PASS] = FusionPass(defer_norms=settings.pop("defer_norms", False))
     return torch._TorchCompileInductorWrapper(None, settings, None)(module, inputs)
 
 

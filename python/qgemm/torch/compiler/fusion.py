@@ -9,6 +9,7 @@ from typing import Any
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 import qgemm
+from qgemm.errors import Error
 from qgemm.runtime.library import library
 from qgemm.torch._programs import start_compiling
 from qgemm.torch.compiler._graph import (
@@ -21,6 +22,7 @@ from qgemm.torch.compiler._graph import (
     is_view,
     name_op,
 )
+from qgemm.torch.compiler._norms import defer_factors
 from qgemm.torch.compiler._products import PRODUCTS, Product, is_product, join_weights, read_product
 from qgemm.torch.compiler._regions import Region, find_region
 from qgemm.torch.compiler._report import Fusion, Report
@@ -77,25 +79,31 @@ def _follows(nodes: Sequence[Node], calls: set[Node]) -> bool:
 class FusionPass(CustomGraphPass):
     """Grows each product of a functional graph into the largest region that the compiler fuses.
 
-    `reports` gets an entry for each graph.
+    `defer_norms` lets an RMSNorm's factor multiply the next product's sums instead of its input,
+    which changes roundings. `reports` gets an entry for each graph.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, defer_norms: bool = False) -> None:
+        if not isinstance(defer_norms, bool):
+            raise Error(f"expected defer_norms to be a bool, but got {defer_norms!r}")
+        self._defers_norms = defer_norms
         self.reports: list[Report] = []
 
     def uuid(self) -> str:
-        return _identify()
+        return f"{_identify()} {self._defers_norms}"
 
     def __call__(self, graph: Any) -> None:
-        report, waiting = Report(), [node for node in graph.nodes if is_product(node)]
-        self.reports.append(report)
-        if not any(node.target in PRODUCTS for node in waiting):
+        self.reports.append(report := Report())
+        if not any(node.target in PRODUCTS for node in graph.nodes):
             return
         rewriter, calls = Rewriter(graph), set[Node]()
         # Nothing may move across a write to memory. A functional graph has them all at its end.
         last = next(node for node in graph.nodes if is_mutation(node) or node.op == "output").prev
         with graph.inserting_after(last):
             end = graph.call_function(_mark)
+        if self._defers_norms:
+            defer_factors(graph, rewriter, end)
+        waiting = [node for node in graph.nodes if is_product(node)]
         while waiting:
             first = waiting[0]
             group = [node for node in waiting if node.args[0] is first.args[0] and node < end]
