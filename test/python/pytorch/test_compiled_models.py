@@ -79,7 +79,7 @@ def test_a_decoding_layer_is_one_launch_for_each_product(
     assert [fusion.launches for fusion in layer] == launches
     assert [count(layer[:1], op) for op in ("cat", "index_put")] == [2, 2]
     assert count(fusions, "rsqrt") == norms
-    assert ("argmax" in head.after, head.launches) == ((True, 2) if batch == 1 else (False, 1))
+    assert (head.after[-1], head.launches) == ("argmax", 2)
 
 
 def test_a_norm_and_its_quantization_are_one_more_launch_with_many_rows():

@@ -382,10 +382,10 @@ def test_counters_advance_together():
     assert (ops.count("_foreach_add"), ops.count("add")) == (1, 1)
 
 
-@pytest.mark.parametrize(("rows", "is_taken"), [(1, True), (2, False)])
-def test_a_plain_head_with_one_row_joins_its_norm(rows, is_taken):
+@pytest.mark.parametrize(("rows", "is_taken"), [(2, True), (17, False)])
+def test_a_plain_head_with_few_rows_joins_its_norm(rows, is_taken):
     (linear,), head = make_linears(K), draw(64, K) / 16
-    ops = list_ops(lambda x: F.linear(F.rms_norm(linear(x).flip(1), [K]), head), draw(rows, K))
+    ops = list_ops(lambda x: F.linear(F.rms_norm(linear(x).flip(0), [K]), head), draw(rows, K))
     assert ("mm" not in ops) == ("rsqrt" not in ops) == is_taken
 
 

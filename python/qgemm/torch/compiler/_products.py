@@ -29,6 +29,8 @@ from qgemm.torch.compiler._graph import (
 )
 
 PRODUCTS = torch.ops.qgemm.linear.default, torch.ops.qgemm.fused_linear.default
+# Up to so many rows, a product with a plain weight only waits for memory, whoever computes it.
+_FEW_ROWS = 16
 
 # Adds an argument that is these tensors, one after the other.
 AddArgument = Callable[[Sequence[Node], ir.Tensor], Value]
@@ -78,7 +80,7 @@ class Product:
 
 
 def is_product(node: Node) -> bool:
-    """One of our ops, or a linear of 16 bits with one row, such as a head or a router."""
+    """One of our ops, or a linear of 16 bits with few rows, such as a head or a router."""
     if node.target is not aten.mm.default:
         return node.target in PRODUCTS
     turned, shape = node.args[1], (*get_shape(node), fake(node.args[0]).shape[1])
@@ -88,7 +90,7 @@ def is_product(node: Node) -> bool:
         and is_dense_input(turned.args[0])
         and fake(node).dtype in (torch.float16, torch.bfloat16)
         and all(type(size) is int and size > 0 for size in shape)
-        and shape[0] == 1
+        and shape[0] <= _FEW_ROWS
     )
 
 

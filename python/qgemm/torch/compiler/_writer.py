@@ -455,13 +455,6 @@ class Writer:
     def _find_greatest(
         self, node: Node, source: Held, terms: Value, axes: set[int], kept: tuple[Size, ...]
     ) -> Held:
-        # With 16 rows, a head that stored its logits beside their argmax got them wrong on an H200.
-        waiting = [] if are_equal(self._count, 1) else [node.args[0]]
-        for each in waiting:
-            if len(list_readers(each)) > 1:
-                raise Unsupported("its terms are needed too, in more than one row")
-            if each not in self._products:
-                waiting += [source for source in list_inputs(each) if source in self.held]
         origin = node.args[0]
         while origin.target in (prims.convert_element_type.default, *RESHAPES, *SLICES) and (
             fake(origin).dtype is torch.float32
