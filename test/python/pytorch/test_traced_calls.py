@@ -93,6 +93,20 @@ def test_moe_is_traced_again_for_more_picks_than_blocks_sort():
         assert len(made) == graphs
 
 
+def test_an_exported_moe_serves_any_number_of_tokens():
+    """Its example has few enough picks for the blocks to sort, and the call has too many."""
+    gate_up, down = draw(4, 16, 8), draw(4, 8, 8)
+
+    class Layer(torch.nn.Module):
+        def forward(self, x, logits):
+            return qgemm.moe(x, qgemm.Router(2), logits, gate_up, down)
+
+    shapes = [{0: torch.export.Dim("tokens")}] * 2
+    example, many = ((draw(rows, 8), draw(rows, 4)) for rows in (3, 2049))
+    exported = torch.export.export(Layer(), example, dynamic_shapes=shapes, strict=True)
+    assert torch.equal(exported.module()(*many), Layer()(*many))
+
+
 def test_a_gradient_is_refused():
     double, w = qgemm.Fused(lambda y: 2 * y), draw(16, 32)
     y = trace(lambda x: double(x, w) + x[:, :16])[0](draw(2, 32).requires_grad_())
