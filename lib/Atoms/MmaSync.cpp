@@ -221,10 +221,29 @@ Value multiply(ImplicitLocOpBuilder &b, const MmaFragments &fragments) {
   return vector::FromElementsOp::create(b, fragments.type, sums[0]);
 }
 
-/// Moves the loads that feed the MMAs of `loop` to where they are needed. If
-/// registers are short, the arithmetic moves too.
+/// Whether `op` only computes, although MLIR assumes the worst of intrinsics
+/// and of assembly.
+bool movesBits(Operation *op) {
+  auto call = dyn_cast<LLVM::CallIntrinsicOp>(op);
+  return call ? call.getIntrin() == "llvm.nvvm.prmt"
+              : isa<LLVM::InlineAsmOp>(op) && isMemoryEffectFree(op);
+}
+
+/// Whether `op` is a branch of `packWithBranch`.
+bool decodesInBranch(Operation *op) {
+  return isa<scf::IfOp>(op) && op->getNumResults() > 0;
+}
+
+/// Moves the loads that feed the MMAs of `loop` to where they are needed. The
+/// arithmetic moves too if registers are short, or if branches keep ptxas from
+/// moving it.
 void sinkSharedLoads(scf::ForOp loop) {
-  bool isShort = loop->hasAttr(kLateOperandsAttr);
+  bool branches =
+      llvm::any_of(llvm::make_pointer_range(*loop.getBody()), decodesInBranch);
+  bool isShort = branches || loop->hasAttr(kLateOperandsAttr);
+  auto onlyComputes = [&](Operation *op) {
+    return isPure(op) || (branches && (movesBits(op) || decodesInBranch(op)));
+  };
   Block *body = loop.getBody();
   DenseMap<Operation *, size_t> places;
   SmallVector<Operation *> ops;
@@ -235,7 +254,7 @@ void sinkSharedLoads(scf::ForOp loop) {
   // What follows from an MMA stays, as it frees the partial sums.
   DenseSet<Operation *> stays;
   for (Operation *op : ops)
-    if (!isShort || isMma(op) || !isPure(op) || op->getNumRegions() > 0 ||
+    if (!isShort || isMma(op) || !onlyComputes(op) || op->getNumRegions() > 0 ||
         op->getNumResults() == 0 ||
         llvm::any_of(op->getOperands(), [&](Value operand) {
           Operation *source = operand.getDefiningOp();
@@ -253,7 +272,8 @@ void sinkSharedLoads(scf::ForOp loop) {
                                     getSharedPointerType(op->getContext()));
     if (!readsShared && !isa<LLVM::ExtractValueOp, vector::ToElementsOp>(op) &&
         stays.contains(op)) {
-      if (!isMma(op) && !isa<LLVM::LoadOp>(op) && !isMemoryEffectFree(op))
+      if (!isMma(op) && !isa<LLVM::LoadOp>(op) && !isMemoryEffectFree(op) &&
+          !onlyComputes(op))
         limit = places[op];
       continue;
     }
