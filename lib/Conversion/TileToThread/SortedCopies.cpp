@@ -38,15 +38,25 @@ public:
     left = arith::MinSIOp::create(
         b, arith::SubIOp::create(b, rows.getCount(), op.getRow()),
         i32(tile.getRows()));
-    int64_t batch = kBands * kWarpSize / lanesOfRow;
-    if (tile.getRows() <= batch) {
-      copyBands(i32(0), tile.getRows());
+    AffineExpr columns = op.getLimits().getResult(1);
+    if (areEqual(columns % tile.getColumns(), columns * 0)) {
+      copyRows();
       return success();
     }
-    auto loop = scf::ForOp::create(b, i32(0), left, i32(batch));
-    limitUnrolling(loop, 1);
-    b.setInsertionPointToStart(loop.getBody());
-    copyBands(loop.getInductionVar(), batch);
+    // Only the last step pays for cutting its copies short.
+    Value rest = arith::SubIOp::create(
+        b, buildAffineI32(b, b.getLoc(), columns, {}, op.getSymbols()),
+        op.getColumn());
+    auto branch =
+        scf::IfOp::create(b,
+                          arith::CmpIOp::create(b, arith::CmpIPredicate::sge,
+                                                rest, i32(tile.getColumns())),
+                          /*withElseRegion=*/true);
+    b.setInsertionPoint(branch.thenYield());
+    copyRows();
+    b.setInsertionPoint(branch.elseYield());
+    restBytes = arith::MulIOp::create(b, rest, i32(bytes));
+    copyRows();
     return success();
   }
 
@@ -62,20 +72,13 @@ private:
   }
 
   /// The bytes of the buffer's row from the tile's `byte` on, up to a vector.
-  /// Null if no tile reaches past the row.
+  /// Null if the tile ends within the row.
   Value buildSize(Value byte) {
-    AffineExpr columns = op.getLimits().getResult(1);
-    if (areEqual(columns % tile.getColumns(), columns * 0))
+    if (!restBytes)
       return {};
-    Value rest = arith::SubIOp::create(
-        b, buildAffineI32(b, b.getLoc(), columns, {}, op.getSymbols()),
-        op.getColumn());
-    rest = arith::MulIOp::create(
-        b, arith::MinSIOp::create(b, rest, i32(tile.getColumns())), i32(bytes));
-    return arith::MinSIOp::create(
-        b,
-        arith::MaxSIOp::create(b, arith::SubIOp::create(b, rest, byte), i32(0)),
-        i32(kVectorBytes));
+    Value rest = arith::SubIOp::create(b, restBytes, byte);
+    return arith::MinSIOp::create(b, arith::MaxSIOp::create(b, rest, i32(0)),
+                                  i32(kVectorBytes));
   }
 
   void copyRow(Value source, Value target) {
@@ -121,6 +124,16 @@ private:
     }
   }
 
+  void copyRows() {
+    int64_t batch = kBands * kWarpSize / lanesOfRow;
+    if (tile.getRows() <= batch)
+      return copyBands(i32(0), tile.getRows());
+    auto loop = scf::ForOp::create(b, i32(0), left, i32(batch));
+    limitUnrolling(loop, 1);
+    b.setInsertionPointToStart(loop.getBody());
+    copyBands(loop.getInductionVar(), batch);
+  }
+
   ImplicitLocOpBuilder &b;
   CopyOp op;
   SortedRows rows;
@@ -129,6 +142,8 @@ private:
   Value ownRow, ownByte, slot;
   /// The rows of the tile that the group has.
   Value left;
+  /// Where the tile reaches past the buffer's row: the bytes that it has of it.
+  Value restBytes;
 };
 
 } // namespace
