@@ -1,6 +1,7 @@
 qgemm_add_library(QGemmAnalysis
   Alignment.cpp
   Boxes.cpp
+  Closing.cpp
   ColumnMoves.cpp
   DataOffsets.cpp
   Functions.cpp

@@ -10,6 +10,9 @@ using namespace mlir;
 using namespace mlir::qgemm;
 
 static constexpr int64_t kBankBytes = 128;
+/// On an H200, so many elements take a block as long as a launch of their own
+/// takes.
+static constexpr int64_t kMostElements = 8192;
 
 /// The values of `expr` in the range of `function`; none if those are not
 /// known, or too many.
@@ -32,10 +35,24 @@ static SmallVector<int64_t> listValues(AffineExpr expr, Operation *function) {
   return values;
 }
 
-/// 0 if it is not known.
-static int64_t findMost(AffineExpr expr, Operation *function) {
+int64_t qgemm::findMost(AffineExpr expr, Operation *function) {
   SmallVector<int64_t> values = listValues(expr, function);
   return values.empty() ? 0 : *llvm::max_element(values);
+}
+
+bool qgemm::haveRowsTogether(const Launch &one, const Launch &other,
+                             Operation *function) {
+  return llvm::equal(listValues(one.domain[0], function),
+                     listValues(other.domain[0], function),
+                     [](int64_t a, int64_t b) { return (a > 0) == (b > 0); });
+}
+
+bool qgemm::readsOverwritten(FusionOp fusion, const Launch &launch) {
+  auto function = fusion->getParentOfType<func::FuncOp>();
+  return llvm::any_of(
+      llvm::seq(function.getNumResults()), [&](unsigned result) {
+        return launch.inputs.contains(getInPlaceArgument(function, result));
+      });
 }
 
 static Shape getLhsShape(const Launch &launch, const Shapes &shapes) {
@@ -81,12 +98,11 @@ bool Prologue::suits(const Launch &launch, func::FuncOp function,
     return false;
   if (auto given = function->getAttrOfType<IntegerAttr>(kPrologueRowsAttr))
     return given.getValue().uge(rows);
-  // On an H200, so many elements take a block as long as a launch of their own
-  // takes. More columns are several blocks for each SM, and each tile of a
-  // group would compute the rows of all groups.
-  constexpr int64_t kMostElements = 8192, kMostColumns = 1 << 15;
+  // More columns are several blocks for each SM. Groups may be all that a
+  // prologue computes, so there each step is judged on its own.
+  constexpr int64_t kMostColumns = 1 << 15;
   return columns <= kMostColumns &&
-         (rows == 1 || (!launch.groups && rows * k <= kMostElements));
+         (rows == 1 || launch.groups || rows * k <= kMostElements);
 }
 
 FailureOr<Prologue> Prologue::trace(FusionOp host, const Launch &launch,
@@ -132,31 +148,33 @@ int64_t Prologue::countBytes() const {
   return bytes;
 }
 
-/// Whether only the loads of tiles read `value`, and not takes or groups.
-static bool isOnlyLoaded(Value value, function_ref<bool(Operation *)> counts) {
+/// Whether no take reads `value`, and no groups but from `entries` itself.
+static bool isOnlyLoaded(Value value, Value entries,
+                         function_ref<bool(Operation *)> counts) {
   return llvm::all_of(value.getUsers(), [&](Operation *user) {
     if (!counts(user))
       return true;
     if (isReshape(user))
-      return isOnlyLoaded(user->getResult(0), counts);
+      return isOnlyLoaded(user->getResult(0), Value(), counts);
     auto take = dyn_cast<TakeOp>(user);
     return !(take && take.getSource() == value) &&
-           !(user->getNumResults() == 1 &&
-             Groups::of(user->getResult(0)).entries == value);
+           (value == entries || user->getNumResults() != 1 ||
+            Groups::of(user->getResult(0)).entries != value);
   });
 }
 
 std::optional<StringRef> Prologue::checkAccesses(const Step &step) const {
-  auto function = host->getParentOfType<func::FuncOp>();
-  for (unsigned result = 0; result < function.getNumResults(); ++result)
-    if (step.launch.inputs.contains(getInPlaceArgument(function, result)))
-      return "every thread block would read an argument that a result "
-             "overwrites";
+  if (readsOverwritten(step.fusion, step.launch))
+    return "every thread block would read an argument that a result "
+           "overwrites";
+  // Only indices make sure that rows have tiles, and so a block to store them.
+  bool hasIndices =
+      launch->groups && launch->groups.grouping.getKind() == GroupKind::Indices;
   for (Value result : step.fusion->getResults()) {
-    if (!isOnlyLoaded(result, [&](Operation *op) { return isInside(op); }))
+    if (!isOnlyLoaded(result, hasIndices ? launch->groups.entries : Value(),
+                      [&](Operation *op) { return isInside(op); }))
       return "the launch reads its results at indices that are data";
-    // A launch with groups may have no tile at all.
-    if (launch->groups && escapes(result))
+    if (launch->groups && !hasIndices && escapes(result))
       return "others need its results too, and the matmul has groups";
   }
   return std::nullopt;
@@ -199,10 +217,11 @@ std::optional<StringRef> Prologue::prepend(FusionOp fusion, Launch traced) {
   if (most[0] < 1 || most[1] < 1 ||
       most[0] > 2 * rows * getConstant(lhs[1]).value_or(0) / most[1] ||
       traced.minTile[0] > int64_t(llvm::bit_ceil<uint64_t>(most[0])) ||
-      !llvm::equal(listValues(traced.domain[0], function),
-                   listValues(launch->domain[0], function),
-                   [](int64_t a, int64_t b) { return (a > 0) == (b > 0); }))
+      !haveRowsTogether(traced, *launch, function))
     return "it covers more than the matmul's rows";
+  if (launch->groups && rows > 1 && most[0] * most[1] > kMostElements &&
+      !function->hasAttr(kPrologueRowsAttr))
+    return "it takes longer than a launch of its own";
 
   Step step = {fusion, std::move(traced), most};
   if (std::optional<StringRef> refusal = checkAccesses(step))
@@ -214,7 +233,9 @@ std::optional<StringRef> Prologue::prepend(FusionOp fusion, Launch traced) {
       continue;
     int64_t bytes = getStorageBytes(getElementTypeOrSelf(result));
     Shape matrix = shapes->getMatrixShape(result);
-    int64_t length = findRowLength(shapes->getShape(result), lhs[0]);
+    int64_t length = result == launch->groups.entries
+                         ? 0
+                         : findRowLength(shapes->getShape(result), lhs[0]);
     locals[result] =
         length > 0
             ? LocalValue{rows, length, bytes}

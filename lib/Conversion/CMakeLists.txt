@@ -27,6 +27,7 @@ qgemm_add_library(QGemmConversion
   TileToThread/Distribute.cpp
   TileToThread/Exchange.cpp
   TileToThread/Gather.cpp
+  TileToThread/LocalBuffers.cpp
   TileToThread/LocalStores.cpp
   TileToThread/LowerTileLoops.cpp
   TileToThread/Memory.cpp

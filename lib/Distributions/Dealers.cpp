@@ -1,6 +1,9 @@
 // Deals the tiles of one matrix, and their steps, out to blocks.
 #include "TileOrder.h"
 
+#include "qgemm/Dialect/FoldOps.h"
+#include "qgemm/Distributions/Columns.h"
+
 using namespace mlir;
 using namespace mlir::qgemm;
 
@@ -74,6 +77,39 @@ Share PersistentAttr::buildShare(ImplicitLocOpBuilder &b, Value tiles, int64_t,
   Value block = NVVM::BlockIdXOp::create(b, b.getI32Type());
   return {
       enterLoop(b, block, tiles, NVVM::GridDimXOp::create(b, b.getI32Type()))};
+}
+
+LogicalResult ColumnsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                  int64_t blocks) {
+  if (blocks >= 1 && blocks <= kMaxClusterBlocks)
+    return success();
+  return emitError() << "expected 1 to " << kMaxClusterBlocks
+                     << " blocks for a column of tiles, but got " << blocks;
+}
+
+Dealing ColumnsAttr::getDealing() const {
+  return {/*multicast=*/1, /*band=*/1, /*sharers=*/1, std::nullopt,
+          /*isPersistent=*/true};
+}
+
+/// Tiles are numbered along their rows, and there are as many clusters as a row
+/// has tiles.
+Share ColumnsAttr::buildShare(ImplicitLocOpBuilder &b, Value tiles, int64_t,
+                              bool) const {
+  Value block = NVVM::BlockIdXOp::create(b, b.getI32Type());
+  Value all = NVVM::GridDimXOp::create(b, b.getI32Type());
+  Value size = buildI32(b, b.getLoc(), getBlocks());
+  Value row = arith::MulIOp::create(b, arith::RemUIOp::create(b, block, size),
+                                    arith::DivUIOp::create(b, all, size));
+  Value first =
+      arith::AddIOp::create(b, row, arith::DivUIOp::create(b, block, size));
+  return {enterLoop(b, first, tiles, all)};
+}
+
+int64_t mlir::qgemm::countBlocksOfColumns(WorkDistribution distribution) {
+  int64_t blocks = 0;
+  distribution.walk([&](ColumnsAttr columns) { blocks = columns.getBlocks(); });
+  return blocks;
 }
 
 LogicalResult StreamKAttr::verify(function_ref<InFlightDiagnostic()> emitError,

@@ -144,7 +144,8 @@ Value qgemm::castToPointer(OpBuilder &builder, Location loc, Value handle) {
   if (auto cast = handle.getDefiningOp<UnrealizedConversionCastOp>();
       cast && cast->getNumOperands() == 1 &&
       llvm::is_contained({getPointerType(handle.getType()),
-                          getSharedPointerType(handle.getContext())},
+                          getSharedPointerType(handle.getContext()),
+                          getClusterPointerType(handle.getContext())},
                          cast.getOperand(0).getType()))
     return cast.getOperand(0);
   return UnrealizedConversionCastOp::create(

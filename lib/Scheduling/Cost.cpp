@@ -293,7 +293,10 @@ private:
                        divideCeilSigned(step.most[1], tile[1])) *
                 (kTile + issue);
     }
-    return cycles * double(countBlocksOnSm(choice)) / double(together);
+    // With groups, it comes before a block's tiles.
+    return launch.groups && choice.split <= 1
+               ? cycles
+               : cycles * double(countBlocksOnSm(choice)) / double(together);
   }
 
   /// From the end of a tile's K loop until it is stored. Another tile may hide

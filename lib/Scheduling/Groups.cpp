@@ -12,10 +12,11 @@ using namespace mlir;
 using namespace mlir::qgemm;
 using llvm::divideCeilSigned;
 
-/// On a fusion: the rows that its blocks sort, and the K of a launch whose
-/// blocks may stay.
+/// On a fusion: the rows that its blocks sort, the K of a launch whose blocks
+/// may stay, and the blocks that share a column of tiles.
 static constexpr StringLiteral kSortsAttr = "qgemm.sorts",
-                               kStaysAttr = "qgemm.stays";
+                               kStaysAttr = "qgemm.stays",
+                               kColumnBlocksAttr = "qgemm.column_blocks";
 
 /// Only those have been timed with groups.
 static bool suitsGroups(const Accesses &accesses, const Chip &chip) {
@@ -124,6 +125,20 @@ static bool canStay(const Choice &choice, int64_t k) {
           divideCeilSigned(k, choice.depth) % choice.countTeams() == 0);
 }
 
+bool qgemm::suitsClosing(const Problem &problem, const Choice &choice) {
+  return suitsGroups(problem.accesses, problem.chip) &&
+         canStay(choice, problem.accesses.k) && !choice.stores &&
+         llvm::isPowerOf2_64(choice.columns);
+}
+
+ColumnShare qgemm::shareColumns(const Problem &problem, const Choice &choice) {
+  const std::optional<Closing> &closing = problem.accesses.closing;
+  int64_t size = closing ? closing->countBlocks() : 1;
+  int64_t clusters = divideCeilSigned(problem.extents[1], choice.columns);
+  return {divideCeilSigned(clusters * size, problem.countUsableSms(size)),
+          divideCeilSigned(problem.countTiles(choice), clusters * size)};
+}
+
 /// What equal tiles of the mean width leave out, from timings on an H200.
 static double correctMean(const Problem &even, const Choice &choice) {
   constexpr double kFurtherTile = 0.15, kSerialized = 1.25;
@@ -177,8 +192,11 @@ double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
 void qgemm::markGroups(const Problem &problem) {
   FusionOp fusion = problem.accesses.fusion;
   Builder builder(fusion);
-  fusion->removeAttr(kSortsAttr);
-  fusion->removeAttr(kStaysAttr);
+  for (StringRef name : {kSortsAttr, kStaysAttr, kColumnBlocksAttr})
+    fusion->removeAttr(name);
+  if (const std::optional<Closing> &closing = problem.accesses.closing)
+    fusion->setAttr(kColumnBlocksAttr,
+                    builder.getI64IntegerAttr(closing->countBlocks()));
   if (problem.sortedRows)
     fusion->setAttr(kSortsAttr, builder.getI64IntegerAttr(problem.sortedRows));
   if (suitsGroups(problem.accesses, problem.chip))
@@ -199,11 +217,13 @@ bool qgemm::startsEarly(FusionOp fusion) { return fusion->hasAttr(kStaysAttr); }
 
 WorkDistribution qgemm::distributeGroups(FusionOp fusion, const Launch &launch,
                                          WorkDistribution inner) {
+  auto emitError = [&] { return fusion.emitOpError(); };
+  if (int64_t blocks = readNumber(fusion, kColumnBlocksAttr))
+    inner = ColumnsAttr::getChecked(emitError, fusion.getContext(), blocks);
   int64_t rows = readNumber(fusion, kSortsAttr);
-  if (!rows || !launch.groups ||
+  if (!inner || !rows || !launch.groups ||
       launch.groups.grouping.getKind() != GroupKind::Indices)
     return inner;
-  return SortedAttr::getChecked([&] { return fusion.emitOpError(); },
-                                fusion.getContext(), inner, launch.groups.count,
-                                rows);
+  return SortedAttr::getChecked(emitError, fusion.getContext(), inner,
+                                launch.groups.count, rows);
 }

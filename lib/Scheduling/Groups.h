@@ -19,6 +19,17 @@ std::optional<int64_t> guessSortedRows(MatmulOp op, const Chip &chip);
 /// `estimate` for a problem with `groupSizes`.
 double estimateGroups(const Problem &problem, const Choice &choice);
 
+/// Whether a launch with a closing can have `choice`.
+bool suitsClosing(const Problem &problem, const Choice &choice);
+
+/// What the busiest SM gets of such a launch.
+struct ColumnShare {
+  int64_t countTiles() const { return blocks * tilesOfBlock; }
+
+  int64_t blocks, tilesOfBlock;
+};
+ColumnShare shareColumns(const Problem &problem, const Choice &choice);
+
 /// Notes on the fusion what only its chip and its range decide.
 void markGroups(const Problem &problem);
 
@@ -28,7 +39,8 @@ bool keepsBlocks(FusionOp fusion, ScheduleAttr schedule);
 /// Whether the blocks may prefetch weights before the previous launch ends.
 bool startsEarly(FusionOp fusion);
 
-/// `inner`, or what sorts the rows for it. Null after an error.
+/// `inner`, unless the launch has a closing, and what sorts the rows for that.
+/// Null after an error.
 WorkDistribution distributeGroups(FusionOp fusion, const Launch &launch,
                                   WorkDistribution inner);
 

@@ -1,5 +1,6 @@
 // Says why a schedule does not fit its launch, one part of it after another.
 #include "Candidates.h"
+#include "Groups.h"
 #include "Resources.h"
 
 #include "qgemm/Dialect/FoldOps.h"
@@ -25,8 +26,9 @@ public:
          {&Checker::checkExtents, &Checker::checkFields, &Checker::checkWarps,
           &Checker::checkTile, &Checker::checkInstruction, &Checker::checkDepth,
           &Checker::checkSplit, &Checker::checkStream, &Checker::checkStores,
-          &Checker::checkTeams, &Checker::checkRows, &Checker::checkRegisters,
-          &Checker::checkSharedMemory, &Checker::checkWithoutRing})
+          &Checker::checkTeams, &Checker::checkRows, &Checker::checkClosing,
+          &Checker::checkRegisters, &Checker::checkSharedMemory,
+          &Checker::checkWithoutRing})
       if (std::string misfit = (this->*part)(); !misfit.empty())
         return misfit;
     return "";
@@ -322,6 +324,13 @@ private:
     return formatv("expected a power of two of at least {0} columns, and 1 for "
                    "band, strips and turns, where a cluster holds whole rows",
                    least);
+  }
+
+  std::string checkClosing() const {
+    return !accesses.closing || suitsClosing(*this, choice)
+               ? ""
+               : "expected a power of two of columns, and neither split nor "
+                 "stores, where a cluster takes all tiles of its columns";
   }
 
   bool isSmallest() const {

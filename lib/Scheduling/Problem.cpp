@@ -84,6 +84,8 @@ int64_t Problem::countUsableSms(int64_t split) const {
 }
 
 int64_t Problem::countBlocksOnSm(const Choice &choice) const {
+  if (accesses.closing)
+    return shareColumns(*this, choice).countTiles();
   return divideCeilSigned(
       countTiles(choice) * choice.countSplits(),
       countUsableSms(launch.holdsRows
@@ -92,8 +94,11 @@ int64_t Problem::countBlocksOnSm(const Choice &choice) const {
 }
 
 int64_t Problem::countTogether(const Choice &choice) const {
-  return choice.blocks > 1 ? std::min(countBlocksOnSm(choice), choice.blocks)
-                           : 1;
+  if (choice.blocks <= 1)
+    return 1;
+  return std::min(accesses.closing ? shareColumns(*this, choice).blocks
+                                   : countBlocksOnSm(choice),
+                  choice.blocks);
 }
 
 /// Whether the order of sums would follow a schedule that followed the rows.
@@ -174,13 +179,23 @@ static ScheduleAttr findGivenSchedule(FusionOp fusion,
   return {};
 }
 
-/// Whether a launch with a prologue has a schedule that keeps its ring.
+/// Whether a launch with a prologue or a closing has a schedule that keeps its
+/// ring.
 static bool hasRoom(const Problem &problem) {
   return problem.usesRing &&
          llvm::any_of(listChoices(problem), [&](const Choice &choice) {
            return (choice.stages > 1 || problem.given.stages) &&
                   findMisfit(problem, choice).empty();
          });
+}
+
+static void dropClosing(Accesses &accesses) {
+  accesses.fusion->getNextNode()->removeAttr(kClosingAttr);
+  accesses.closing.reset();
+  if (givesRemarks(accesses.fusion->getParentOp()))
+    emitRemark(accesses.fusion->getLoc())
+        << "this value goes through memory to another launch, because the "
+           "matmul's chip or schedule allows no closing";
 }
 
 std::unique_ptr<FunctionLaunches> FunctionLaunches::trace(func::FuncOp function,
@@ -204,6 +219,13 @@ std::unique_ptr<FunctionLaunches> FunctionLaunches::trace(func::FuncOp function,
     if (failed(prologue))
       return nullptr;
     accesses.prologue = std::move(*prologue);
+    FailureOr<std::optional<Closing>> closing =
+        Closing::trace(fusion, accesses.launch, all->shapes);
+    if (failed(closing))
+      return nullptr;
+    accesses.closing = std::move(*closing);
+    if (accesses.closing && !hasRoom(all->getProblem(all->size() - 1)))
+      dropClosing(accesses);
     if (accesses.prologue.getSteps().empty() ||
         hasRoom(all->getProblem(all->size() - 1)))
       continue;

@@ -5,6 +5,7 @@
 #include "Choice.h"
 #include "GroupSizes.h"
 
+#include "qgemm/Analysis/Closing.h"
 #include "qgemm/Analysis/Prologue.h"
 #include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Scheduling/Card.h"
@@ -56,6 +57,7 @@ public:
   ReadRules rules;
   /// Must be set before the first question.
   Prologue prologue;
+  std::optional<Closing> closing;
   /// The first of the launch's products and its atom; either may be null.
   ProductOp product;
   const TensorAtom *atom = nullptr;

@@ -91,6 +91,9 @@ int64_t Resources::countBytesBesideRing(const Choice &choice) const {
   if (!accesses.prologue.getSteps().empty())
     bytes += accesses.prologue.countBytes() +
              choice.warps * kWarpSize * kVectorBytes;
+  if (accesses.closing)
+    bytes += int64_t(llvm::alignTo(accesses.closing->countBytes(choice.columns),
+                                   kTileAlignment));
   // Followers have a ring of their own.
   for (const Follower &follower : launch.followers) {
     auto op = follower.product.first.getDefiningOp<ProductOp>();

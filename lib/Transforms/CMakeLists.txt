@@ -36,6 +36,7 @@ qgemm_add_library(QGemmTransforms
   Graph/StagedBuilder.cpp
   Graph/Updates.cpp
   Tile/AssignLayouts.cpp
+  Tile/ClosingTiles.cpp
   Tile/CompensateSums.cpp
   Tile/InPlace.cpp
   Tile/Indexed.cpp

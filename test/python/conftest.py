@@ -153,3 +153,11 @@ def mock_gpu(build_dir, tmp_path, monkeypatch):
 def no_driver(tmp_path, monkeypatch):
     """Hides the driver from child processes."""
     monkeypatch.setenv("QGEMM_CUDA_DRIVER", str(tmp_path / "libcuda.so.1"))
+
+
+@pytest.fixture
+def hopper(device_backend):
+    """For what only sm_90a's kernels do."""
+    if device_backend == "gpu" and qgemm.gpu_chip() != "sm_90a":
+        pytest.skip("needs an sm_90a")
+    return device_backend

@@ -16,6 +16,18 @@ constexpr StringLiteral kPrologueAttr = "qgemm.prologue";
 constexpr StringLiteral kPrologueRowsAttr = "qgemm.prologue_rows";
 constexpr int64_t kMaxPrologueRows = 16;
 
+/// The largest value of `expr` in the range of `function`; 0 if it is not
+/// known.
+int64_t findMost(AffineExpr expr, Operation *function);
+
+/// Whether in that range, one launch has rows exactly if the other has.
+bool haveRowsTogether(const Launch &one, const Launch &other,
+                      Operation *function);
+
+/// Whether `launch`, that of `fusion`, reads an argument that a result
+/// overwrites.
+bool readsOverwritten(FusionOp fusion, const Launch &launch);
+
 /// A value in shared memory. Its rows are apart by a pitch that keeps them on
 /// different banks.
 struct LocalValue {

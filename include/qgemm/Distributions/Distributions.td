@@ -51,6 +51,11 @@ def QGemm_PersistentAttr : QGemm_Dealer<"Persistent", "persistent"> {
   let parameters = order;
 }
 
+def QGemm_ColumnsAttr : QGemm_Dealer<"Columns", "columns"> {
+  let summary = "Internal: a cluster of `blocks` for each column of tiles, which take them in turn";
+  let parameters = (ins "int64_t":$blocks);
+}
+
 def QGemm_StreamKAttr : QGemm_Dealer<"StreamK", "stream_k"> {
   let summary = "Internal: persistent blocks that share the last wave's tiles evenly";
   let description = [{

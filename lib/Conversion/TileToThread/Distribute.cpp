@@ -49,17 +49,6 @@ Value buildConstantPointer(ImplicitLocOpBuilder &b, ConstantBufferOp op,
   return LLVM::AddressOfOp::create(b, global);
 }
 
-/// Accesses find the pointer behind the cast.
-void allocate(LocalBufferOp op) {
-  constexpr int64_t kAllBanks = 128;
-  ImplicitLocOpBuilder b(op.getLoc(), op);
-  Value pointer = ScratchOp::create(b, getSharedPointerType(b.getContext()),
-                                    op.getBytes(), kAllBanks);
-  op->replaceAllUsesWith(
-      UnrealizedConversionCastOp::create(b, op.getType(), pointer));
-  op.erase();
-}
-
 /// Rewrites the ops that depend on a layout. Their operands and results are
 /// vectors already, which is all that elementwise ops and loops need.
 class Distributor {
@@ -131,12 +120,12 @@ public:
       return success();
     }
     if (auto prologue = dyn_cast<PrologueOp>(op)) {
-      IRRewriter(b).inlineBlockBefore(prologue.getBody(), op);
+      inlinePrologue(b, prologue);
       op->erase();
       return success();
     }
-    if (isa<qgemm::BarrierOp>(op)) {
-      synchronizeRole(b);
+    if (auto barrier = dyn_cast<qgemm::BarrierOp>(op)) {
+      buildBarrier(b, barrier);
       op->erase();
       return success();
     }
@@ -439,7 +428,7 @@ LogicalResult distribute(gpu::GPUFuncOp kernel, const Chip &chip,
   if (unsplit.wasInterrupted() || failed(retypeTiles(kernel, toFragment)))
     return failure();
   for (LocalBufferOp op : collectOps<LocalBufferOp>(kernel))
-    allocate(op);
+    allocateLocal(op);
   Distributor distributor(chip, layouts);
   if (kernel
           .walk([&](Operation *op) -> WalkResult {

@@ -34,6 +34,13 @@ void readOtherThreads(ImplicitLocOpBuilder &b, ArrayRef<Value> words,
 /// threads that live.
 void synchronizeCluster(ImplicitLocOpBuilder &b);
 
+/// Accesses find the pointer behind a cast.
+void allocateLocal(LocalBufferOp op);
+/// Moves its body, which has no tiles left, to where its warps run it.
+void inlinePrologue(ImplicitLocOpBuilder &b, PrologueOp op);
+/// Before the warps take their roles, it is for all of them.
+void buildBarrier(ImplicitLocOpBuilder &b, qgemm::BarrierOp op);
+
 /// Gives each register of `fine` the element of its block.
 Value broadcastFragment(ImplicitLocOpBuilder &b, Value coarse, LayoutAttr fine,
                         Extents block);

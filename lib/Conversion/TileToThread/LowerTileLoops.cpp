@@ -18,10 +18,10 @@ LogicalResult lowerTileLoops(gpu::GPUFuncOp kernel) {
     if (op.getTurns() > 1)
       return op.emitOpError("expected one turn; run --qgemm-take-turns");
     if (op.getGroups() && !llvm::all_of(op->getOperands(), [&](Value value) {
-          return llvm::is_contained(kernel.getArguments(), value);
+          return value.getParentBlock() == &kernel.front();
         }))
       return op.emitOpError(
-          "expected groups and sizes that are parameters of the kernel");
+          "expected groups and sizes that all warps of the kernel know");
     WorkDistribution distribution = op.getDistribution();
     Operation *nest = kernel.getBody().findAncestorOpInRegion(*op);
     ImplicitLocOpBuilder b(op.getLoc(), nest);

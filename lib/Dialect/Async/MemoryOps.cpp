@@ -40,7 +40,9 @@ LogicalResult LocalBufferOp::verify() {
                          << " bytes, but got " << getPitch() << " and "
                          << getBytes();
   for (Operation *user : getResult().getUsers())
-    if (!isa<LoadOp, StoreOp>(user))
+    if (!isa<LoadOp, StoreOp>(user) &&
+        !(isa<ForTilesOp>(user) &&
+          cast<ForTilesOp>(user).getStatus() != getResult()))
       return user->emitOpError("expected a buffer in global memory");
   return success();
 }

@@ -95,6 +95,24 @@ SmallVector<int64_t> shareRegisters(int64_t warps, int64_t copyWarps,
   return {computing, copying, (pool - warps * computing) / decodingWarps};
 }
 
+/// All roles need the groups, so a prologue that computes those comes before
+/// them, up to its barrier. Without one, that is `otherwise`.
+Operation *findLastCommonOp(Block &entry, Operation *otherwise) {
+  Operation *last = otherwise;
+  for (ForTilesOp tiles : entry.getOps<ForTilesOp>()) {
+    Value groups = tiles.getGroups();
+    if (!groups || !groups.getDefiningOp<LocalBufferOp>())
+      continue;
+    last = groups.getDefiningOp();
+    for (Operation *user : groups.getUsers())
+      if (Operation *writer = entry.findAncestorOpInBlock(*user);
+          isa<StoreOp>(user) && writer->isBeforeInBlock(tiles) &&
+          isa<qgemm::BarrierOp>(writer->getNextNode()))
+        last = writer->getNextNode();
+  }
+  return last;
+}
+
 LogicalResult assignRoles(gpu::GPUFuncOp kernel) {
   int64_t copyWarps = takeDecision(kernel, Decision::CopyWarps);
   Block &entry = kernel.front();
@@ -137,12 +155,14 @@ LogicalResult assignRoles(gpu::GPUFuncOp kernel) {
     registers.front() = shares.front();
     registers.back() = shares.back();
   }
-  auto b = ImplicitLocOpBuilder::atBlockBegin(kernel.getLoc(), &entry);
+  // Rings come first, since setting them up needs nothing from memory.
+  for (RingCreateOp ring : llvm::reverse(rings))
+    ring->moveBefore(&entry, entry.begin());
+  ImplicitLocOpBuilder b(kernel.getLoc(),
+                         findLastCommonOp(entry, rings.back())->getNextNode());
   auto roles = RolesOp::create(
       b, warps, registers.empty() ? nullptr : b.getDenseI64ArrayAttr(registers),
       warps.size());
-  for (RingCreateOp ring : rings)
-    ring->moveBefore(roles);
   for (TmemAllocOp memory : memories)
     memory->moveBefore(roles);
   for (Region &role : roles.getRoles())

@@ -50,34 +50,36 @@ static bool followsOwnLaunch(PlanLaunchOp launch) {
   });
 }
 
-/// Whether blocks can find their tiles before the wait.
-static bool knowsTiles(PlannedLaunch &planned, ForTilesOp loop) {
-  if (!loop.getGroups())
-    return true;
-  Value groups = planned.getParameter(loop.getGroups());
-  auto buffer = groups ? groups.getDefiningOp<PlanBufferOp>() : nullptr;
-  return buffer && buffer.getRole() == Role::Argument &&
-         followsOwnLaunch(planned.launch);
-}
-
-/// Enters a branch that only a block's first tile takes.
-static void enterFirstTile(ImplicitLocOpBuilder &b) {
+/// Whether the block comes here for the first time.
+static Value buildIsFirstTile(ImplicitLocOpBuilder &b) {
   Value tiles = buildVariable(b, b.getLoc(), 0);
   Value earlier = LLVM::LoadOp::create(b, b.getI32Type(), tiles);
   LLVM::StoreOp::create(b, buildI32(b, b.getLoc(), 1), tiles);
-  enterIf(b, arith::CmpIOp::create(b, arith::CmpIPredicate::eq, earlier,
-                                   buildI32(b, b.getLoc(), 0)));
+  return arith::CmpIOp::create(b, arith::CmpIPredicate::eq, earlier,
+                               buildI32(b, b.getLoc(), 0));
 }
 
-/// Whether a kernel's buffer or tensor map may be read before the wait.
-static bool isSettled(PlannedLaunch &planned, Value source) {
+/// The plan's buffer behind a kernel's buffer or tensor map, if any.
+static PlanBufferOp findBuffer(PlannedLaunch &planned, Value source) {
   Value parameter = planned.getParameter(source);
   if (!parameter)
-    return false;
+    return {};
   if (auto map = parameter.getDefiningOp<PlanTensorMapOp>())
     parameter = map.getBuffer();
-  auto buffer = parameter.getDefiningOp<PlanBufferOp>();
+  return parameter.getDefiningOp<PlanBufferOp>();
+}
+
+/// Whether the user lets it be read before the wait.
+static bool isSettled(PlannedLaunch &planned, Value source) {
+  PlanBufferOp buffer = findBuffer(planned, source);
   return buffer && buffer->hasAttr(kSettledAttrName);
+}
+
+/// Whether no kernel that still runs before the wait can write it.
+static bool isOutOfReach(PlannedLaunch &planned, Value source) {
+  PlanBufferOp buffer = findBuffer(planned, source);
+  return buffer && buffer.getRole() == Role::Argument &&
+         followsOwnLaunch(planned.launch);
 }
 
 /// The copies of settled weights, if `steps` alone fills their ring, a slot in
@@ -90,9 +92,11 @@ static SmallVector<CopyBoxOp> findSettledCopies(PlannedLaunch &planned,
   if (commits.size() != 1 || commits.front()->getParentOp() != steps ||
       steps.getNumResults() != 0)
     return {};
+  bool hasGroups = bool(steps->getParentOfType<ForTilesOp>().getGroups());
   return llvm::filter_to_vector(planned.weightCopies, [&](CopyBoxOp copy) {
     return copy->getParentOp() == steps && copy.getRing() == ring &&
-           !copy.getMissing() && isSettled(planned, copy.getSource());
+           !copy.getMissing() &&
+           (hasGroups ? isOutOfReach : isSettled)(planned, copy.getSource());
   });
 }
 
@@ -132,10 +136,16 @@ static void fillRing(const PlannedLaunch &planned, scf::ForOp steps,
   CopyBoxOp first = copies.front();
   auto depth =
       int64_t(first.getRing().getDefiningOp<RingCreateOp>().getDepth());
+  bool hasGroups = bool(steps->getParentOfType<ForTilesOp>().getGroups());
   // The rows queue up behind these weights, and no step starts without them.
-  Value end = buildEnd(
-      b, steps,
-      std::min(depth, llvm::divideCeilSigned(countEarlySteps(planned), 2)));
+  Value end =
+      buildEnd(b, steps,
+               std::min(depth, llvm::divideCeilSigned(countEarlySteps(planned),
+                                                      hasGroups ? 1 : 2)));
+  // A block finds its ring in use from its second tile on.
+  if (hasGroups)
+    end = arith::SelectOp::create(b, buildIsFirstTile(b), end,
+                                  steps.getLowerBound());
   repeatSteps(b, steps, end, [&](CopyBoxOp copy, IRMapping &mapping) {
     if (llvm::is_contained(copies, copy))
       b.clone(*copy, mapping)->setAttr(kAheadAttrName, b.getUnitAttr());
@@ -154,7 +164,7 @@ static void warmCache(const PlannedLaunch &planned, scf::ForOp steps,
                       int64_t sharers) {
   ImplicitLocOpBuilder b(steps.getLoc(), steps);
   if (steps->getParentOfType<ForTilesOp>().getGroups())
-    enterFirstTile(b);
+    enterIf(b, buildIsFirstTile(b));
   Value end = buildEnd(b, steps, countEarlySteps(planned));
   Value block = arith::IndexCastUIOp::create(
       b, b.getI32Type(), gpu::BlockIdOp::create(b, gpu::Dimension::x));
@@ -235,7 +245,11 @@ void qgemm::overlapWithNeighbours(PlannedLaunch &planned, ForTilesOp loop) {
   // The successor starts only after a wait. So nothing older than a kernel's
   // predecessor still runs, which callers rely on when they declare weights.
   if (planned.earlyBytes == 0 || !roles || !steps ||
-      !knowsTiles(planned, loop)) {
+      (loop.getGroups() && !isOutOfReach(planned, loop.getGroups()))) {
+    if (auto first = planned.kernel.front().getOps<PrologueOp>();
+        !first.empty() &&
+        (*first.begin())->isBeforeInBlock(&*b.getInsertionPoint()))
+      b.setInsertionPoint(*first.begin());
     AwaitPredecessorOp::create(b);
     StartSuccessorOp::create(b);
     return;
@@ -243,9 +257,9 @@ void qgemm::overlapWithNeighbours(PlannedLaunch &planned, ForTilesOp loop) {
   if (loop.getGroups())
     roles.walk(
         [&](ForTilesOp op) { op->setAttr(kEarlyAttr, b.getUnitAttr()); });
-  // A persistent block finds its ring in use from its second tile on.
   SmallVector<CopyBoxOp> settled = findSettledCopies(planned, steps);
-  if (settled.empty() || loop.getGroups() || loop.getDealing().isPersistent)
+  if (settled.empty() || (loop.getGroups() ? loop.getDealing().multicast > 1
+                                           : loop.getDealing().isPersistent))
     warmCache(planned, steps, loop.getDealing().sharers);
   else
     fillRing(planned, steps, settled);

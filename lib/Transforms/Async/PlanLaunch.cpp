@@ -1,5 +1,6 @@
 #include "PlannedLaunch.h"
 #include "qgemm/Dialect/FoldOps.h"
+#include "qgemm/Distributions/Columns.h"
 #include "qgemm/Distributions/SortedRows.h"
 #include "qgemm/Transforms/Passes.h"
 
@@ -61,6 +62,10 @@ LogicalResult describeGrid(PlannedLaunch &planned, ForTilesOp loop) {
   Dealing dealing = loop.getDealing();
   AffineExpr perRow = loop.countTiles()[1] * dealing.sharers;
   SmallVector<AffineExpr, 2> tiles = loop.getDistribution().boundTileRows(loop);
+  // Those clusters all run, unless there are no rows.
+  int64_t ofColumn = countBlocksOfColumns(loop.getDistribution());
+  if (ofColumn)
+    tiles = {perRow * 0 + ofColumn, tiles.back() * ofColumn};
   for (AffineExpr &count : tiles)
     count = planned.toPlan(count * perRow, loop.getSymbols());
   if (llvm::is_contained(tiles, AffineExpr()))
@@ -75,8 +80,8 @@ LogicalResult describeGrid(PlannedLaunch &planned, ForTilesOp loop) {
   FailureOr<int64_t> across = countBlocksAcross(loop);
   if (failed(across))
     return failure();
-  launch.setCluster(*across * dealing.getClusterSize());
-  launch.setPersistent(dealing.isPersistent);
+  launch.setCluster(ofColumn ? ofColumn : *across * dealing.getClusterSize());
+  launch.setPersistent(dealing.isPersistent && !ofColumn);
   if (int64_t blocks = takeDecision(kernel, Decision::Blocks))
     launch.setBlocks(blocks);
   bool isOpen = takeDecision(kernel, Decision::OpenBound) && !roles.empty();

@@ -5,6 +5,7 @@
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
+#include "qgemm/Analysis/Closing.h"
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Analysis/Ranges.h"
@@ -449,23 +450,28 @@ LogicalResult fuse(func::FuncOp function) {
   SmallVector<Remark, 0> remarks;
   if (givesRemarks(function))
     remarks = partition.explain();
-  SmallVector<FusionOp> hosts,
+  SmallVector<FusionOp> hosts, grouped,
       fusions = buildFusions(terminator, partition.getGroups());
-  for (auto [group, fusion] : llvm::zip(partition.getGroups(), fusions))
+  for (auto [group, fusion] : llvm::zip(partition.getGroups(), fusions)) {
     if (fusion != fusions.front() &&
         Prologue::suits(group.launch, function, *shapes))
       hosts.push_back(fusion);
+    if (group.launch.groups && findMost(group.launch.domain[0], function))
+      grouped.push_back(fusion);
+  }
   for (Operation &op :
        llvm::make_early_inc_range(llvm::reverse(function.front())))
     if (!isa<FusionOp>(op) && isOpTriviallyDead(&op))
       op.erase();
 
   DenseMap<Operation *, StringRef> refusals;
-  if (failed(markPrologues(function, hosts, refusals)))
+  if (failed(markPrologues(function, hosts, refusals)) ||
+      failed(markClosings(function, grouped)))
     return failure();
   for (const Remark &remark : remarks) {
     Operation *own = fusions[remark.group];
     if (own->hasAttr(kPrologueAttr) ||
+        (remark.isRead ? own->getNextNode() : own)->hasAttr(kClosingAttr) ||
         (!remark.isRead && own->getPrevNode()->hasAttr(kPrologueAttr)))
       continue;
     InFlightDiagnostic note = emitRemark(remark.loc, remark.text);

@@ -1,5 +1,7 @@
 #include "Prologues.h"
 
+#include "qgemm/Analysis/Closing.h"
+
 using namespace mlir;
 using namespace mlir::qgemm;
 
@@ -24,6 +26,8 @@ static LogicalResult markPrologue(FusionOp host, const Shapes &shapes,
   for (Read read : launch->loads)
     if (!launch->groups && !rules.getOffset(read).isFunctionOfDim(1))
       wanted.insert(read.first.getDefiningOp());
+  if (launch->groups)
+    wanted.insert(launch->groups.entries.getDefiningOp());
   SmallVector<FusionOp> earlier;
   for (Operation *op = host->getPrevNode(); op; op = op->getPrevNode())
     if (auto fusion = dyn_cast<FusionOp>(op))
@@ -51,13 +55,36 @@ static LogicalResult markPrologue(FusionOp host, const Shapes &shapes,
 }
 
 LogicalResult qgemm::checkPrologueRows(func::FuncOp function) {
-  Attribute given = function->getAttr(kPrologueRowsAttr);
-  auto rows = dyn_cast_if_present<IntegerAttr>(given);
-  if (!given || (rows && rows.getValue().ule(kMaxPrologueRows)))
+  for (StringRef name : {kPrologueRowsAttr, kClosingRowsAttr}) {
+    Attribute given = function->getAttr(name);
+    auto rows = dyn_cast_if_present<IntegerAttr>(given);
+    if (given && !(rows && rows.getValue().ule(kMaxPrologueRows)))
+      return function.emitOpError()
+             << "expected '" << name << "' to be a number from 0 to "
+             << kMaxPrologueRows << ", but got " << given;
+  }
+  return success();
+}
+
+LogicalResult qgemm::markClosings(func::FuncOp function,
+                                  ArrayRef<FusionOp> hosts) {
+  if (hosts.empty())
     return success();
-  return function.emitOpError()
-         << "expected '" << kPrologueRowsAttr << "' to be a number from 0 to "
-         << kMaxPrologueRows << ", but got " << given;
+  FailureOr<Shapes> shapes = Shapes::infer(function);
+  if (failed(shapes))
+    return failure();
+  for (FusionOp host : hosts) {
+    auto next = dyn_cast<FusionOp>(host->getNextNode());
+    if (!next || next->use_empty() || host->use_empty())
+      continue;
+    FailureOr<Launch> launch = Launch::trace(host, *shapes),
+                      own = Launch::trace(next, *shapes);
+    if (failed(launch) || failed(own))
+      return failure();
+    if (Closing::find(host, *launch, next, std::move(*own), *shapes))
+      next->setAttr(kClosingAttr, UnitAttr::get(next.getContext()));
+  }
+  return success();
 }
 
 LogicalResult qgemm::markPrologues(func::FuncOp function,

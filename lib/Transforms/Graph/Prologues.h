@@ -1,4 +1,4 @@
-// Moves what a matmul with few rows waits for into that matmul's launch.
+// Moves what comes before and after a matmul with few rows into its launch.
 #ifndef QGEMM_LIB_TRANSFORMS_GRAPH_PROLOGUES_H
 #define QGEMM_LIB_TRANSFORMS_GRAPH_PROLOGUES_H
 
@@ -12,6 +12,9 @@ LogicalResult checkPrologueRows(func::FuncOp function);
 /// front of those. `refusals` gets the reasons of those that stay apart.
 LogicalResult markPrologues(func::FuncOp function, ArrayRef<FusionOp> hosts,
                             DenseMap<Operation *, StringRef> &refusals);
+
+/// Marks the fusions right after `hosts` that only combine their rows.
+LogicalResult markClosings(func::FuncOp function, ArrayRef<FusionOp> hosts);
 
 } // namespace mlir::qgemm
 

@@ -51,8 +51,13 @@ static void buildStep(ImplicitLocOpBuilder b, const Prologue::Step &step,
                       const DenseMap<Value, Value> &copies,
                       ValueRange symbols) {
   Extents tile = step.chooseTile(WarpRole::of(b.getBlock()->getParent()).warps);
-  auto op =
-      PrologueOp::create(b, tile, takeDecision(step.fusion, Decision::Run));
+  int64_t run = takeDecision(step.fusion, Decision::Run);
+  // A short row is reduced soonest by a whole warp.
+  if (llvm::all_of(step.launch.outputs, [&](const Output &output) {
+        return output.step[1] >= tile[1];
+      }))
+    run = std::clamp<int64_t>(tile[1] / kWarpSize, 1, run);
+  auto op = PrologueOp::create(b, tile, run);
   qgemm::BarrierOp::create(b);
   b.createBlock(&op.getRegion());
   auto [row, column] = enterTiles(b, step, tile, symbols);
@@ -88,7 +93,8 @@ void qgemm::buildPrologue(OpBuilder &builder, const Prologue &prologue,
                           KernelContext &host,
                           const DenseMap<Value, Value> &copies,
                           ValueRange symbols, int64_t depthRun) {
-  OpBuilder outside(builder.getBlock()->getParentOp());
+  auto tiles = dyn_cast<ForTilesOp>(builder.getBlock()->getParentOp());
+  OpBuilder outside = tiles ? OpBuilder(tiles) : builder;
   for (auto [value, local] : prologue.getLocals())
     host.buffers[value] = LocalBufferOp::create(
         outside, value.getLoc(),
@@ -97,9 +103,8 @@ void qgemm::buildPrologue(OpBuilder &builder, const Prologue &prologue,
                         kVectorBytes),
         local.rows, local.length, local.getPitch(depthRun));
   // Other warps may still be reading those buffers for the block's last tile.
-  if (!prologue.getSteps().empty())
-    qgemm::BarrierOp::create(builder,
-                             builder.getBlock()->getParentOp()->getLoc());
+  if (!prologue.getSteps().empty() && tiles && tiles.getDealing().isPersistent)
+    qgemm::BarrierOp::create(builder, tiles.getLoc());
   for (const Prologue::Step &step : prologue.getSteps())
     buildStep({step.fusion->getLoc(), builder}, step, host, copies, symbols);
 }

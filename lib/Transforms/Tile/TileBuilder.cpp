@@ -2,10 +2,12 @@
 
 #include "qgemm/Utils/PassUtils.h"
 
+#include "qgemm/Analysis/Closing.h"
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/Constants.h"
 #include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/MemoryOps.h"
+#include "qgemm/Distributions/Columns.h"
 
 #include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -171,6 +173,9 @@ Value TileBuilder::clearPastK(Value tile) {
 AffineExpr TileBuilder::getOffset(Read read, Value buffer) const {
   AffineExpr offset = rules.getOffset(read);
   auto local = buffer.getDefiningOp<LocalBufferOp>();
+  if (local && local->hasAttr(kFirstBlockAttr))
+    return findRowOfColumn(offset, kernel.domain[1]) * local.getPitch() +
+           builder.getAffineDimExpr(1) % local.getLength();
   if (!local || local.getPitch() == local.getLength())
     return offset;
   // Leading dimensions that count the rows need no division.

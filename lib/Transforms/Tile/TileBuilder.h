@@ -148,6 +148,16 @@ void buildPrologue(OpBuilder &builder, const Prologue &prologue,
                    KernelContext &host, const DenseMap<Value, Value> &copies,
                    ValueRange symbols, int64_t depthRun);
 
+struct Closing;
+
+/// The buffers in which `tiles` leaves its results for `closing`.
+SmallVector<Value> buildHandover(const Closing &closing, ForTilesOp tiles);
+
+/// Computes `closing` after `tiles`, and stores its results in `outputs`.
+void buildClosing(const Closing &closing, ForTilesOp tiles,
+                  const KernelContext &host, ValueRange handover,
+                  ValueRange outputs);
+
 struct StepShape {
   /// The elements of K in a step.
   int64_t depth;

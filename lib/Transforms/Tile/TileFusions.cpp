@@ -4,10 +4,12 @@
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
 
+#include "qgemm/Analysis/Closing.h"
 #include "qgemm/Analysis/Gaps.h"
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Prologue.h"
 #include "qgemm/Analysis/Ranges.h"
+#include "qgemm/Distributions/Columns.h"
 #include "qgemm/Distributions/Distributions.h"
 #include "qgemm/Transforms/Signature.h"
 
@@ -196,6 +198,20 @@ LogicalResult checkDecisions(FusionOp fusion, const Launch &launch,
   return success();
 }
 
+LogicalResult checkClosing(FusionOp host,
+                           const std::optional<Closing> &closing) {
+  if (!closing)
+    return success();
+  WorkDistribution distribution = takeWorkDistribution(host);
+  setWorkDistribution(host, distribution);
+  if (distribution &&
+      countBlocksOfColumns(distribution) == closing->countBlocks() &&
+      llvm::isPowerOf2_64(peekDecision(host, Decision::Columns)))
+    return success();
+  return host.emitOpError("has a schedule that does not fit its closing; run "
+                          "--qgemm-select-schedule");
+}
+
 /// Whether a copy of a function can use the buffers of its `original`.
 bool haveSameParts(const Signature &copy, const Signature &original) {
   auto same = [](Value a, Value b) {
@@ -210,6 +226,22 @@ bool haveSameParts(const Signature &copy, const Signature &original) {
          llvm::equal(copy.results, original.results, same) &&
          llvm::equal(copy.sizes, original.sizes, same);
 }
+
+/// The fusions that run in the launch of another.
+struct Guests {
+  static FailureOr<Guests> trace(FusionOp host, const Launch &launch,
+                                 const Shapes &shapes) {
+    FailureOr<Prologue> prologue = Prologue::trace(host, launch, shapes);
+    FailureOr<std::optional<Closing>> closing =
+        Closing::trace(host, launch, shapes);
+    if (failed(prologue) || failed(closing))
+      return failure();
+    return Guests{std::move(*prologue), std::move(*closing)};
+  }
+
+  Prologue prologue;
+  std::optional<Closing> closing;
+};
 
 class FunctionTiler {
 public:
@@ -228,12 +260,12 @@ public:
         return failure();
       launches.emplace_back(fusion, std::move(*launch));
     }
-    SmallVector<Prologue, 0> prologues;
+    SmallVector<Guests, 0> allGuests;
     for (auto &[fusion, launch] : launches) {
-      FailureOr<Prologue> prologue = Prologue::trace(fusion, launch, shapes);
-      if (failed(prologue))
+      FailureOr<Guests> guests = Guests::trace(fusion, launch, shapes);
+      if (failed(guests) || failed(checkClosing(fusion, guests->closing)))
         return failure();
-      prologues.push_back(std::move(*prologue));
+      allGuests.push_back(std::move(*guests));
     }
     Operation *terminator = function.front().getTerminator();
     SmallVector<Value> results = terminator->getOperands();
@@ -265,9 +297,10 @@ public:
       buffers[value] = buffer;
     for (auto [value, buffer] : llvm::zip(results, signature.results))
       buffers[value] = buffer;
-    for (auto [each, prologue] : llvm::zip(launches, prologues))
-      if (!each.first->hasAttr(kPrologueAttr))
-        addLaunch(each.first, each.second, prologue);
+    for (auto [each, guests] : llvm::zip(launches, allGuests))
+      if (!each.first->hasAttr(kPrologueAttr) &&
+          !each.first->hasAttr(kClosingAttr))
+        addLaunch(each.first, each.second, guests);
     function.erase();
     return success();
   }
@@ -309,9 +342,13 @@ private:
   };
 
   static Traffic findTraffic(FusionOp fusion, const Launch &launch,
-                             const Prologue &prologue) {
-    Traffic traffic = {launch.inputs, fusion.getResults(),
+                             const Guests &guests) {
+    const auto &[prologue, closing] = guests;
+    Traffic traffic = {launch.inputs,
+                       (closing ? closing->fusion : fusion)->getResults(),
                        reportsFaults(launch)};
+    if (closing)
+      traffic.inputs.insert_range(closing->launch.inputs);
     for (const Prologue::Step &step : prologue.getSteps()) {
       traffic.inputs.insert_range(step.launch.inputs);
       traffic.reportsFaults |= reportsFaults(step.launch);
@@ -319,15 +356,16 @@ private:
         if (prologue.escapes(result))
           traffic.outputs.push_back(result);
     }
-    traffic.inputs.remove_if(
-        [&](Value input) { return prologue.getLocals().contains(input); });
+    traffic.inputs.remove_if([&](Value input) {
+      return guests.prologue.getLocals().contains(input) ||
+             input.getDefiningOp() == fusion;
+    });
     return traffic;
   }
 
-  void addLaunch(FusionOp fusion, const Launch &launch,
-                 const Prologue &prologue) {
+  void addLaunch(FusionOp fusion, const Launch &launch, const Guests &guests) {
     auto builder = OpBuilder::atBlockEnd(signature.plan.getBody());
-    Traffic traffic = findTraffic(fusion, launch, prologue);
+    Traffic traffic = findTraffic(fusion, launch, guests);
     SmallVector<Value> parameters;
     for (Value input : traffic.inputs)
       parameters.push_back(buffers.lookup(input));
@@ -341,7 +379,7 @@ private:
       parameters.push_back(PlanStatusOp::create(
           builder, fusion.getLoc(),
           BufferType::get(builder.getContext(), builder.getI32Type(), 4)));
-    gpu::GPUFuncOp kernel = buildKernel(fusion, launch, prologue, traffic,
+    gpu::GPUFuncOp kernel = buildKernel(fusion, launch, guests, traffic,
                                         ValueRange(parameters).getTypes());
     auto symbol = SymbolRefAttr::get(kernels.getSymNameAttr(),
                                      FlatSymbolRefAttr::get(kernel));
@@ -370,7 +408,7 @@ private:
   /// The parameters are the inputs, the outputs, the sizes and perhaps the
   /// status.
   gpu::GPUFuncOp buildKernel(FusionOp fusion, const Launch &launch,
-                             const Prologue &prologue, const Traffic &traffic,
+                             const Guests &guests, const Traffic &traffic,
                              TypeRange parameters) {
     Location loc = fusion.getLoc();
     OpBuilder builder(function.getContext());
@@ -406,6 +444,16 @@ private:
       written[output] = buffer;
 
     builder.setInsertionPointToStart(&kernel.front());
+    auto addPrologue = [&](ValueRange symbols) {
+      buildPrologue(builder, guests.prologue, context, written, symbols,
+                    peekDecision(kernel, Decision::DepthRun));
+    };
+    // It has the rows of all groups, and perhaps the groups themselves.
+    if (launch.groups) {
+      SmallVector<Value> symbols(sizes);
+      symbols.append(shapes.getDataOffsets().size(), buildI32(builder, loc, 0));
+      addPrologue(symbols);
+    }
     ForTilesOp loop =
         buildTileLoop(builder, loc, launch, context, sizes, kernel);
     gpu::ReturnOp::create(builder, loc);
@@ -419,8 +467,8 @@ private:
       symbols.push_back(launch.dataOffsets.contains(number)
                             ? whole.buildDataOffset(offset)
                             : buildI32(builder, loc, 0));
-    buildPrologue(builder, prologue, context, written, symbols,
-                  peekDecision(kernel, Decision::DepthRun));
+    if (!launch.groups)
+      addPrologue(symbols);
     llvm::append_range(symbols, body->getArguments().drop_front(2));
 
     SmallVector<TileBuilder, 1> parts;
@@ -440,8 +488,13 @@ private:
                    peekDecision(kernel, Decision::Run),
                    getMulticastSide(loop.getDealing()),
                    peekDecision(kernel, Decision::DepthRun)});
+    SmallVector<Value> targets = guests.closing
+                                     ? buildHandover(*guests.closing, loop)
+                                     : SmallVector<Value>(outputs);
     for (TileBuilder &part : parts)
-      buildEpilogue(builder, part, launch, context.shape[1], outputs);
+      buildEpilogue(builder, part, launch, context.shape[1], targets);
+    if (guests.closing)
+      buildClosing(*guests.closing, loop, context, targets, outputs);
     removeRedundantOps(kernel);
     return kernel;
   }

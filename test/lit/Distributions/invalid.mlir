@@ -5,6 +5,11 @@
 
 // -----
 
+// expected-error @+1 {{expected 1 to 8 blocks for a column of tiles, but got 9}}
+#attribute = #qgemm.columns<blocks = 9>
+
+// -----
+
 // expected-error @+1 {{but got 4 and 2}}
 #attribute = #qgemm.persistent<multicast = 4, band = 2>
 

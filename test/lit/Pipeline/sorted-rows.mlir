@@ -14,6 +14,7 @@
 // CHECK: qgemm.plan.launch {{.*}} persistent
 // CHECK-NOT: qgemm.plan.launch
 // CHECK-LABEL: qgemm.plan @one_token
+// CHECK-LABEL: qgemm.plan @two_products
 
 // CHECK-LABEL: gpu.func @qgemm_bounded(
 // CHECK: qgemm.for_tiles{{.*}} by #qgemm.sorted<inner = #qgemm.persistent<{{.*}}>, groups = 4, capacity = 64>
@@ -43,4 +44,19 @@ func.func @bounded(%x: !x, %codes: tensor<4x64x80xi8>, %scales: tensor<4x64x5xf8
 func.func @one_token(%x: tensor<1x160xbf16>, %w: !w, %picks: tensor<1x2xi32>) -> tensor<1x2x64xf32> {
   %y = qgemm.matmul %x, %w groups(%picks : tensor<1x2xi32>, #picks) : tensor<1x160xbf16>, !w -> tensor<1x2x64xf32>
   return %y : tensor<1x2x64xf32>
+}
+
+// The first launch has waited for whatever wrote the arguments, so the second one fills its ring with them early.
+// CHECK-LABEL: gpu.func @qgemm_two_products(
+// CHECK-NOT: qgemm.ahead
+// CHECK-LABEL: gpu.func @qgemm_two_products_{{.*}}(
+// CHECK: qgemm.copy_box {{.*}} {qgemm.ahead}
+// CHECK: qgemm.await_predecessor
+// PTX-LABEL: .entry qgemm_two_products(
+func.func @two_products(%x: tensor<2x256xbf16>, %w: tensor<4x256x256xbf16>, %picks: tensor<2x2xi32>) -> tensor<2x2x256xf32> {
+  %h = qgemm.matmul %x, %w groups(%picks : tensor<2x2xi32>, #picks)
+      : tensor<2x256xbf16>, tensor<4x256x256xbf16> -> tensor<2x2x256xbf16>
+  %y = qgemm.matmul %h, %w groups(%picks : tensor<2x2xi32>, #picks)
+      : tensor<2x2x256xbf16>, tensor<4x256x256xbf16> -> tensor<2x2x256xf32>
+  return %y : tensor<2x2x256xf32>
 }

@@ -54,13 +54,6 @@ def check(function, arrays, values, picks):
     np.testing.assert_array_equal(function(x, picks, *arrays), expected + numbers)
 
 
-@pytest.fixture
-def hopper(device_backend):
-    if device_backend == "gpu" and qgemm.gpu_chip() != "sm_90a":
-        pytest.skip("only this chip sorts in its blocks")
-    return device_backend
-
-
 @pytest.mark.parametrize(
     ("experts", "k", "weights", "inputs", "schedule"),
     [
@@ -90,6 +83,14 @@ def test_the_width_follows_each_groups_rows(hopper, weights):
     assert set(re.findall(r"\.m64n(\d+)k", function.ptx)) == {"32", "48", "64"}
     picks = np.random.default_rng(0).permutation(np.repeat(range(len(counts)), counts))
     check(function, arrays, weight.values, np.int32(picks).reshape(-1, PICKS))
+
+
+def test_shared_loads_wait_for_their_mmas_between_the_branches_of_mxfp4():
+    """A step's 20 loads at once take the registers of the SM's other blocks."""
+    schedule = "atom = mma_sync, rows = 16, columns = 64, warps = 4, depth = 256, depth_run = 32"
+    function, _ = compile_product("sim", make_experts("mxfp4", (4, N, 512)).stored, schedule)
+    loads = [part.count("ld.shared.v4") for part in function.ptx.split("mma.sync")]
+    assert sum(loads) == 20 and max(loads) <= 8
 
 
 def test_a_bad_index_is_an_error_and_no_access(hopper):

@@ -13,7 +13,7 @@ from qgemm.errors import Error
 from qgemm.formats.format import expect_one_of
 from qgemm.ir import F32, Builder, Scalar, Value
 from qgemm.ir.builder import Formula
-from qgemm.ir.types import I32
+from qgemm.ir.types import I32, I64
 
 _LARGEST = float(np.finfo(np.float32).max)
 # The sum of a token's scores may have underflowed.
@@ -72,25 +72,22 @@ class Router:
         if self.kept_groups < self.groups:
             keys = self._keep_groups(rows, keys, 1 if bias is None else 2)
 
-        picks, weights = [], []
+        picks = []
         for _ in range(self.picks):
             _, pick, keys = rows.remove_best(keys)
-            own = rows.apply_at(
-                lambda j, p, s: j.compare("eq", p).select(s, s.like(0)), pick, scores
-            )
             picks.append(pick)
-            weights.append(builder.reduce("add", own, (1, None)))
+        chosen = rows.join(lambda s, *every: _choose(s, every).cast(I32), picks)
+        return chosen, self._weigh(builder, rows.take(scores, chosen))
 
-        def weigh(s: Scalar, *every: Scalar) -> Scalar:
-            weight = _choose(s, every)
-            if self.renormalize:
-                weight /= sum(every[1:], start=every[0]).maximum(_LEAST_SUM)
-            return weight * self.scale
+    def _weigh(self, builder: Builder, scores: Value) -> Value:
+        def weigh(own: Scalar, *every: Scalar) -> Scalar:
+            if every:
+                own /= sum(every[1:], start=every[0]).maximum(_LEAST_SUM)
+            return own * self.scale
 
-        return (
-            rows.join(lambda s, *every: _choose(s, every).cast(I32), picks),
-            rows.join(weigh, weights),
-        )
+        m, s = ir.loops(2)
+        others: list[ir.Read] = [(scores, (m, each)) for each in range(self.picks)]
+        return builder.generic(scores.shape, [(scores, (m, s)), *others * self.renormalize], weigh)
 
     def _score(self, rows: "_Rows", logits: Value) -> Value:
         if self.scoring == "sigmoid":
@@ -171,6 +168,18 @@ class _Rows:
             run=run,
         )
         return peak, first, rest
+
+    def take(self, matrix: Value, columns: Value) -> Value:
+        """Those `columns` of each row."""
+        builder = self.builder
+        places = builder.generic(
+            columns.shape,
+            [(columns, ir.loops(2))],
+            lambda m, _, column: (m * self.width).cast(I64) + column.cast(I64),
+            takes_loops=True,
+        )
+        size = builder.extent(builder.size(self._shape[0]) * self.width)
+        return builder.take(builder.collapse(matrix, (size,), [[0, 1]]), places)
 
     def join(self, formula: Callable[..., Scalar], columns: Sequence[Value]) -> Value:
         """A matrix as wide as there are `columns`. `formula` first takes the column's number."""

@@ -18,13 +18,15 @@ gpu.module @kernels {
 !integers = !qgemm.buffer<i32, 4>
 
 gpu.module @kernels {
-  gpu.func @f(%s: !integers) kernel attributes {qgemm.warps = 4} {
-    %g = qgemm.constant_buffer(dense<1> : tensor<4xi32>) : !integers
-    // expected-error @+1 {{expected groups and sizes that are parameters of the kernel}}
-    qgemm.for_tiles() within #limits shape [64, 16]
-        by #qgemm.grouped<inner = #qgemm.persistent<>, grouping = #qgemm.grouping<counts>, groups = 4, entries = 4>
-        groups(%g : !integers) status(%s : !integers) {
-    ^bb0(%i: i32, %j: i32, %start: i32, %count: i32, %number: i32):
+  gpu.func @f(%s: !integers, %runs: i1) kernel attributes {qgemm.warps = 4} {
+    scf.if %runs {
+      %g = qgemm.constant_buffer(dense<1> : tensor<4xi32>) : !integers
+      // expected-error @+1 {{expected groups and sizes that all warps of the kernel know}}
+      qgemm.for_tiles() within #limits shape [64, 16]
+          by #qgemm.grouped<inner = #qgemm.persistent<>, grouping = #qgemm.grouping<counts>, groups = 4, entries = 4>
+          groups(%g : !integers) status(%s : !integers) {
+      ^bb0(%i: i32, %j: i32, %start: i32, %count: i32, %number: i32):
+      }
     }
     gpu.return
   }

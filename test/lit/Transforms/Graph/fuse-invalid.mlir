@@ -138,3 +138,10 @@ func.func @f(%x: tensor<?xf32>) -> tensor<?xf32> {
 func.func @too_many_rows(%x: tensor<4xf32>) -> tensor<4xf32> attributes {qgemm.prologue_rows = 17} {
   return %x : tensor<4xf32>
 }
+
+// -----
+
+// expected-error @+1 {{expected 'qgemm.closing_rows' to be a number from 0 to 16, but got unit}}
+func.func @no_rows(%x: tensor<4xf32>) -> tensor<4xf32> attributes {qgemm.closing_rows} {
+  return %x : tensor<4xf32>
+}
