@@ -105,8 +105,9 @@ def list_other_calls(x: Any, w: qgemm.QuantizedTensor) -> dict[str, Callable[[],
     rows, q = x.repeat(16, 1), qgemm.quantize(x, "fp8_1x128")
     weights, picks = torch.rand(16, 8, device=DEVICE).topk(2)
     one, many = (x, picks[:1], weights[:1], gate_up, down), (rows, picks, weights, gate_up, down)
+    pair = [w, qgemm.QuantizedTensor.from_parts(w.spec, {n: p.clone() for n, p in w.parts.items()})]
     return {
-        "qgemm.Fused": lambda: fused(x, [w, w]),
+        "qgemm.Fused": lambda: fused(x, pair),
         "qgemm.quantize": lambda: qgemm.quantize(x, "fp8_1x128"),
         "qgemm.dequantize": lambda: qgemm.dequantize(q),
         "qgemm.moe, 1 token": lambda: qgemm.moe(*one, inputs="fp8_1x128"),

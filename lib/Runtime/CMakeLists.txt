@@ -3,8 +3,8 @@ find_package(Threads REQUIRED)
 
 # The objects go into libqgemm_runtime.so, and into libqgemm.so as well.
 add_library(QGemmRuntime STATIC
-  Artifact.cpp Binding.cpp Driver.cpp Error.cpp Fault.cpp HostCalls.cpp
-  KnownCalls.cpp Module.cpp Plan.cpp
+  Artifact.cpp Binding.cpp Driver.cpp Error.cpp Fault.cpp Graphs.cpp
+  HostCalls.cpp KnownCalls.cpp Module.cpp Plan.cpp
   Probe.cpp SideStream.cpp Staging.cpp)
 target_link_libraries(QGemmRuntime
   PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})

@@ -26,6 +26,31 @@ struct Driver {
   /// Throws "cannot <action>: <status>" unless `status` is a success.
   void check(Status status, const char *action) const;
   int getAttribute(int attribute, int device) const;
+
+  /// Takes ownership of what `create` makes in its first parameter.
+  template <typename Create, typename... Arguments>
+  Owned make(const char *action, Create create, Owned::deleter_type destroy,
+             Arguments... arguments) const {
+    Handle handle = nullptr;
+    check(create(&handle, arguments...), action);
+    return {handle, destroy};
+  }
+};
+
+/// Lets this thread allocate for a while, although a capture is in progress.
+class RelaxedCaptures {
+public:
+  explicit RelaxedCaptures(const Driver &driver) : driver(driver) {
+    driver.check(driver.cuThreadExchangeStreamCaptureMode(&mode),
+                 "relax the rules of captures");
+  }
+  RelaxedCaptures(const RelaxedCaptures &) = delete;
+  RelaxedCaptures &operator=(const RelaxedCaptures &) = delete;
+  ~RelaxedCaptures() { driver.cuThreadExchangeStreamCaptureMode(&mode); }
+
+private:
+  const Driver &driver;
+  int mode = kCaptureRelaxed;
 };
 
 /// Makes a context of a device current for a while: the one that already is,

@@ -29,6 +29,7 @@ constexpr int kLaunchCluster = 4;
 constexpr int kLaunchDependent = 6;
 constexpr int kInterleaveNone = 0;
 constexpr int kFillZero = 0;
+constexpr int kNotCapturing = 0;
 constexpr int kCaptureThreadLocal = 1;
 constexpr int kCaptureRelaxed = 2;
 constexpr unsigned kStreamNonBlocking = 1;
@@ -115,6 +116,7 @@ struct LaunchConfig {
   X(cuStreamQuery, , Handle)                                                   \
   X(cuStreamSynchronize, , Handle)                                             \
   X(cuStreamBeginCapture, _v2, Handle, int)                                    \
+  X(cuStreamIsCapturing, , Handle, int *)                                      \
   X(cuThreadExchangeStreamCaptureMode, , int *)                                \
   X(cuStreamEndCapture, , Handle, Handle *)                                    \
   X(cuGraphInstantiateWithFlags, , Handle *, Handle, unsigned long long)       \

@@ -1,7 +1,9 @@
 // Loads a plan's kernels and launches them.
 #include "Driver.h"
+#include "Graphs.h"
 #include "KnownCalls.h"
 #include "SideStream.h"
+#include "qgemm-c/Graphs.h"
 #include "qgemm/Runtime/Binding.h"
 #include "qgemm/Runtime/Capability.h"
 #include "qgemm/Runtime/Error.h"
@@ -33,6 +35,7 @@ struct Kernels {
   Path path = Path::Unproven;
   /// The module's mutex guards them.
   KnownCalls known = {};
+  std::unique_ptr<Replays> replays = std::make_unique<Replays>();
 };
 
 } // namespace
@@ -250,12 +253,7 @@ static Kernels load(QGemmModule &module, const ContextScope &scope) {
     most = std::max(most, launch->sharedBytes);
   }
 
-  // Loading allocates, which a capture in progress allows only in this mode.
-  int mode = cuda::kCaptureRelaxed;
-  driver.check(driver.cuThreadExchangeStreamCaptureMode(&mode),
-               "load the kernels");
-  std::unique_ptr<int, cuda::Status (*)(int *)> restore(
-      &mode, driver.cuThreadExchangeStreamCaptureMode);
+  cuda::RelaxedCaptures relaxed(driver);
   cuda::Owned loaded(loadImage(driver, module.images), driver.cuModuleUnload);
   Kernels kernels{scope.device, gpu.capability, gpu.smCount, nullptr, {}};
   for (const auto &[symbol, bytes] : sharedBytes) {
@@ -311,15 +309,19 @@ void qgemmModuleDestroy(QGemmModule *module) {
   if (!module)
     return;
   // Kernels in a context that is out of reach go when that context does.
-  for (const auto &entry : module->byContext)
+  for (auto &entry : module->byContext) {
+    // No graph may be destroyed after its context.
+    Replays *replays = entry.second.replays.release();
     qgemmErrorDestroy(capture([&] {
       ContextScope scope(entry.second.device);
       if (scope.getId() != entry.first)
         return;
+      delete replays;
       scope.driver.cuModuleUnload(entry.second.module);
       if (entry.second.status)
         scope.driver.cuMemFreeHost(entry.second.status);
     }));
+  }
   delete module;
 }
 
@@ -333,41 +335,64 @@ const char *qgemmModuleGetWarning(QGemmModule *module, size_t index) {
                                          : nullptr;
 }
 
+static void launchCall(QGemmModule &module, const QGemmFunction &function,
+                       const CallMemory &memory, int device,
+                       cuda::Handle stream, bool mayReplay) {
+  const std::vector<QGemmFunction> &own = module.plan->functions;
+  if (std::less<>()(&function, own.data()) ||
+      !std::less<>()(&function, own.data() + own.size()))
+    fail("expected a function of the module's plan, but '", function.name,
+         "' is from another");
+  ContextScope scope(device);
+  const Driver &driver = scope.driver;
+  Kernels &kernels = getKernels(module, scope);
+  std::unique_lock lock(module.mutex);
+  std::shared_ptr<const KnownCall> known = kernels.known.find(function, memory);
+  lock.unlock();
+  if (known && known->fits(function, memory)) {
+    auto repeat = [&](cuda::Handle on) {
+      for (const Launch &launch : known->getLaunches())
+        enqueue(driver, kernels, launch, on, &memory);
+    };
+    if (!mayReplay || !kernels.replays->tryReplay(driver, known, memory, stream,
+                                                  std::ref(repeat)))
+      repeat(stream);
+    return;
+  }
+  Call call;
+  rethrow(bindCall(function, kernels.path, memory.operands, memory.workspace,
+                   memory.workspaceBytes, kernels.status, kernels.smCount,
+                   call));
+  for (const Copy &copy : call.copies)
+    driver.check(
+        driver.cuMemcpyDtoDAsync(copy.to, copy.from, copy.bytes, stream),
+        "copy an argument to its result");
+  for (Launch &launch : call.launches)
+    enqueue(driver, kernels, launch, stream);
+  known = KnownCall::bind(function, kernels.path, memory, kernels.smCount);
+  lock.lock();
+  kernels.known.add(function, memory, std::move(known));
+}
+
 QGemmError *qgemmModuleLaunch(QGemmModule *module,
                               const QGemmFunction *function,
                               const QGemmOperands *operands, void *workspace,
                               int64_t workspaceBytes, int device,
                               void *stream) {
   return capture([&] {
-    const std::vector<QGemmFunction> &own = module->plan->functions;
-    if (std::less<>()(function, own.data()) ||
-        !std::less<>()(function, own.data() + own.size()))
-      fail("expected a function of the module's plan, but '", function->name,
-           "' is from another");
-    ContextScope scope(device);
-    Kernels &kernels = getKernels(*module, scope);
-    CallMemory memory = {*operands, workspace, workspaceBytes};
-    std::unique_lock lock(module->mutex);
-    std::shared_ptr<const KnownCall> known =
-        kernels.known.find(*function, memory);
-    lock.unlock();
-    if (known && known->fits(*function, memory)) {
-      for (const Launch &launch : known->getLaunches())
-        enqueue(scope.driver, kernels, launch, stream, &memory);
-      return;
-    }
-    Call call;
-    rethrow(bindCall(*function, kernels.path, *operands, workspace,
-                     workspaceBytes, kernels.status, kernels.smCount, call));
-    for (const Copy &copy : call.copies)
-      scope.driver.check(scope.driver.cuMemcpyDtoDAsync(copy.to, copy.from,
-                                                        copy.bytes, stream),
-                         "copy an argument to its result");
-    for (Launch &launch : call.launches)
-      enqueue(scope.driver, kernels, launch, stream);
-    known = KnownCall::bind(*function, kernels.path, memory, kernels.smCount);
-    lock.lock();
-    kernels.known.add(*function, memory, std::move(known));
+    launchCall(*module, *function, {*operands, workspace, workspaceBytes},
+               device, stream, /*mayReplay=*/false);
+  });
+}
+
+QGemmError *qgemmModuleLaunchOrReplay(QGemmModule *module,
+                                      const QGemmFunction *function,
+                                      const QGemmOperands *operands,
+                                      void *workspace, int64_t workspaceBytes,
+                                      int device, void *stream) {
+  return capture([&] {
+    launchCall(*module, *function, {*operands, workspace, workspaceBytes},
+               device, stream, /*mayReplay=*/true);
   });
 }
 

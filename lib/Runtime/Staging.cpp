@@ -1,6 +1,7 @@
 // Runs and times functions on the GPU for callers whose operands are on the
 // host.
 #include "Driver.h"
+#include "Graphs.h"
 #include "qgemm/Runtime/Binding.h"
 #include "qgemm/Runtime/Error.h"
 
@@ -169,32 +170,6 @@ QGemmError *qgemmModuleRun(QGemmModule *module, const QGemmFunction *function,
   });
 }
 
-/// Takes ownership of what `create` makes in its first parameter.
-template <typename Create, typename... Arguments>
-static Owned make(const Driver &driver, Create create,
-                  Owned::deleter_type destroy, Arguments... arguments) {
-  cuda::Handle handle = nullptr;
-  driver.check(create(&handle, arguments...), "prepare the timing");
-  return {handle, destroy};
-}
-
-static Owned captureGraph(const Driver &driver, const StagedCall &call,
-                          size_t repeats, cuda::Handle stream) {
-  driver.check(driver.cuStreamBeginCapture(stream, cuda::kCaptureThreadLocal),
-               "capture a graph");
-  QGemmError *error = capture([&] {
-    for (size_t repeat = 0; repeat < repeats; ++repeat)
-      call.launchCopies(stream);
-  });
-  cuda::Handle handle = nullptr;
-  cuda::Status status = driver.cuStreamEndCapture(stream, &handle);
-  Owned graph(handle, driver.cuGraphDestroy);
-  rethrow(error);
-  driver.check(status, "capture a graph");
-  return make(driver, driver.cuGraphInstantiateWithFlags,
-              driver.cuGraphExecDestroy, graph.get(), 0);
-}
-
 static double measureMedianMilliseconds(const ContextScope &scope,
                                         cuda::Handle graph,
                                         cuda::Handle stream) {
@@ -203,8 +178,11 @@ static double measureMedianMilliseconds(const ContextScope &scope,
   constexpr float kRestPerReplay = 20, kLongestRest = 30;
   constexpr int kRounds = 9;
   const Driver &driver = scope.driver;
-  Owned start = make(driver, driver.cuEventCreate, driver.cuEventDestroy, 0);
-  Owned end = make(driver, driver.cuEventCreate, driver.cuEventDestroy, 0);
+  auto makeEvent = [&] {
+    return driver.make("prepare the timing", driver.cuEventCreate,
+                       driver.cuEventDestroy, 0);
+  };
+  Owned start = makeEvent(), end = makeEvent();
   float times[kRounds];
   for (float &time : times) {
     // The first replay hides the second one's launch.
@@ -238,10 +216,14 @@ QGemmError *qgemmModuleTime(QGemmModule *module, const QGemmFunction *function,
     call.replicate(copies);
     call.run();
 
-    Owned stream = make(driver, driver.cuStreamCreate, driver.cuStreamDestroy,
-                        cuda::kStreamNonBlocking);
+    Owned stream =
+        driver.make("prepare the timing", driver.cuStreamCreate,
+                    driver.cuStreamDestroy, cuda::kStreamNonBlocking);
     size_t repeats = std::max<size_t>(1, kMinCalls / copies);
-    Owned graph = captureGraph(driver, call, repeats, stream.get());
+    Owned graph = captureGraph(driver, [&](cuda::Handle capturing) {
+      for (size_t repeat = 0; repeat < repeats; ++repeat)
+        call.launchCopies(capturing);
+    });
     *microseconds =
         1e3 * measureMedianMilliseconds(scope, graph.get(), stream.get()) /
         static_cast<double>(repeats * copies);

@@ -21,10 +21,10 @@ def is_on_gpu(value: Any) -> bool:
 
 def as_tensor(name: str, value: Any) -> Any:
     """PyTorch's tensors and those on a GPU stay as they are. Others become NumPy arrays."""
-    if isinstance(value, np.ndarray | np.generic):
-        return np.asarray(value, value.dtype.newbyteorder("="))
     if isinstance(value, pytorch.tensor_class()) or is_on_gpu(value):
         return value
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value, value.dtype.newbyteorder("="))
     if hasattr(value, "__dlpack__"):
         return dlpack.borrow(value)
     found = "None" if value is None else type(value).__name__

@@ -107,7 +107,6 @@ _FALLIBLE: dict[str, list[Any]] = {
     "qgemmGetStoredShape": [c_size_t, _PTR, _PTR, c_char_p, c_int64, _PTR],
     "qgemmModuleCheckIndices": [_PTR, c_int],
     "qgemmModuleCreate": [_PTR, c_char_p, c_char_p, c_size_t, _OUT],
-    "qgemmModuleLaunch": [_PTR, _PTR, _PTR, _PTR, c_int64, c_int, _PTR],
     "qgemmModuleLoad": [_PTR, c_int],
     "qgemmModuleRun": [_PTR, _PTR, _PTR, c_int],
     "qgemmPlanFindFunction": [_PTR, c_char_p, _OUT],

@@ -273,7 +273,7 @@ class Launcher:
         self.workspace_bytes = size.value
         self._module = entry.program.lasting_module(device)
         # Converting arguments and calling `errcheck` would take as long as the launch.
-        launch, check = library()["qgemmModuleLaunch"], library()["qgemmModuleCheckIndices"]
+        launch, check = library()["qgemmModuleLaunchOrReplay"], library()["qgemmModuleCheckIndices"]
         launch.restype = check.restype = ctypes.c_void_p
         self._workspace, self._stream = ctypes.c_void_p(), ctypes.c_void_p()
         # ctypes would otherwise make these parameters anew in each call.

@@ -79,8 +79,19 @@ def make_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
     negation, faster than Python reads those of one. It may say no although they do, and keeps no
     tensor alive. A nested tensor must never reach it, because PyTorch would abort."""
     guards = _find_helper("TensorGuards")
-    made = guards and guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-    return made.check if made else lambda *_: False
+    if not guards:
+        return lambda *_: False
+    # It refuses a tensor that comes twice, such as an input that is also the residual.
+    places = [*{id(tensor): place for place, tensor in enumerate(tensors)}.values()]
+    distinct = [tensors[place] for place in places]
+    check = guards(*distinct, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    if len(places) == len(tensors):
+        return check  # type: ignore[no-any-return]
+    pairs = [(i, j) for i, t in enumerate(tensors) for j in places if i < j and t is tensors[j]]
+    return lambda *others: (
+        all(others[i] is others[j] for i, j in pairs)
+        and check(*[others[place] for place in places])
+    )
 
 
 def make_allocator(shape: Shape, dtype: Any, device: Any) -> Callable[[], Any]:

@@ -1,5 +1,6 @@
 """A remembered launch is the one that a first call would make."""
 
+import ctypes
 import functools
 import itertools
 import json
@@ -13,9 +14,20 @@ import pytest
 
 import qgemm
 from qgemm.runtime import calls, eager, pytorch
+from qgemm.runtime.library import TensorType
+from qgemm.runtime.program import Launcher
 
 torch = pytest.importorskip("torch")
 N = K = 16
+TWO_LAUNCHES = """
+func.func @cube(%x: tensor<64x64xf32>) -> tensor<64x64xf32> {
+  %zeros = arith.constant dense<0.0> : tensor<64x64xf32>
+  %square = linalg.matmul ins(%x, %x : tensor<64x64xf32>, tensor<64x64xf32>)
+      outs(%zeros : tensor<64x64xf32>) -> tensor<64x64xf32>
+  %cube = linalg.matmul ins(%x, %square : tensor<64x64xf32>, tensor<64x64xf32>)
+      outs(%zeros : tensor<64x64xf32>) -> tensor<64x64xf32>
+  return %cube : tensor<64x64xf32>
+}"""
 
 
 def draw(*shape, dtype=torch.float32, device="cpu"):
@@ -176,6 +188,48 @@ def run_on_the_mock():
         expect_a_first_call(function, x, weights)
 
 
+def test_graphs_on_the_mock_driver(tool, mock_gpu, monkeypatch):
+    monkeypatch.setenv("MOCK_CAPABILITY", "70")
+    tool(sys.executable, "-c", f"import {__name__}; {__name__}.replay_on_the_mock()")
+
+
+def replay_on_the_mock():
+    driver, stream = ctypes.CDLL(os.environ["QGEMM_CUDA_DRIVER"]), ctypes.c_void_p()
+    driver.cuStreamCreate(ctypes.byref(stream), 0)
+    function = qgemm.compile(TWO_LAUNCHES)
+    launch = Launcher(function.entry, [TensorType("f32", (64, 64))], 0)
+    log = Path(os.environ["MOCK_LOG"])
+
+    def call(x):
+        """What reaches the caller's stream, and the launches that are captured."""
+        log.write_text("")
+        launch([x << 30, 1 << 40], 1 << 41, stream.value)
+        lines = [json.loads(line) for line in log.read_text().splitlines() if "Launch" in line]
+        is_own = [line.pop("stream") == stream.value for line in lines]
+        return [[e for e, own in zip(lines, is_own, strict=True) if own == f] for f in (1, 0)]
+
+    replay = [{"call": "cuGraphLaunch", "device": 0}]
+    (first, _), (second, _) = call(1), call(2)
+    assert len(first) > 1 and first != second
+    for x, plain in ((1, first), (2, second)):
+        found = [call(x) for _ in range(20)]
+        at = found.index([replay, plain])
+        assert at > 8 and found == [[plain, []]] * at + [[replay, plain]] + [[replay, []]] * (
+            19 - at
+        )
+
+    driver.cuStreamBeginCapture_v2(stream, 0)
+    assert call(1) == [first, []]
+    driver.cuStreamEndCapture(stream, ctypes.byref(ctypes.c_void_p()))
+    assert call(1) == [replay, []]
+
+    # A graph that cannot be made is tried once, and is no error.
+    os.environ["MOCK_FAIL"] = "cuGraphInstantiateWithFlags"
+    found = [call(3) for _ in range(40)]
+    assert all(own == found[0][0] != replay for own, _ in found)
+    assert sum(bool(captured) for _, captured in found) == 1
+
+
 @pytest.fixture
 def cuda():
     if not torch.cuda.is_available():
@@ -204,6 +258,9 @@ def test_a_guard_notices_all_that_a_launch_depends_on(device, request):
         assert not fits(other)
     assert not fits(x.to_sparse()) and not fits(x.to_sparse_csr())
     assert fits(x.cpu()) == (device == "cpu")
+    fits, y = pytorch.make_guard([x, x.int(), x]), x.clone()
+    assert fits(y, y.int(), y)
+    assert not fits(y.T, y.int(), y) and not fits(y, y.int(), y.T) and not fits(y, y.clone(), y)
 
 
 @pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=pytest.mark.gpu)])
@@ -240,6 +297,17 @@ def test_other_views_of_the_same_memory(cuda):
     check(x, torch._neg_view(bias))
     w.scales = w.scales.T
     check(x, bias)
+
+
+@pytest.mark.gpu
+def test_calls_on_the_same_memory_follow_its_contents(cuda):
+    """Most of these are replays of a graph."""
+    function, draw_arguments, compute = list_calls(cuda)["served"]
+    arguments = draw_arguments()
+    for _ in range(60):
+        for each in arguments[:2]:
+            each.copy_(draw(*each.shape))
+        assert torch.equal(function(*arguments).cpu(), compute(*arguments).cpu())
 
 
 @pytest.mark.gpu

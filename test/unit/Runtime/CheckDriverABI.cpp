@@ -23,6 +23,7 @@ static_assert(kLaunchDependent ==
               CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
 static_assert(kInterleaveNone == CU_TENSOR_MAP_INTERLEAVE_NONE);
 static_assert(kFillZero == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+static_assert(kNotCapturing == CU_STREAM_CAPTURE_STATUS_NONE);
 static_assert(kCaptureThreadLocal == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 static_assert(kCaptureRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(kHostMapped == CU_MEMHOSTALLOC_DEVICEMAP);

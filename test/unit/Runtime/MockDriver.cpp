@@ -541,6 +541,11 @@ Status cuStreamBeginCapture_v2(Handle stream, int) {
   return enter(__func__);
 }
 
+Status cuStreamIsCapturing(Handle stream, int *state) {
+  *state = stream && stream == capturingStream;
+  return kSuccess;
+}
+
 Status cuThreadExchangeStreamCaptureMode(int *mode) {
   std::swap(*mode, captureMode);
   return kSuccess;
@@ -554,12 +559,15 @@ Status cuStreamEndCapture(Handle, Handle *graph) {
 
 Status cuGraphInstantiateWithFlags(Handle *executable, Handle graph,
                                    unsigned long long) {
+  if (fails(__func__))
+    return kPlanted;
   return create(executable, *static_cast<int *>(graph));
 }
 
 Status cuGraphLaunch(Handle graph, Handle stream) {
-  *static_cast<int *>(stream) += *static_cast<int *>(graph);
-  return enter(__func__);
+  if (stream)
+    *static_cast<int *>(stream) += *static_cast<int *>(graph);
+  return enter(__func__, field("stream", print(stream)));
 }
 
 Status cuGraphDestroy(Handle graph) { return destroy(graph); }
