@@ -35,11 +35,11 @@ def make_linears(*widths, format="int4_1x128_bf16", **options):
     )
 
 
-def fuse(function, defer_norms=False, **options):
+def fuse(function, defer_norms=False, few_rows=False, **options):
     """Also returns a function that lists the fusions of each graph."""
     from qgemm.torch.compiler.backend import fuse_without_inductor
 
-    fusion = qgemm.torch.FusionPass(defer_norms=defer_norms)
+    fusion = qgemm.torch.FusionPass(defer_norms=defer_norms, few_rows=few_rows)
     backend = fuse_without_inductor(fusion)
     compiled = torch.compile(function, backend=backend, fullgraph=True, **options)
     return compiled, lambda: [report.fusions for report in fusion.reports]
@@ -389,17 +389,48 @@ def test_a_plain_head_with_few_rows_joins_its_norm(rows, is_taken):
     assert ("mm" not in ops) == ("rsqrt" not in ops) == is_taken
 
 
-@pytest.mark.parametrize("places", [[3], [3, -1, 0]])
-def test_rows_of_a_table_are_read_in_the_epilogue(places):
+def test_a_graph_for_few_rows_has_its_plain_linears_taken():
+    def run(x, first, bias, second):
+        x = x + F.linear(x, first, bias)
+        scaled = torch.addmm(bias, x, first.T, alpha=2)
+        return x, scaled, F.linear(F.rms_norm(x, [K]), second)
+
+    weights = draw(K, K) / 16, draw(K), draw(32, K) / 16
+    for few_rows, shapes in [(False, []), (True, [(f"{K}x{K}",), (f"32x{K}",)])]:
+        torch._dynamo.reset()
+        compiled, list_fusions = fuse(run, few_rows=few_rows)
+        for x in (draw(5, K), draw(3, K)):
+            torch._dynamo.mark_dynamic(x, 0)
+            torch.testing.assert_close(
+                compiled(x, *weights), run(x, *weights), rtol=0.02, atol=0.06
+            )
+        (fusions,) = list_fusions()
+        assert [fusion.shapes for fusion in fusions if fusion.launches] == shapes
+    assert {"add", "rsqrt"} <= {*fusions[0].after}
+
+
+def test_a_residual_is_rounded_where_it_is_summed():
+    (linear,) = make_linears(64)
+
+    def run(x, residual):
+        total = x.float() + residual.float()
+        return total.bfloat16(), linear(F.rms_norm(total, [K]).bfloat16())
+
+    assert "convert_element_type" not in list_ops(run, draw(3, K), draw(3, K))
+
+
+@pytest.mark.parametrize(("places", "type"), [([3], torch.bfloat16), ([3, -1, 0], torch.float32)])
+def test_rows_of_a_table_are_read_in_the_epilogue(places, type):
     (linear,) = make_linears(K)
 
     def run(x, table, places):
-        cos, sin = table[places].unsqueeze(-2).chunk(2, -1)
+        cos, sin = table.bfloat16()[places].unsqueeze(-2).chunk(2, -1)
         a, b = linear(x).view(-1, 4, 64).chunk(2, -1)
         return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
 
-    ops = list_ops(run, draw(len(places), K), draw(8, 64), torch.tensor(places, device=DEVICE))
-    assert not {"index", "mul", "cat"} & set(ops)
+    table = torch.randn(8, 64).to(DEVICE, type)
+    ops = list_ops(run, draw(len(places), K), table, torch.tensor(places, device=DEVICE))
+    assert not {"convert_element_type", "index", "mul", "cat"} & set(ops)
 
 
 @pytest.mark.parametrize(("shape", "width"), [((K,), 64), ((0, K), 64), ((3, K), 1)])

@@ -126,6 +126,15 @@ def is_dense_input(node: Node) -> bool:
     return bool(node.op in ("placeholder", "get_attr") and fake(node).is_contiguous())
 
 
+def narrows(node: Node) -> bool:
+    """Whether it rounds f32 to a float of 16 bits."""
+    return (
+        node.target is prims.convert_element_type.default
+        and fake(node.args[0]).dtype == torch.float32
+        and fake(node).dtype in (torch.bfloat16, torch.float16)
+    )
+
+
 def shows_strides(node: Node) -> bool:
     """Whether any result depends on where its elements lie in memory."""
     return any(

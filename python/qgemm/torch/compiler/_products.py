@@ -31,6 +31,8 @@ from qgemm.torch.compiler._graph import (
 PRODUCTS = torch.ops.qgemm.linear.default, torch.ops.qgemm.fused_linear.default
 # Up to so many rows, a product with a plain weight only waits for memory, whoever computes it.
 _FEW_ROWS = 16
+# In a product's `meta`: the pass's caller says so.
+HAS_FEW_ROWS = "qgemm_has_few_rows"
 
 # Adds an argument that is these tensors, one after the other.
 AddArgument = Callable[[Sequence[Node], ir.Tensor], Value]
@@ -79,27 +81,40 @@ class Product:
     extras: tuple[Node, ...]
 
 
-def is_product(node: Node) -> bool:
-    """One of our ops, or a linear of 16 bits with few rows, such as a head or a router."""
-    if node.target is not aten.mm.default:
-        return node.target in PRODUCTS
-    turned, shape = node.args[1], (*get_shape(node), fake(node.args[0]).shape[1])
+def is_plain_linear(node: Node) -> bool:
+    """Whether it multiplies by a weight of 16 bits, and perhaps adds a bias."""
+    if node.target not in (aten.mm.default, aten.addmm.default) or node.kwargs:
+        return False
+    *bias, _, turned = node.args
     return bool(
         turned.target is aten.permute.default
         and list(turned.args[1]) == [1, 0]
         and is_dense_input(turned.args[0])
         and fake(node).dtype in (torch.float16, torch.bfloat16)
-        and all(type(size) is int and size > 0 for size in shape)
-        and shape[0] <= _FEW_ROWS
+        and all(type(size) is int and size > 0 for size in get_shape(turned))
+        and all(fake(each).ndim == 1 for each in bias)
     )
 
 
+def is_product(node: Node) -> bool:
+    """One of our ops, or a plain linear with few rows, such as a head or a router."""
+    if not is_plain_linear(node):
+        return node.target in PRODUCTS
+    rows = get_shape(node)[0]
+    return HAS_FEW_ROWS in node.meta or (type(rows) is int and 0 < rows <= _FEW_ROWS)
+
+
+def get_input(product: Node) -> Node:
+    return product.args[product.target is aten.addmm.default]
+
+
 def read_product(node: Node) -> Product:
-    if node.target is aten.mm.default:
-        data = node.args[1].args[0]
+    if node.target not in PRODUCTS:
+        *bias, x, turned = node.args
+        data = turned.args[0]
         plain = Dense(get_shape(data), name_type(fake(data).dtype))
         weight = Weight(plain, {"data": data}, Numerics(None, (), False))
-        return Product(node, node.args[0], (weight,), None, ())
+        return Product(node, x, (weight,), None, tuple(bias))
     given = bind_arguments(node)
     if given["batch_invariant"]:
         raise Unsupported("it is batch invariant")

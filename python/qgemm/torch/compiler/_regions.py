@@ -28,8 +28,9 @@ from qgemm.torch.compiler._graph import (
     list_inputs,
     list_readers,
     multiply,
+    narrows,
 )
-from qgemm.torch.compiler._products import Product, is_product
+from qgemm.torch.compiler._products import HAS_FEW_ROWS, Product, is_product
 from qgemm.torch.compiler._values import Layout
 from qgemm.torch.compiler._writer import REDUCTIONS, UPDATE, Writer
 
@@ -92,7 +93,10 @@ class Region:
     @property
     def example_rows(self) -> int:
         count = self.count
-        return count if type(count) is int else int(count.node.hint or _USUAL_ROWS)
+        if type(count) is int:
+            return count
+        hint = int(count.node.hint or _USUAL_ROWS)
+        return min(hint, _USUAL_ROWS) if HAS_FEW_ROWS in self.products[0].node.meta else hint
 
     def _write(
         self, rows: Extent, ranges: int | str = 0, settles: bool = False
@@ -186,7 +190,9 @@ def _find_prologue(products: Sequence[Product]) -> list[Node]:
     for node in reversed(found):
         if not is_view(node) or list_inputs(node)[0] in prologue:
             prologue.append(node)
-    return prologue
+    # A residual that is summed in f32 is stored in its own type, not for another launch to round.
+    roundings = {user for node in prologue for user in node.users if narrows(user)}
+    return sorted({*prologue, *(n for n in roundings - needed if n < products[0].node)})
 
 
 def _grow(seed: Region, end: Node, refuse: Callable[[Node], str | None]) -> Region:

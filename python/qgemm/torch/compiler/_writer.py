@@ -35,6 +35,7 @@ from qgemm.torch.compiler._graph import (
     list_inputs,
     list_readers,
     multiply,
+    narrows,
     prims,
     shows_strides,
 )
@@ -314,7 +315,7 @@ class Writer:
         if node.target is not aten.index.Tensor or len(node.args[1]) != 1:
             return None
         (table, (index,)), builder = node.args, self._builder
-        shape = get_shape(table)
+        table, shape = table.args[0] if narrows(table) else table, get_shape(table)
         if (
             not is_dense_input(table)
             or [type(size) for size in shape] != [int, int]
@@ -327,7 +328,8 @@ class Writer:
             places = self._map(places, lambda at: _wrap(at, shape[0]))
             whole = ir.Tensor(get_type(fake(table).dtype), shape)
             rows = builder.collapse(places, (self._rows,), [[0, 1]])
-            self._known[node] = builder.take(self._take_whole([table], whole), rows)
+            found = builder.take(self._take_whole([table], whole), rows)
+            self._known[node] = builder.to_type(found, get_type(fake(node).dtype))
         return from_matrix(builder, self._known[node], self._find_layout(node))
 
     def _view(self, node: Node, source: Held) -> Held:

@@ -23,7 +23,16 @@ from qgemm.torch.compiler._graph import (
     name_op,
 )
 from qgemm.torch.compiler._norms import defer_factors
-from qgemm.torch.compiler._products import PRODUCTS, Product, is_product, join_weights, read_product
+from qgemm.torch.compiler._products import (
+    HAS_FEW_ROWS,
+    PRODUCTS,
+    Product,
+    get_input,
+    is_plain_linear,
+    is_product,
+    join_weights,
+    read_product,
+)
 from qgemm.torch.compiler._regions import Region, find_region
 from qgemm.torch.compiler._report import Fusion, Report
 from qgemm.torch.compiler._rewriting import Rewriter
@@ -43,7 +52,7 @@ def _identify() -> str:
 
 
 def _name_shape(product: Node) -> str:
-    return f"{get_shape(product)[-1]}x{get_shape(product.args[0])[-1]}"
+    return f"{get_shape(product)[-1]}x{get_shape(get_input(product))[-1]}"
 
 
 def _describe(region: Region, program: str) -> Fusion:
@@ -80,21 +89,26 @@ class FusionPass(CustomGraphPass):
     """Grows each product of a functional graph into the largest region that the compiler fuses.
 
     `defer_norms` lets an RMSNorm's factor multiply the next product's sums instead of its input,
-    which changes roundings. `reports` gets an entry for each graph.
+    which changes roundings. `few_rows` says that the graph runs with few rows, whatever its example
+    has, so that all of its 16-bit linears are worth taking. `reports` gets an entry for each graph.
     """
 
-    def __init__(self, *, defer_norms: bool = False) -> None:
-        if not isinstance(defer_norms, bool):
-            raise Error(f"expected defer_norms to be a bool, but got {defer_norms!r}")
-        self._defers_norms = defer_norms
+    def __init__(self, *, defer_norms: bool = False, few_rows: bool = False) -> None:
+        for name, value in (("defer_norms", defer_norms), ("few_rows", few_rows)):
+            if not isinstance(value, bool):
+                raise Error(f"expected {name} to be a bool, but got {value!r}")
+        self._defers_norms, self._has_few_rows = defer_norms, few_rows
         self.reports: list[Report] = []
 
     def uuid(self) -> str:
-        return f"{_identify()} {self._defers_norms}"
+        return f"{_identify()} {self._defers_norms} {self._has_few_rows}"
 
     def __call__(self, graph: Any) -> None:
         self.reports.append(report := Report())
-        if not any(node.target in PRODUCTS for node in graph.nodes):
+        for node in graph.nodes if self._has_few_rows else ():
+            if node.target in PRODUCTS or is_plain_linear(node):
+                node.meta[HAS_FEW_ROWS] = True
+        if not any(node.target in PRODUCTS or HAS_FEW_ROWS in node.meta for node in graph.nodes):
             return
         rewriter, calls = Rewriter(graph), set[Node]()
         # Nothing may move across a write to memory. A functional graph has them all at its end.
@@ -106,7 +120,7 @@ class FusionPass(CustomGraphPass):
         waiting = [node for node in graph.nodes if is_product(node)]
         while waiting:
             first = waiting[0]
-            group = [node for node in waiting if node.args[0] is first.args[0] and node < end]
+            group = [node for node in waiting if get_input(node) is get_input(first) and node < end]
             for nodes in (group, [first]) if len(group) > 1 else ([first],):
                 try:
                     if end < first:
@@ -122,13 +136,15 @@ class FusionPass(CustomGraphPass):
         graph.erase_node(end)
         rewriter.finish()
 
-    @staticmethod
     def _fuse(
-        products: Sequence[Product], end: Node, rewriter: Rewriter, calls: set[Node]
+        self, products: Sequence[Product], end: Node, rewriter: Rewriter, calls: set[Node]
     ) -> Fusion:
         region = find_region(products, end)
         is_plain = all(product.node.target not in PRODUCTS for product in products)
-        if is_plain and not any(get_op(node) in REDUCTIONS for node in region.nodes):
+        if is_plain and region.verdict.is_slow:
+            raise Unsupported("its weight is not quantized, and it has no fast kernel")
+        has_reduction = any(get_op(node) in REDUCTIONS for node in region.nodes)
+        if is_plain and not has_reduction and not self._has_few_rows:
             raise Unsupported("its weight is not quantized, and no reduction would join it")
         # A kernel lets its successor start only once its own predecessor has ended. So after one
         # of ours, nothing runs any more that came before this graph and could write its inputs.
