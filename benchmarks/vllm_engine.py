@@ -41,6 +41,9 @@ def start(name: str, side: str, options: argparse.Namespace) -> float:
             for stream in (1, 2):
                 os.dup2(file.fileno(), stream)
     os.environ |= {"VLLM_QGEMM": str(SIDES.index(side)), "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+    # For experts, vLLM 0.26 would choose its older runner. The host then takes 2.3 ms or more for
+    # a step, and hides how long the GPU takes.
+    os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "1")
     from vllm import LLM, ModelRegistry
 
     import qgemm.vllm
