@@ -5,6 +5,7 @@ before those methods would rearrange the parameters for their kernels, ours take
 registry of kernels comes too late for that: by then, it has rounded merged parts to one scale.
 """
 
+import copy
 import functools
 import hashlib
 import importlib.util
@@ -20,6 +21,7 @@ from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers import linear
 from vllm.model_executor.layers.fused_moe.fused_moe_method_base import FusedMoEMethodBase
 from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
+from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.model_executor.model_loader import base_loader
 from vllm.platforms import current_platform
@@ -57,6 +59,9 @@ def check_interfaces() -> None:
             raise TypeError(f"expected {theirs.__qualname__} to take {wanted}, but got {found}")
     for name in ("is_monolithic", "skip_forward_padding", "has_unpadded_output"):
         getattr(FusedMoEMethodBase, name)
+    found = list(inspect.signature(MoERunner._forward_impl).parameters)
+    if found[1:3] != (wanted := ["hidden_states", "router_logits"]):
+        raise TypeError(f"expected MoERunner._forward_impl to start with {wanted}, but got {found}")
     for name in ("VLLM_BATCH_INVARIANT", "VLLM_MOE_SKIP_PADDING"):
         getattr(envs, name)
 
@@ -86,6 +91,9 @@ def _process_model(model: Any, model_config: Any, target_device: Any) -> None:
         _choices.update(qgemm.torch.FusionPass().uuid().encode())
         _add_fusions()
         _split_rows(get_current_vllm_config().compilation_config)
+        for runner in model.modules():
+            if isinstance(runner, MoERunner):
+                _expose_gate(runner)
     _process_as_usual(model, model_config, target_device)
 
 
@@ -111,7 +119,9 @@ class _Fusing:
     """Stands in for vLLM's last pass. By then its norms are plain ops, and nothing has effects."""
 
     def __init__(self, last: Any):
-        self._last, self._fusion = last, qgemm.torch.FusionPass()
+        # In batch-invariant mode, no product's kernel may depend on its rows.
+        self._fusion = qgemm.torch.FusionPass(few_rows=not envs.VLLM_BATCH_INVARIANT)
+        self._last = last
 
     def uuid(self) -> str:
         return f"{self._fusion.uuid()}{self._last.uuid()}"
@@ -130,6 +140,26 @@ def _split_rows(config: Any) -> None:
     ends = getattr(config, "compile_ranges_endpoints", None)
     if ends and max(ends) > _FUSED_ROWS:
         config.compile_ranges_endpoints = sorted({*ends, _FUSED_ROWS})
+
+
+def _expose_gate(runner: Any) -> None:
+    """Moves a plain router's linear out of vLLM's op for experts, to where the pass sees it."""
+    gate = runner.gate
+    if (
+        not isinstance(runner.routed_experts.quant_method, _ExpertsMethod)
+        # Inside the op, it runs beside those.
+        or runner.shared_experts is not None
+        or runner.shared_expert_gate is not None
+        or type(gate).__name__ not in ("ReplicatedLinear", "GateLinear")
+        # These choose kernels by their rows, which a graph cannot.
+        or gate.params_dtype != runner.moe_config.in_dtype
+        or getattr(gate, "out_dtype", None)
+    ):
+        return
+    enter, gateless = runner._forward_entry, copy.copy(runner)
+    vars(gateless)["gate"] = None
+    runner._forward_impl = gateless._forward_impl
+    runner._forward_entry = lambda x, _, *rest: enter(x, gate(x)[0], *rest)
 
 
 @functools.cache

@@ -141,6 +141,13 @@ def attend(self, layer, query, key, value, kv_cache, attn_metadata, output, **_)
     return output.copy_(result.transpose(0, 1))
 
 
+def pick_experts(weights, picks, _, logits, renormalize=False, *__, **___):
+    """Stands in for vLLM's kernel."""
+    scores, best = logits.float().softmax(-1).topk(picks.shape[1])
+    weights.copy_(scores / scores.sum(-1, keepdim=True) if renormalize else scores)
+    picks.copy_(best)
+
+
 @torch.inference_mode()
 def compute_logits(model, config, tokens):
     from vllm.config import set_current_vllm_config
@@ -149,6 +156,7 @@ def compute_logits(model, config, tokens):
 
     with (
         mock.patch.object(TritonAttentionImpl, "forward", attend),
+        mock.patch("vllm._custom_ops.topk_softmax", pick_experts),
         set_current_vllm_config(config),
         set_forward_context(None, config, num_tokens=len(tokens)),
     ):
