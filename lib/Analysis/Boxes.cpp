@@ -149,6 +149,12 @@ static bool complete(StepWindow &window, AffineExpr rows, int64_t total,
   return true;
 }
 
+bool StepWindow::suitsShortTile(int64_t elementBytes) const {
+  int64_t line = SharedType::kMaxPanelBytes / elementBytes;
+  return band == 1 && rowMultiple == 1 && columns % line == 0 &&
+         extent % line == 0;
+}
+
 std::optional<StepWindow> qgemm::describeSteps(AffineExpr offset,
                                                AffineExpr rows, int64_t total,
                                                int64_t depth,

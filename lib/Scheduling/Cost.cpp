@@ -214,7 +214,9 @@ private:
   double estimateCopying() const {
     int64_t boxes = 0;
     for (const StepRead &read : accesses.getStepReads(depth))
-      if (read.isStaged)
+      if (isShort(read))
+        ++boxes;
+      else if (read.isStaged)
         boxes += (read.side == 0 ? 1 : choice.parts) *
                  divideCeilSigned(read.bytes, SharedType::kMaxPanelBytes);
     return costs.copyingWarp + costs.copyingBox * double(boxes);

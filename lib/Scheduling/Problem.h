@@ -26,6 +26,8 @@ struct StepRead {
   int64_t band = 1;
   /// Whether a prologue has left them in shared memory.
   bool isLocal = false;
+  /// See `StepWindow::suitsShortTile`.
+  bool mayBeShort = false;
 };
 
 /// Whether `output` holds results, and not scales, which are too few to matter.

@@ -29,6 +29,11 @@ int64_t Resources::countRowBytes(unsigned side, int64_t depth) const {
   return std::max<int64_t>(bytes, 1);
 }
 
+bool Resources::isShort(const StepRead &read) const {
+  return read.side == 0 && read.mayBeShort && extents[0] == 1 && !isAsync &&
+         !launch.groups;
+}
+
 int64_t Resources::getStageBytes(const Choice &choice) const {
   if (sharesWeights && !hasTensorMemory)
     return choice.rows * countRowBytes(0, productDepth) +
@@ -36,7 +41,7 @@ int64_t Resources::getStageBytes(const Choice &choice) const {
   int64_t bytes = 0;
   for (const StepRead &read : accesses.getStepReads(getDepth(choice))) {
     int64_t tiles = read.side == 0 ? 1 : choice.parts;
-    int64_t rows = read.side == 0 ? choice.rows : choice.getPartColumns();
+    int64_t rows = isShort(read) ? 1 : read.side == 0 ? choice.rows : choice.getPartColumns();
     if (read.isStaged && hasRing(choice))
       bytes +=
           tiles *

@@ -22,6 +22,8 @@ public:
   /// What one step reads for each row of a side.
   int64_t countRowBytes(unsigned side, int64_t depth) const;
 
+  /// Whether the ring holds just the one row that there is.
+  bool isShort(const StepRead &read) const;
   int64_t getStageBytes(const Choice &choice) const;
   /// The shared memory that is left beside the table of groups.
   int64_t getSharedRoom() const;

@@ -57,6 +57,9 @@ struct StepWindow {
   int64_t extent = 0;
   /// What a tile's rows must be a multiple of.
   int64_t rowMultiple = 1;
+
+  /// Whether a single row can be a short tile, which takes one copy a step.
+  bool suitsShortTile(int64_t elementBytes) const;
 };
 
 /// Describes the reads at `offset(row, k)`, for `k` below `total` in steps of

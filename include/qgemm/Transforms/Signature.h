@@ -21,6 +21,9 @@ FailureOr<Signature> buildSignature(func::FuncOp function,
 Value buildPlanBuffer(OpBuilder &builder, Role role, Value value,
                       const Shapes &shapes);
 
+/// Whether an extent in the plan's sizes stays within `bound` in this launch.
+bool isAtMost(PlanLaunchOp launch, AffineExpr extent, int64_t bound);
+
 } // namespace mlir::qgemm
 
 #endif // QGEMM_TRANSFORMS_SIGNATURE_H

@@ -3,6 +3,7 @@
 
 #include "qgemm/Analysis/Boxes.h"
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Transforms/Signature.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -22,15 +23,6 @@ static Value addTensorMap(PlannedLaunch &planned, PlanTensorMapOp recipe) {
     }
   }
   return addParameter(launch, kernel, recipe);
-}
-
-/// Whether an extent in the plan's sizes stays within `bound` in this launch.
-static bool isAtMost(PlanLaunchOp launch, AffineExpr extent, int64_t bound) {
-  ArrayRef<int64_t> when = launch.getWhen().value_or(ArrayRef<int64_t>());
-  if (when.size() == 3)
-    extent = extent.replace(getAffineSymbolExpr(when[0], extent.getContext()),
-                            extent * 0 + when[2]);
-  return getConstant(extent).value_or(INT64_MAX) <= bound;
 }
 
 /// How many rows the tile at `row` lacks. A cluster's second tile may lie

@@ -98,3 +98,11 @@ FailureOr<Signature> qgemm::buildSignature(func::FuncOp function,
     PlanBoundOp::create(builder, function.getLoc(), getMap(any->getBounds()));
   return signature;
 }
+
+bool qgemm::isAtMost(PlanLaunchOp launch, AffineExpr extent, int64_t bound) {
+  ArrayRef<int64_t> when = launch.getWhen().value_or(ArrayRef<int64_t>());
+  if (when.size() == 3)
+    extent = extent.replace(getAffineSymbolExpr(when[0], extent.getContext()),
+                            extent * 0 + when[2]);
+  return getConstant(extent).value_or(INT64_MAX) <= bound;
+}

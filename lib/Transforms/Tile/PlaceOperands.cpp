@@ -4,6 +4,7 @@
 #include "qgemm/Dialect/PlanOps.h"
 #include "qgemm/Distributions/Distributions.h"
 #include "qgemm/Transforms/Passes.h"
+#include "qgemm/Transforms/Signature.h"
 #include "qgemm/Utils/PassUtils.h"
 
 #include "mlir/IR/Matchers.h"
@@ -77,6 +78,13 @@ Value buildFirstColumn(ImplicitLocOpBuilder &b, LoadOp op,
                                      {op.getColumn(), op.getRow()}, {});
 }
 
+/// Whether the rows of `op` are at most one in every call that runs `launch`.
+bool hasOneRow(PlanLaunchOp launch, LoadOp op) {
+  return op.getLimits().getResult(0) == 1 ||
+         (launch && launch.getDomain() &&
+          isAtMost(launch, launch.getDomain()->getResult(0), 1));
+}
+
 /// Null if no tensor map can bring the tile of `op`. If it `widens`, one may
 /// bring more than that.
 GatherOp readThroughShared(LoadOp op, PlanLaunchOp launch, bool widens) {
@@ -115,7 +123,11 @@ GatherOp readThroughShared(LoadOp op, PlanLaunchOp launch, bool widens) {
   if (source.alignment > 1)
     symbols[source.start] =
         apply(at.floorDiv(source.alignment), symbols[source.start]);
-  int64_t band = std::min(window->band, rows);
+  // The copying warp would not keep up with a copy for each panel of a row.
+  bool isShort = op.getSide() == 0 && !tiles.getDistribution().hasGroups() &&
+                 llvm::isPowerOf2_64(rows) && hasOneRow(launch, op) &&
+                 window->suitsShortTile(getStorageBytes(element));
+  int64_t band = isShort ? rows : std::min(window->band, rows);
   bool isShared = op.getSide() == getMulticastSide(tiles.getDealing());
   bool isHalf =
       isShared && op.getSide() == 1 && 2 * rows == tiles.getPartShape()[1];
