@@ -63,14 +63,16 @@ def steps_table(options: argparse.Namespace) -> str:
                 print(f"{count:6} x {us / count:8.1f} us  {name[:100]}", flush=True)
     rows = []
     for case in filter(results.__contains__, cases):
-        ms, seconds, error, peak, kernels = results[case]
+        ms, seconds, *errors, peak, kernels = results[case]
         plain = results.get(case._replace(format="bf16", backend=options.backends[0]))
         speed_up = f"{plain.milliseconds / ms:.2f}" if plain else ""
         launches = sum(count for count, _ in kernels.values())
-        figures = f"{ms:.3f}", speed_up, launches, f"{seconds:.1f}", f"{error:.4f}", f"{peak:.2f}"
-        rows.append([*map(str, (*case, *figures))])
+        figures = f"{ms:.3f}", speed_up, launches, f"{seconds:.1f}", f"{peak:.2f}"
+        rows.append([*map(str, (*case, *figures)), *(f"{error:.4f}" for error in errors)])
     titles = ["Model", "Batch", "Tokens", "Format", "Back end", "ms", "Speed-up", "Launches"]
-    table = markdown_table([*titles, "Compiling, s", "Logits' error", "Peak GiB"], rows)
+    table = markdown_table(
+        [*titles, "Compiling, s", "Peak GiB", "Logits' error", "A layer's"], rows
+    )
     if len(results) < len(cases):
         raise SystemExit(f"{table}\nerror: {len(cases) - len(results)} cases failed")
     return table
@@ -169,7 +171,9 @@ def main() -> None:
     )
     parser.add_argument("--batches", nargs="+", type=int, default=[1])
     parser.add_argument("--tokens", nargs="+", type=int, default=[1], help="more are a prompt")
-    parser.add_argument("--backends", nargs="+", default=["inductor", "qgemm"])
+    parser.add_argument(
+        "--backends", nargs="+", default=["inductor", "qgemm"], help="or qgemm+defer_norms"
+    )
     parser.add_argument("--layers", type=int, help="instead of the model's own number")
     parser.add_argument("--jobs", type=int, default=3, help="models at a time")
     parser.add_argument("--tiny", action="store_true", help="small shapes")

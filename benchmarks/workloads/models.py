@@ -1,6 +1,8 @@
 """Models of `transformers` with random weights, and one step of each under `torch.compile`."""
 
 import collections
+import contextlib
+import functools
 import itertools
 import statistics
 import time
@@ -43,11 +45,14 @@ ROUNDS = 8
 REST_SECONDS = 1
 # The root mean square of the logits' error, over theirs. Each layer's roundings add to it.
 MOST_ERROR = 0.1
+# The same for what one layer adds to the same input, under a back end that keeps every rounding.
+MOST_LAYER_ERROR = 0.02
 
 
 class Case(NamedTuple):
     """`format` is bf16, that of the weights, or that and the activations' with a slash between.
-    One token is decoded after a prompt, and more are a prompt."""
+    One token is decoded after a prompt, and more are a prompt. Options follow `backend` after a
+    plus."""
 
     model: str
     batch: int
@@ -60,6 +65,7 @@ class Result(NamedTuple):
     milliseconds: float
     compile_seconds: float
     error: float
+    layer_error: float
     peak_gib: float
     # The number of launches of each kernel in a step, and their microseconds.
     kernels: dict[str, tuple[int, float]]
@@ -90,28 +96,35 @@ def build(case: Case, layers: int | None, is_tiny: bool, quantizes_head: bool) -
     format, _, activations = case.format.partition("/")
     options = {"activations": activations or None, "progress": False}
     torch.manual_seed(0)
+    spread = 0.1 if is_tiny else 0.02
     for part in (body.embed_tokens, *body.layers, body.norm, model.lm_head):
         for parameter in part.to_empty(device=DEVICE).parameters():
-            parameter.normal_(float(parameter.ndim == 1), 0.02)
+            parameter.normal_(float(parameter.ndim == 1), spread)
         for buffer in part.buffers():
             buffer.fill_(1)
         if format != "bf16" and part in body.layers:
             qgemm.torch.quantize_model(part, format, **options)
     # Else each layer drowns what came before, and so amplifies every rounding.
-    body.embed_tokens.weight.mul_(100)
+    body.embed_tokens.weight.mul_(2 / spread)
     if format != "bf16" and quantizes_head:
         qgemm.torch.quantize_model(model, format, skip=(), **options)
     return model
 
 
 def _prepare(model: Any, case: Case) -> tuple[Callable[..., Any], Callable[[], list[Any]]]:
-    """A step, and what makes the arguments of a first one."""
+    """A step, and what makes the arguments of a first one. A quantized model's step also gives the
+    result of each layer."""
     import transformers
 
+    states: list[Any] = []
+    for layer in model.model.layers if case.format != "bf16" else ():
+        layer.register_forward_hook(lambda _, __, state: states.append(state))
+
     def predict(tokens: Any, positions: Any, cache: Any) -> Any:
+        states.clear()
         options = {"past_key_values": cache, "use_cache": True, "logits_to_keep": 1}
         logits = model(tokens, position_ids=positions, **options).logits
-        return logits, logits.argmax(-1), positions + 1
+        return logits, list(states), logits.argmax(-1), positions + 1
 
     def start() -> list[Any]:
         length = PROMPT_TOKENS if case.tokens == 1 else case.tokens
@@ -120,10 +133,40 @@ def _prepare(model: Any, case: Case) -> tuple[Callable[..., Any], Callable[[], l
         if case.tokens > 1:
             return [tokens, positions, None]
         cache = transformers.StaticCache(config=model.config, max_cache_len=CACHE_TOKENS)
-        _, tokens, positions = predict(tokens, positions, cache)
+        *_, tokens, positions = predict(tokens, positions, cache)
         return [tokens, positions[:, -1:].clone(), cache]
 
     return predict, start
+
+
+def _compare(found: Any, expected: Any, start: Any = 0) -> float:
+    expected = expected.float()
+    return float((found - expected).norm() / (expected - start).norm())
+
+
+def _compare_layers(model: Any, run: Callable[[], Any], logits: Any, states: list[Any]) -> float:
+    """The greatest error of a layer or the head, if each starts from the compiled model's state."""
+    errors, found = [], iter(states)
+
+    def replace(_: Any, inputs: Any, expected: Any) -> Any:
+        errors.append(_compare(state := next(found), expected, inputs[0]))
+        return state
+
+    with contextlib.ExitStack() as hooks:
+        for layer in model.model.layers[: len(states)]:
+            hooks.enter_context(layer.register_forward_hook(replace))
+        errors.append(_compare(logits, run()[0]))
+    return float(torch.tensor(errors).max())
+
+
+def _check(case: Case, error: float, layer_error: float) -> None:
+    # A code of 8 bits that flips moves its row by enough to flip many in the next product. So the
+    # eager FP8 model's own logits move by 0.25 if one input in 8000 moves by its last bit.
+    if "/" not in case.format and not error < MOST_ERROR:
+        raise RuntimeError(f"the logits differ from the eager model's by {error:.3f}")
+    is_ours = case.backend.startswith("qgemm") and case.format != "bf16"
+    if not layer_error < (MOST_LAYER_ERROR if is_ours else MOST_ERROR):
+        raise RuntimeError(f"a layer differs from the eager one by {layer_error:.3f}")
 
 
 def _list_kernels(step: Callable[[], Any]) -> dict[str, tuple[int, float]]:
@@ -152,26 +195,28 @@ def _time_steps(step: Callable[[], Any], count: int) -> list[float]:
 def measure(case: Case, model: Any, steps: int) -> Result:
     """The median of so many steps in a row, in the best of several rounds."""
     predict, start = _prepare(model, case)
-    expected, arguments = predict(*start())[0].float(), start()
-    run = torch.compile(
-        predict, backend=case.backend, mode="reduce-overhead", fullgraph=True, dynamic=False
-    )
+    expected, arguments = predict(*start())[0], start()
+    backend, *flags = case.backend.split("+")
+    options = dict.fromkeys(["triton.cudagraphs", *flags], True)
+    run = torch.compile(predict, backend=backend, options=options, fullgraph=True, dynamic=False)
 
     def step() -> Any:
         torch.compiler.cudagraph_mark_step_begin()
-        logits, *following = run(*arguments)
+        logits, states, *following = run(*arguments)
         if case.tokens == 1:
             torch._foreach_copy_(arguments[:2], following)
-        return logits
+        return logits, states
 
     begin = wait()
-    difference = step() - expected
+    logits, states = step()
     compile_seconds = wait() - begin
-    error = float(difference.norm() / expected.norm())
-    if not error < MOST_ERROR:
-        raise RuntimeError(f"the logits differ from the eager model's by {error:.3f}")
+    errors = (
+        _compare(logits, expected),
+        _compare_layers(model, functools.partial(predict, *start()), logits, states),
+    )
+    _check(case, *errors)
     for _ in range(WARM_UP_STEPS):
-        logits = step()
+        logits, states = step()
     if not logits.isfinite().all():
         raise RuntimeError("the logits are not finite")
     medians = []
@@ -184,8 +229,8 @@ def measure(case: Case, model: Any, steps: int) -> Result:
     # Another model that warms up meanwhile can only slow a round down.
     milliseconds = min(medians)
     if DEVICE == "cpu":
-        return Result(milliseconds, compile_seconds, error, float("nan"), {})
+        return Result(milliseconds, compile_seconds, *errors, float("nan"), {})
     if torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]:
         raise RuntimeError(f"it ran without CUDA graphs, at {milliseconds:.3f} ms a step")
     peak = torch.cuda.max_memory_allocated() / 2**30
-    return Result(milliseconds, compile_seconds, error, peak, _list_kernels(step))
+    return Result(milliseconds, compile_seconds, *errors, peak, _list_kernels(step))

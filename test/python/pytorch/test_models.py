@@ -1,6 +1,7 @@
 """Models of `transformers`: tiny random ones, and the first layer of a pretrained one."""
 
 import copy
+import functools
 import importlib
 import weakref
 from pathlib import Path
@@ -317,16 +318,25 @@ def test_gguf(pretrained, tmp_path):
 def test_the_benchmark_decodes_and_checks(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
     benchmark = importlib.import_module("workloads.models")
-    case = benchmark.Case("Llama-3-8B", 1, 1, "nvfp4", "qgemm")
-
-    def compile_with_factor(factor):
-        def wrap(step, **_):
-            return lambda *arguments: ((found := step(*arguments))[0] * factor, *found[1:])
-
-        monkeypatch.setattr(torch, "compile", wrap)
-        return benchmark.measure(case, benchmark.build(case, None, True, True), 1)
-
+    monkeypatch.setattr(benchmark, "PROMPT_TOKENS", 1)
+    monkeypatch.setattr(benchmark, "WARM_UP_STEPS", 0)
+    case = benchmark.Case("Llama-3-8B", 1, 1, "fp8_row", "qgemm")
     with torch.no_grad():
-        assert compile_with_factor(1).error == 0
-        with pytest.raises(RuntimeError, match="the logits differ"):
-            compile_with_factor(1.2)
+        model = benchmark.build(case, None, True, False)
+
+    @torch.no_grad()
+    def measure(format, of_logits=1, of_mlp=1):
+        def run(step, *arguments):
+            with model.model.layers[0].mlp.register_forward_hook(lambda *a: a[-1] * of_mlp):
+                logits, *others = step(*arguments)
+            return logits * of_logits, *others
+
+        monkeypatch.setattr(torch, "compile", lambda step, **_: functools.partial(run, step))
+        return benchmark.measure(case._replace(format=format), model, 1)
+
+    assert measure("fp8_row")[2:4] == (0, 0)
+    with pytest.raises(RuntimeError, match="the logits differ"):
+        measure("fp8_row", of_logits=1.2)
+    for fault in ({"of_logits": 1.05}, {"of_mlp": 1.05}):
+        with pytest.raises(RuntimeError, match="a layer differs"):
+            measure("fp8_row/fp8_row", **fault)
