@@ -1,4 +1,4 @@
-// Cuts the host's time for calls that take several launches.
+// Launches in CUDA graphs.
 #ifndef QGEMM_C_GRAPHS_H
 #define QGEMM_C_GRAPHS_H
 
@@ -15,6 +15,11 @@ QGemmError *qgemmModuleLaunchOrReplay(QGemmModule *module,
                                       const QGemmOperands *operands,
                                       void *workspace, int64_t workspaceBytes,
                                       int device, void *stream);
+
+/// Gives the CUgraphNode after which `stream` would capture its next launch,
+/// and the number of that capture. `*node` is null unless there is exactly one.
+QGemmError *qgemmStreamGetLastNode(int device, void *stream, uint64_t *graph,
+                                   void **node);
 
 #ifdef __cplusplus
 }

@@ -116,6 +116,8 @@ struct LaunchConfig {
   X(cuStreamQuery, , Handle)                                                   \
   X(cuStreamSynchronize, , Handle)                                             \
   X(cuStreamBeginCapture, _v2, Handle, int)                                    \
+  X(cuStreamGetCaptureInfo, _v2, Handle, int *, uint64_t *, Handle *,          \
+    const Handle **, size_t *)                                                 \
   X(cuStreamIsCapturing, , Handle, int *)                                      \
   X(cuThreadExchangeStreamCaptureMode, , int *)                                \
   X(cuStreamEndCapture, , Handle, Handle *)                                    \

@@ -1,5 +1,6 @@
 #include "Graphs.h"
 
+#include "qgemm-c/Graphs.h"
 #include "qgemm/Runtime/Error.h"
 
 #include <string_view>
@@ -89,4 +90,20 @@ bool Replays::tryReplay(const Driver &driver,
   driver.check(driver.cuGraphLaunch(replay->graph.get(), stream),
                "replay the kernels");
   return true;
+}
+
+QGemmError *qgemmStreamGetLastNode(int device, void *stream, uint64_t *graph,
+                                   void **node) {
+  *node = nullptr;
+  return capture([&] {
+    cuda::ContextScope scope(device);
+    int state = cuda::kNotCapturing;
+    const cuda::Handle *nodes = nullptr;
+    size_t count = 0;
+    // It fails if an edge to the next node is of another kind than usual.
+    if (scope.driver.cuStreamGetCaptureInfo(stream, &state, graph, nullptr,
+                                            &nodes, &count) == cuda::kSuccess &&
+        state != cuda::kNotCapturing && count == 1)
+      *node = *nodes;
+  });
 }

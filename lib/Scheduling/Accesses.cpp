@@ -147,7 +147,13 @@ StepRead Accesses::describe(Read read, unsigned side, int64_t depth,
     if (!window && launch.groups && atom->has(AtomTraits::TensorMemory))
       window = find(withoutSymbols(offset));
     if (window)
-      return {side, window->columns * bytes, true, isFactor, window->band, /*isLocal=*/false, window->suitsShortTile(bytes)};
+      return {side,
+              window->columns * bytes,
+              true,
+              isFactor,
+              window->band,
+              /*isLocal=*/false,
+              window->suitsShortTile(bytes)};
   }
   // Rows that share an element cost next to nothing.
   if (getConstantRun(offset, 0, kWarpSize) == kWarpSize)

@@ -41,7 +41,9 @@ int64_t Resources::getStageBytes(const Choice &choice) const {
   int64_t bytes = 0;
   for (const StepRead &read : accesses.getStepReads(getDepth(choice))) {
     int64_t tiles = read.side == 0 ? 1 : choice.parts;
-    int64_t rows = isShort(read) ? 1 : read.side == 0 ? choice.rows : choice.getPartColumns();
+    int64_t rows = isShort(read)    ? 1
+                   : read.side == 0 ? choice.rows
+                                    : choice.getPartColumns();
     if (read.isStaged && hasRing(choice))
       bytes +=
           tiles *

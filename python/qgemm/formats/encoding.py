@@ -25,8 +25,10 @@ class Dense:
     def with_dynamic_rows(self) -> "Dense":
         return replace(self, shape=(ROWS, *self.shape[1:]))
 
-    def add_arguments(self, builder: Builder, name: str) -> dict[str, Value]:
-        return {"data": builder.argument(TYPES[self.dtype], self.shape, name)}
+    def add_arguments(
+        self, builder: Builder, name: str, *, settled: bool = False
+    ) -> dict[str, Value]:
+        return {"data": builder.argument(TYPES[self.dtype], self.shape, name, settled)}
 
     def decode(self, builder: Builder, parts: Parts, real: ir.Type = F32) -> Value:
         """A matmul takes every float type, so `real` is only for codes."""
@@ -85,10 +87,15 @@ class Encoding:
         return {name: tensor.shape for name, tensor in self.list_arguments().items()}
 
     def add_arguments(
-        self, builder: Builder, name: str, only: Sequence[str] | None = None
+        self,
+        builder: Builder,
+        name: str,
+        only: Sequence[str] | None = None,
+        *,
+        settled: bool = False,
     ) -> dict[str, Value]:
         return {
-            part: builder.argument(tensor.type, tensor.shape, f"{name}_{part}")
+            part: builder.argument(tensor.type, tensor.shape, f"{name}_{part}", settled)
             for part, tensor in self.list_arguments().items()
             if only is None or part in only
         }
@@ -230,10 +237,12 @@ class Rebased:
 
     relative: Encoding
 
-    def add_arguments(self, builder: Builder, name: str) -> dict[str, Value]:
-        parts = self.relative.add_arguments(builder, name)
+    def add_arguments(
+        self, builder: Builder, name: str, *, settled: bool = False
+    ) -> dict[str, Value]:
+        parts = self.relative.add_arguments(builder, name, settled=settled)
         shape = *self.relative.shape[:-1], 1
-        return parts | {"row_scales": builder.argument(F32, shape, f"{name}_row_scales")}
+        return parts | {"row_scales": builder.argument(F32, shape, f"{name}_row_scales", settled)}
 
     def decode(
         self, builder: Builder, parts: Parts, real: ir.Type = F32, planes: Sequence[Value] = ()

@@ -38,6 +38,7 @@ class Linear:
     schedule: str = ""
     result: str | None = None
     is_rebased: bool = False
+    settled: bool = False
 
     def write(self) -> str:
         expect_one_of("the type of x", self.real, REAL_TYPES)
@@ -56,6 +57,7 @@ class Linear:
             round_weights=self.round_weights,
             batch_invariant=self.batch_invariant,
             schedule=self.schedule,
+            settled=self.settled,
         ).write("linear")
 
 

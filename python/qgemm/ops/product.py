@@ -70,7 +70,8 @@ class FusedProduct:
     """A function of the weights' parts, those of `x`, the extras, the arguments of `activations`
     and the result's global scale.
 
-    `epilogue` is traced. Without one, there is one weight, and any extra is a bias.
+    `epilogue` is traced. Without one, there is one weight, and any extra is a bias. `settled`
+    declares that of the weights.
     """
 
     x: Dense | Encoding
@@ -83,6 +84,7 @@ class FusedProduct:
     round_weights: bool = False
     batch_invariant: bool = False
     schedule: str = ""
+    settled: bool = False
 
     def __post_init__(self) -> None:
         if self.batch_invariant and self.activations and self.activations.mixes_rows:
@@ -94,7 +96,10 @@ class FusedProduct:
     def write(self, name: str = "fused") -> str:
         builder = Builder()
         real = TYPES[self.x.dtype] if self.round_weights and isinstance(self.x, Dense) else F32
-        weights = [w.decode(builder, w.add_arguments(builder, "w"), real) for w in self.weights]
+        weights = [
+            w.decode(builder, w.add_arguments(builder, "w", settled=self.settled), real)
+            for w in self.weights
+        ]
         x = self.x.decode(builder, self.x.add_arguments(builder, "x"))
         extents = {"m": x.shape[0], "n": weights[0].shape[0]}
         extras = [

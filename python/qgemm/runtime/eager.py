@@ -43,7 +43,7 @@ class Call(NamedTuple):
         return tuple(map(recast, results, self.shapes, self.dtypes or itertools.repeat(None)))
 
 
-def _is_plain(tensor: Any, device: int) -> bool:
+def is_plain(tensor: Any, device: int) -> bool:
     """Whether a kernel on `device` can read it where it is."""
     return bool(
         tensor.get_device() == device
@@ -65,9 +65,9 @@ def _bind(call: Call, tensors: Sequence[Any], results: Any) -> Repeat | None:
     """The same call on other tensors of the same types and shapes, if the arguments are views."""
     device, known = tensors[0].get_device(), [tensor.data_ptr() for tensor in tensors]
     operands = [*call.arguments, *call.out]
-    if not all(_is_plain(tensor, device) for tensor in tensors) or not all(
+    if not all(is_plain(tensor, device) for tensor in tensors) or not all(
         isinstance(each, pytorch.tensor_class())
-        and _is_plain(each, device)
+        and is_plain(each, device)
         and each.data_ptr() in known
         for each in operands
     ):
@@ -140,7 +140,7 @@ class EagerCalls:
         except (AttributeError, TypeError):  # Another kind of array, or an option without a hash.
             return prepare(x).run()
         if not is_aligned:
-            if _is_plain(x, x.get_device()):
+            if is_plain(x, x.get_device()):
                 return prepare(x).run()
             return self.run(pytorch.copy(x), tensors[1:], prepare, options)
         if latest and latest[0](*tensors) and (results := latest[1](addresses)) is not None:
@@ -161,7 +161,7 @@ class EagerCalls:
         if repeat and (results := repeat(addresses)) is not None:
             self._latest[options, x.numel(), len(tensors)] = pytorch.make_guard(tensors), repeat
             return results
-        if not _is_plain(x, x.get_device()) and not _has_strided_rows(x):
+        if not is_plain(x, x.get_device()) and not _has_strided_rows(x):
             return self.run(pytorch.copy(x), tensors[1:], prepare, options)
 
         call = prepare(x)

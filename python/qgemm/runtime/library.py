@@ -105,6 +105,7 @@ _FALLIBLE: dict[str, list[Any]] = {
     "qgemmFunctionGetWorkspaceBytes": [_PTR, _PTR, c_size_t, c_int64, POINTER(c_int64)],
     "qgemmFunctionInferResults": [_PTR, _PTR, c_size_t, _PTR],
     "qgemmGetStoredShape": [c_size_t, _PTR, _PTR, c_char_p, c_int64, _PTR],
+    "qgemmStreamGetLastNode": [c_int, _PTR, POINTER(ctypes.c_uint64), _OUT],
     "qgemmModuleCheckIndices": [_PTR, c_int],
     "qgemmModuleCreate": [_PTR, c_char_p, c_char_p, c_size_t, _OUT],
     "qgemmModuleLoad": [_PTR, c_int],

@@ -101,7 +101,7 @@ def _compile_product(
     x: Any,
     epilogue: str | None,
     extras: tuple[Extra, ...],
-    options: tuple[str | None, bool, bool, str | None, int],
+    options: tuple[str | None, bool, bool, str | None, int, bool],
 ) -> tuple[Product, list[TensorSpec]]:
     """Without an epilogue it is a linear, and any extra is its bias."""
     counts = [len(read_format(format).parts) for format in formats]
@@ -115,11 +115,12 @@ def _compile_product(
     ]
     check_product(specs[0].shape[-1:], [spec.shape for spec in specs])
     expect_one_of("the type of x", real := name_type(x), REAL_TYPES)
-    activations, batch_invariant, round_weights, recipe, static = options
+    activations, batch_invariant, round_weights, recipe, static, settled = options
     numerics: dict[str, Any] = {
         "activations": describe_input(activations, recipe, static),
         "round_weights": round_weights,
         "batch_invariant": batch_invariant,
+        "settled": settled,
     }
     if epilogue is None:
         # This is the text of `qgemm.linear`, so that the two share kernels and tuning.
@@ -143,9 +144,11 @@ def _prepare(
     round_weights: bool = False,
     recipe: str | None = None,
     static_scales: Sequence[Tensor] | None = None,
+    *,
+    settled: bool,
 ) -> Call:
     static, kinds = static_scales or (), tuple([kind for kind, _ in extras])
-    options = activations, batch_invariant, round_weights, recipe, len(static)
+    options = activations, batch_invariant, round_weights, recipe, len(static), settled
     product, specs = _compile_product(
         tuple(formats), list_types(parts), x.dtype, epilogue, kinds, options
     )
@@ -155,10 +158,15 @@ def _prepare(
 
 
 def prepare_linear(
-    x: Tensor, parts: Sequence[Tensor], format: str, bias: Tensor | None = None, *options: Any
+    x: Tensor,
+    parts: Sequence[Tensor],
+    format: str,
+    bias: Tensor | None = None,
+    *options: Any,
+    settled: bool = False,
 ) -> Call:
     extras = [] if bias is None else [(Extra("n", name_type(bias.dtype)), bias)]
-    return _prepare(x, parts, (format,), None, extras, *options)
+    return _prepare(x, parts, (format,), None, extras, *options, settled=settled)
 
 
 def prepare_fused_linear(
@@ -168,12 +176,13 @@ def prepare_fused_linear(
     epilogue: str,
     extras: Sequence[Tensor],
     *options: Any,
+    settled: bool = False,
 ) -> Call:
     described = [
         describe_extra(f"extra {index}", extra, (*x.shape[:-1], *parts[0].shape[:1]))
         for index, extra in enumerate(extras if parts else ())
     ]
-    return _prepare(x, parts, formats, epilogue, described, *options)
+    return _prepare(x, parts, formats, epilogue, described, *options, settled=settled)
 
 
 def _wrap_experts(parts: Sequence[Tensor], format: str | None) -> QuantizedTensor | Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from qgemm.runtime.eager import Call, EagerCalls
+from qgemm.runtime.eager import Call, EagerCalls, is_plain
 from qgemm.runtime.function import REMEMBERED_FUNCTIONS, Function, compile
 from qgemm.runtime.library import TensorType
 from qgemm.runtime.pytorch import element_of
@@ -21,7 +21,6 @@ from qgemm.torch._joining import are_joined
 from qgemm.torch._parts import Tensor, on_device
 from qgemm.torch._products import SlowPathWarning, warn_if_slow
 
-_ALIGNMENT = 16
 _MOST_THREADS = 8
 
 
@@ -71,7 +70,7 @@ class _Runner:
             problem = "copying weights in each call of a compiled graph; call join_weights"
             warnings.warn(problem, SlowPathWarning, stacklevel=1)
             self._prepare(tensors, results, False).run()
-        elif not _is_plain(results[0]):
+        elif not is_plain(results[0], results[0].get_device()):
             self._prepare(tensors, results).run()
         else:
             # Only its first tensor might be copied behind the program's back, and this one is not.
@@ -82,7 +81,9 @@ class _Runner:
     ) -> Call:
         recipe = self._recipe
         arguments = [_join([tensors[place] for place in group]) for group in recipe.arguments]
-        is_settled = is_joined and all(_is_plain(arguments[place]) for place in recipe.inputs)
+        is_settled = is_joined and all(
+            is_plain(arguments[place], results[0].get_device()) for place in recipe.inputs
+        )
         text = recipe.settled if is_settled else recipe.text
         function = start_compiling(text, results[0].device).result()
         warn_if_slow(function, "a region of a compiled graph")
@@ -94,10 +95,6 @@ class _Runner:
         types = [TensorType(element_of(each.dtype), tuple(each.shape)) for each in arguments]
         shapes = [shape for _, shape in function.entry.infer_results(types)]
         return Call(function, arguments, (), out=[*map(torch.Tensor.view, results, shapes)])
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return bool(tensor.is_contiguous() and tensor.data_ptr() % _ALIGNMENT == 0)
 
 
 def _join(parts: Sequence[Tensor]) -> Tensor:

@@ -11,6 +11,7 @@ from qgemm import epilogue
 from qgemm.errors import Error
 from qgemm.ops.product import check_product
 from qgemm.runtime.eager import EagerCalls
+from qgemm.torch._chain import run_product
 from qgemm.torch._classes import Module, combine, get_own_class, is_altered
 from qgemm.torch._holder import is_eager, wants_gradient
 from qgemm.torch._parts import Tensor
@@ -78,10 +79,11 @@ class _Plan:
         arguments: Any = parts, formats, self.epilogue, biases, *first._choice, static or None
         if not is_eager(x) or any([linear._parameters for linear in self.firsts]):
             return torch.ops.qgemm.fused_linear(x, *arguments)
-        return self.calls.run(
+        return run_product(
+            self.calls,
             follow_autocast(x),
             parts + biases + static,
-            lambda x: prepare_fused_linear(x, *arguments),
+            lambda x, **given: prepare_fused_linear(x, *arguments, **given),
         )
 
 

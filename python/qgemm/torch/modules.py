@@ -11,6 +11,7 @@ from qgemm.errors import Error
 from qgemm.formats.tensor import QuantizedTensor
 from qgemm.ops.product import check_product
 from qgemm.runtime.eager import EagerCalls
+from qgemm.torch._chain import run_product
 from qgemm.torch._holder import Holder, is_eager
 from qgemm.torch._numerics import (
     Activations,
@@ -205,10 +206,11 @@ class QuantizedLinear(Holder):
         if not is_eager(x) or self._parameters or (bias is not None and bias.requires_grad):
             return torch.ops.qgemm.linear(x, *self._list_arguments(bias))
         tensors = self._pick_operands(self._buffers)
-        return self._calls.run(
+        return run_product(
+            self._calls,
             follow_autocast(x) if _is_any_autocast_enabled() else x,
             tensors if bias is None else (*tensors, bias),
-            lambda x: prepare_linear(x, *self._list_arguments(bias)),
+            lambda x, **given: prepare_linear(x, *self._list_arguments(bias), **given),
         )
 
     def multiply(self, x: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -1,16 +1,12 @@
 """Weights that no running kernel writes are read before the wait for the previous kernel."""
 
-import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import qgemm
 from qgemm.ops.linear import Linear
-
-
-def declare(text):
-    return re.sub(r"(%w_\w*: tensor<[^>]*>)", r"\1 {qgemm.settled}", text)
 
 
 def write(rows, n, k, schedule=""):
@@ -20,8 +16,8 @@ def write(rows, n, k, schedule=""):
     data = (codes[:, ::2] & 15 | (codes[:, 1::2] & 15) << 4).astype(np.uint8)
     x = rng.integers(-2, 3, (rows, k)).astype(np.float16)
     spec = qgemm.TensorSpec(qgemm.Format("int4", (1, 128), "float16"), (n, k))
-    text = Linear(spec, "float16", rows=rows, schedule=schedule, result="float32").write()
-    return text, (data, scales, x), x.astype(float) @ (codes * scales.repeat(128, 1)).T
+    linear = Linear(spec, "float16", rows=rows, schedule=schedule, result="float32")
+    return linear, (data, scales, x), x.astype(float) @ (codes * scales.repeat(128, 1)).T
 
 
 @pytest.mark.parametrize(
@@ -35,12 +31,23 @@ def write(rows, n, k, schedule=""):
     ids=["fewer steps than slots", "more steps", "a cluster", "many rows"],
 )
 def test_the_ring_is_filled_before_the_wait(device_backend, rows, n, k, schedule):
-    text, arguments, expected = write(rows, n, k, schedule)
-    function = qgemm.compile(declare(text), "sm_90a", device_backend, sm_count=4)
+    linear, arguments, expected = write(rows, n, k, schedule)
+    function = qgemm.compile(
+        replace(linear, settled=True).write(), "sm_90a", device_backend, sm_count=4
+    )
     np.testing.assert_array_equal(function(*arguments), expected)
     # The copies take the place of prefetches. The simulator refuses an early read of `x`.
-    plain = qgemm.compile(text, "sm_90a", "eval", sm_count=4).ptx
+    plain = qgemm.compile(linear.write(), "sm_90a", "eval", sm_count=4).ptx
     assert ("prefetch.tensor." in plain, "prefetch.tensor." in function.ptx) == (True, False)
+
+
+@pytest.mark.parametrize("chip", ["sm_75", "sm_80", "sm_90a"])
+@pytest.mark.parametrize("k", [1024, 1152])
+def test_one_row_takes_one_copy_a_step(chip, k):
+    linear, arguments, expected = write(1, 64, k, "#qgemm.schedule<depth = 256, stages = 2>")
+    function = qgemm.compile(linear.write(), chip, "sim")
+    np.testing.assert_array_equal(function(*arguments), expected)
+    assert function.ptx.count("cp.async.bulk.tensor") == 2 * (chip == "sm_90a")
 
 
 def test_an_argument_that_changes_in_place_is_not_settled():

@@ -1,10 +1,12 @@
 """Calls on PyTorch's GPU tensors."""
 
 import gc
+from unittest import mock
 
 import pytest
 
 import qgemm
+from qgemm.runtime.eager import EagerCalls
 from support.small_programs import SUM_AND_NEGATION, TENSOR_SCALED, copy, scale
 
 pytestmark = pytest.mark.gpu
@@ -64,6 +66,32 @@ def test_a_graph_outlives_the_functions(torch):
     assert packed.eq(0x77).all()
     assert scales.float().eq(448).all()
     assert doubled.eq(12).all()
+
+
+def test_a_graph_may_update_weights_between_modules(torch):
+    from qgemm.torch import QuantizedLinear
+
+    weights = torch.randn(2, 4096, 4096, device="cuda") / 64
+    first, second = (QuantizedLinear(qgemm.quantize(w, "int4_1x128_bf16")) for w in weights)
+    x = torch.randn(1, 4096, dtype=torch.bfloat16, device="cuda")
+
+    def run():
+        results = []
+        for _ in range(8):
+            y = first(x)
+            second.weight_data.data.bitwise_not_()
+            results.append(first(second(y)))
+        return torch.stack(results)
+
+    expected, graph = run(), torch.cuda.CUDAGraph()
+    spy = mock.patch.object(EagerCalls, "run", autospec=True, side_effect=EagerCalls.run)
+    with spy as calls, torch.cuda.graph(graph):
+        found = run()
+    settled = [call.args[4:] == ("settled",) for call in calls.call_args_list]
+    assert settled == [False, False, True] + [True, False, True] * 7
+    for _ in range(20):
+        graph.replay()
+        assert torch.equal(found, expected)
 
 
 def test_another_library_takes_a_device_array(torch, x):

@@ -1,6 +1,7 @@
 """The custom ops and the modules, on the CPU and on a GPU."""
 
 import copy
+import ctypes
 import io
 import json
 import os
@@ -8,6 +9,7 @@ import sys
 import types
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -294,6 +296,31 @@ def repeat_fused_modules():
     assert (list_launches(mlp), list_launches(experts, *map(torch.clone, routing))) == first
 
 
+def declare_in_a_capture():
+    """A module's weights are settled only right after another module's product."""
+    driver, stream = ctypes.CDLL(os.environ["QGEMM_CUDA_DRIVER"]), ctypes.c_void_p(7)
+    w = qgemm.QuantizedTensor("int8_row", torch.ones(16, 32, dtype=torch.int8), torch.ones(16, 1))
+    linear, compile = qt.QuantizedLinear(w), mock.Mock(wraps=qgemm.compile)
+
+    def list_settled(*rows):
+        with mock.patch.object(linear._calls, "run", wraps=linear._calls.run) as run:
+            for count in rows:
+                linear(torch.ones(count, 32))
+        return [call.args[3:] == ("settled",) for call in run.call_args_list]
+
+    with mock.patch.object(qt._products, "compile", compile):
+        assert list_settled(1, 1) == [False, False]
+        for _ in range(2):
+            driver.cuStreamBeginCapture_v2(stream, 0)
+            assert list_settled(1, 1, 17, 1) == [False, True, False, True]
+            qgemm.dequantize(w)
+            assert list_settled(0, 1, 1) == [False, False, True]
+            with mock.patch.object(linear, "_pick_operands", lambda _: (w.data.T, w.scales)):
+                assert list_settled(1) == [False]
+            driver.cuStreamEndCapture(stream, ctypes.byref(ctypes.c_void_p()))
+    assert [call.args[0].count("qgemm.settled") for call in compile.call_args_list] == [0, 2]
+
+
 def launch_on_the_mock():
     """A remembered launch is the one that a first call would make."""
     y = torch.empty(2, 3)
@@ -303,6 +330,9 @@ def launch_on_the_mock():
     calls.Caller.__call__ = lambda self, values, _: self._call_torch(values, current, None)
     torch.Tensor.is_cuda = True
     torch.empty = lambda *shape, dtype, **_: torch.zeros(*shape, dtype=dtype)
+    qt._chain._is_capturing = lambda: True
+    declare_in_a_capture()
+    qt._chain._is_capturing = lambda: False
     repeat_fused_modules()
     torch.empty = lambda *shape, **_: y.view(*shape)
     log = Path(os.environ["MOCK_LOG"])

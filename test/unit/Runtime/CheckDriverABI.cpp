@@ -77,6 +77,13 @@ template <typename... Ours, typename... Theirs>
 constexpr bool kIsCalledAlike<Status(Ours...), CUresult(Theirs...)> =
     (isPassedAlike<Ours, Theirs>() && ...);
 
+// The driver still has this version, which CUDA 12.0 needs.
+#if CUDA_VERSION >= 13000
+CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus *,
+                                   cuuint64_t *, CUgraph *,
+                                   const CUgraphNode **, size_t *);
+#endif
+
 #define CHECK_FUNCTION(name, suffix, ...)                                      \
   static_assert(kIsCalledAlike<Status(__VA_ARGS__), decltype(name##suffix)>);
 QGEMM_CUDA_FUNCTIONS(CHECK_FUNCTION)

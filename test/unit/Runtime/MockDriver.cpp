@@ -58,7 +58,7 @@ int contexts[kNumDevices] = {0, 1};
 thread_local std::vector<Handle> contextStack;
 thread_local Handle capturingStream = nullptr;
 thread_local int captureMode = 0;
-thread_local int capturedMicroseconds = 0;
+thread_local int capturedMicroseconds = 0, captures = 0;
 bool hasFaulted = false, hangs = false;
 std::mutex mutex;
 std::map<char *, size_t> allocations;
@@ -537,6 +537,7 @@ Status cuStreamBeginCapture_v2(Handle stream, int) {
   if (!stream)
     return kCaptureUnsupported;
   capturingStream = stream;
+  ++captures;
   capturedMicroseconds = 0;
   return enter(__func__);
 }
@@ -544,6 +545,19 @@ Status cuStreamBeginCapture_v2(Handle stream, int) {
 Status cuStreamIsCapturing(Handle stream, int *state) {
   *state = stream && stream == capturingStream;
   return kSuccess;
+}
+
+// Each captured launch is a node, which stands for the time until its end.
+Status cuStreamGetCaptureInfo_v2(Handle stream, int *state, uint64_t *graph,
+                                 Handle *, const Handle **nodes,
+                                 size_t *count) {
+  static char timeline[1 << 16];
+  thread_local Handle last;
+  last = &timeline[capturedMicroseconds % sizeof(timeline)];
+  *graph = captures;
+  *nodes = &last;
+  *count = capturedMicroseconds > 0;
+  return cuStreamIsCapturing(stream, state);
 }
 
 Status cuThreadExchangeStreamCaptureMode(int *mode) {

@@ -42,6 +42,28 @@ gpu.module @kernels {
     gpu.return
   }
 
+  // All rows of the tile read the only one.
+  // CHECK-LABEL: gpu.func @one_row(
+  // CHECK: %[[ROW:.*]] = qgemm.stage {{.*}} -> !qgemm.shared<1x64xf16>
+  // CHECK-NEXT: qgemm.gather %[[ROW]] at affine_map<(d0, d1) -> (d0)> {{.*}} -> tensor<16x64xf16>
+  gpu.func @one_row(%h: !halves, %w: !rhs, %b: !floats) kernel
+      attributes {qgemm.warps = 4, qgemm.decisions = {mma = {stage_operands = 1}}} {
+    qgemm.for_tiles() within affine_map<() -> (1, 64)> shape [16, 32] by #qgemm.grid<> {
+    ^bb0(%i: i32, %j: i32):
+      %zero = arith.constant 0 : i32
+      %one = arith.constant 1 : i32
+      %init = arith.constant dense<0.0> : !sums
+      %c = scf.for %k = %zero to %one step %one iter_args(%sum = %init) -> !sums : i32 {
+        %a = qgemm.load %h[%i, %k] () at #along within affine_map<() -> (1, 512)> step [1, 1] side 0
+            : !halves -> !lhs
+        %next = qgemm.accumulate mma_sync %a, %w into %sum from 0 depth 64 : !lhs, !rhs -> !sums
+        scf.yield %next : !sums
+      }
+      qgemm.store %c, %b[%i, %j] () at #rows within #limits step [1, 1] : !sums, !floats
+    }
+    gpu.return
+  }
+
   // Bytes are staged as they are stored.
   // CHECK-LABEL: gpu.func @packed(
   // CHECK: %[[STAGED:.*]] = qgemm.stage {{.*}}(d0 * 256 + d1){{.*}}(200, 256)> : {{.*}} -> !qgemm.shared<32x32xi8>
