@@ -1,7 +1,8 @@
 """Traces Python's arithmetic into the scalar ops of an elementwise op."""
 
+import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -11,6 +12,8 @@ import numpy as np
 from qgemm.errors import Error
 from qgemm.ir.attributes import FAST_MATH
 from qgemm.ir.types import BOOL, E8M0, F32, F64, I32, I64, INDEX, Array, Type
+
+_NAME = re.compile(r"%\w+")
 
 
 def to_bits(type: Type, array: Array) -> Array:
@@ -49,6 +52,16 @@ class Body:
 
     def loop(self, dim: int) -> "Scalar":
         return self.emit(INDEX, f"linalg.index {dim} : index")
+
+    def inline(self, text: str, inputs: Sequence["Scalar"]) -> "Scalar":
+        """What the ops of another body, whose result is an f32, make of `inputs`."""
+        names = {f"%in{number}": each.name for number, each in enumerate(inputs)}
+        *ops, last = list_ops(text)
+        for op in ops:
+            name, _, rest = op.partition(" = ")
+            names[name] = self.emit(F32, _NAME.sub(lambda m: names.get(m[0], m[0]), rest)).name
+        result = last.removeprefix("linalg.yield ").partition(" ")[0]
+        return Scalar(self, names.get(result, result), F32)
 
     def finish(self, result: "Scalar") -> str:
         """The ops on one line, because `torch.compile` pastes strings into comments of Python."""

@@ -5,12 +5,12 @@ the next one's input beside partial sums, and the norm needs no launch of its ow
 """
 
 import contextlib
-import re
 from typing import Any
 
 import torch
 
-from qgemm import epilogue
+from qgemm.ir import F32
+from qgemm.ir.scalars import Body
 from qgemm.torch.compiler._elementwise import is_elementwise
 from qgemm.torch.compiler._graph import (
     FOR_NEXT_PRODUCT,
@@ -77,13 +77,11 @@ def _is_epilogue(node: Node) -> bool:
 
 def _scale_sums(product: Product) -> str:
     """The product's epilogue, on sums that it first multiplies by one more extra."""
-    count, text = len(product.weights), product.epilogue
-    if text is None:
-        text = epilogue.trace(lambda y, *bias: sum(bias, y), 1 + len(product.extras))
-    factor = f"%in{count + len(product.extras)}"
-    scaling = "".join(f"%scaled{n} = arith.mulf %in{n}, {factor} : f32; " for n in range(count))
-    sums = "|".join(map(str, range(count)))
-    return scaling + re.sub(rf"%in({sums})\b", r"%scaled\1", text)
+    body, count = Body(), len(product.weights)
+    *inputs, factor = (body.input(n, F32) for n in range(count + len(product.extras) + 1))
+    inputs[:count] = [each * factor for each in inputs[:count]]
+    text = product.epilogue
+    return body.finish(body.inline(text, inputs) if text else sum(inputs[1:], inputs[0]))
 
 
 def _give_factor(product: Product, factor: Node) -> None:
@@ -107,7 +105,7 @@ def _split_mean(factor: Node, rewriter: Rewriter) -> None:
     if is_last and not given["dtype"] and type(length) is int and length % _PART == 0:
         with mean.graph.inserting_before(mean):
             parts = rewriter.reshape(given["self"], [*rows, length // _PART, _PART])
-            mean.replace_input_with(given["self"], rewriter.emit(aten.mean.dim, parts, [-1]))
+            mean.replace_input_with(given["self"], rewriter.call(aten.mean.dim, parts, [-1]))
         mean.meta[FOR_NEXT_PRODUCT] = True
 
 

@@ -38,7 +38,7 @@ class Rewriter:
         self._inputs = [node for node in graph.find_nodes(op="placeholder") if "val" in node.meta]
         self._mode = detect_fake_mode([fake(node) for node in graph.nodes if is_tensor(node)][:1])
 
-    def emit(self, op: Any, *arguments: Any, is_shared: bool = True, **options: Any) -> Node:
+    def call(self, op: Any, *arguments: Any, is_shared: bool = True, **options: Any) -> Node:
         """All regions share what they derive from one tensor, such as the tables of RoPE."""
         key = op, repr(arguments), repr(options)
         if not is_shared or key not in self._made or self._made[key]._erased:
@@ -58,7 +58,7 @@ class Rewriter:
             sizes = fake(node).shape if is_tensor(node) else [fake(node)]
             for dim, size in enumerate(sizes):
                 if isinstance(size, torch.SymInt) and size.node.expr == expression:
-                    return self.emit(aten.sym_size.int, node, dim) if is_tensor(node) else node
+                    return self.call(aten.sym_size.int, node, dim) if is_tensor(node) else node
         op = {"Mul": operator.mul, "Add": operator.add, "FloorDiv": operator.floordiv}.get(
             type(expression).__name__
         )
@@ -66,17 +66,17 @@ class Rewriter:
             raise Unsupported("the number of rows does not follow from the inputs' shapes")
         total, *rest = map(self._build_size, expression.args)
         for operand in rest:
-            total = self.emit(op, total, operand)
+            total = self.call(op, total, operand)
         return total
 
     def reshape(self, node: Node, shape: Sequence[Size]) -> Node:
         if str(get_shape(node)) == str(tuple(shape)):
             return node
-        return self.emit(aten.reshape.default, node, [*map(self._find_size, shape)])
+        return self.call(aten.reshape.default, node, [*map(self._find_size, shape)])
 
     def _permute(self, node: Node, order: Sequence[int]) -> Node:
         is_same = list(order) == sorted(order)
-        return node if is_same else self.emit(aten.permute.default, node, list(order))
+        return node if is_same else self.call(aten.permute.default, node, list(order))
 
     def _prepare(self, argument: Argument, count: Size, device: Any) -> list[Node]:
         if len(argument.nodes) > 1:
@@ -84,15 +84,15 @@ class Rewriter:
         (node,) = argument.nodes
         if fake(node).device != device:
             # A Python number that the graph takes as a tensor on the host.
-            one = self.emit(aten.full.default, [], 1, dtype=fake(node).dtype, device=device)
-            node = self.emit(aten.mul.Tensor, one, node)
+            one = self.call(aten.full.default, [], 1, dtype=fake(node).dtype, device=device)
+            node = self.call(aten.mul.Tensor, one, node)
         if layout := argument.layout:
             own = dict(zip(argument.places, get_shape(node), strict=True))
             shape = [own.get(dim, 1) for dim in range(len(layout.shape))]
             node = self.reshape(node, shape)
             if any(is_unit(shape[dim]) for dim in layout.rows):
                 sizes = [layout.shape[d] if d in layout.rows else n for d, n in enumerate(shape)]
-                node = self.emit(aten.expand.default, node, [*map(self._find_size, sizes)])
+                node = self.call(aten.expand.default, node, [*map(self._find_size, sizes)])
             node = self._permute(node, _list_rows_first(layout))
         elif str(get_shape(node)[1:]) == str(argument.shape[1:]) and fake(node).ndim == len(
             argument.shape
@@ -122,7 +122,7 @@ class Rewriter:
                 shape = [self._find_size(region.count), multiply(layout.measure(layout.columns))]
                 options = {"dtype": fake(node).dtype, "device": device}
                 results.append(
-                    self.emit(aten.empty.memory_format, shape, is_shared=False, **options)
+                    self.call(aten.empty.memory_format, shape, is_shared=False, **options)
                 )
             call = graph.call_function(_compute, (inputs, results))
             _hoist_inputs(call)
