@@ -139,7 +139,7 @@ def time_calls(format: str, size: int, cache: str) -> tuple[float, dict[str, flo
     calls |= list_other_calls(x, qgemm.QuantizedTensor.from_parts(w.spec, w.parts))
     with use_gpu(alone=False), ThreadPoolExecutor() as pool:
         list(pool.map(lambda call: call(), calls.values()))
-    count = 100 if DEVICE == "cuda" else 1
+    count = 30 if DEVICE == "cuda" else 1
     with use_gpu(alone=True):
         return first, {name: time_on_host(call, count) for name, call in calls.items()}
 

@@ -1,6 +1,7 @@
 """Repeats calls on PyTorch's GPU tensors with little work."""
 
 import itertools
+import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -128,18 +129,15 @@ class EagerCalls:
         is all else that it depends on. It may not depend on any array's contents."""
         if not getattr(x, "is_cuda", False):
             return prepare(x).run()
-        tensors, addresses, is_aligned = (x, *others), [], True
+        tensors = x, *others
         try:
-            for tensor in tensors:
-                if tensor.is_nested:
-                    raise Error("expected a dense tensor, but got a nested one")
-                addresses.append(address := tensor.data_ptr())
-                if address & (_ALIGNMENT - 1):
-                    is_aligned = False
+            addresses = [tensor.data_ptr() for tensor in tensors if not tensor.is_nested]
             latest = self._latest.get((options, x.numel(), len(tensors)))
         except (AttributeError, TypeError):  # Another kind of array, or an option without a hash.
             return prepare(x).run()
-        if not is_aligned:
+        if len(addresses) < len(tensors):
+            raise Error("expected a dense tensor, but got a nested one")
+        if math.gcd(_ALIGNMENT, *addresses) < _ALIGNMENT:
             if is_plain(x, x.get_device()):
                 return prepare(x).run()
             return self.run(pytorch.copy(x), tensors[1:], prepare, options)
