@@ -407,6 +407,7 @@ def test_a_graph_for_few_rows_has_its_plain_linears_taken():
         (fusions,) = list_fusions()
         assert [fusion.shapes for fusion in fusions if fusion.launches] == shapes
     assert {"add", "rsqrt"} <= {*fusions[0].after}
+    assert "qgemm.dispatch = array<i64: 1, 8, 16>" in fusions[0].program
 
 
 def test_a_residual_is_rounded_where_it_is_summed():

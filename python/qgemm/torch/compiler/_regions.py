@@ -39,6 +39,8 @@ _UPDATES, _MOVES = {UPDATE}, {*SLICES, aten.cat.default}
 _RETREATS = (_UPDATES, {*REDUCTIONS}, {*_UPDATES, *REDUCTIONS}, {*_UPDATES, *REDUCTIONS, *_MOVES})
 # The number of rows to plan for if the graph has no example.
 _USUAL_ROWS = 16
+# A graph for few rows spends no time on kernels for many. One serves them all.
+_FEW_RANGES = f"array<i64: 1, 8, {_USUAL_ROWS}>"
 
 
 class Verdict(NamedTuple):
@@ -91,12 +93,16 @@ class Region:
         return multiply(get_shape(self.products[0].x)[:-1])
 
     @property
+    def has_few_rows(self) -> bool:
+        return HAS_FEW_ROWS in self.products[0].node.meta
+
+    @property
     def example_rows(self) -> int:
         count = self.count
         if type(count) is int:
             return count
         hint = int(count.node.hint or _USUAL_ROWS)
-        return min(hint, _USUAL_ROWS) if HAS_FEW_ROWS in self.products[0].node.meta else hint
+        return min(hint, _USUAL_ROWS) if self.has_few_rows else hint
 
     def _write(
         self, rows: Extent, ranges: int | str = 0, settles: bool = False
@@ -109,7 +115,7 @@ class Region:
     def write(self, settles: bool = False) -> tuple[str, Writer]:
         if type(self.count) is int:
             return self._write(self.count, settles=settles)
-        return self._write(ROWS, ALL_RANGES, settles)
+        return self._write(ROWS, _FEW_RANGES if self.has_few_rows else ALL_RANGES, settles)
 
     def check_any_rows(self) -> None:
         """Verdicts are for the example's rows, which take one kernel instead of many."""
