@@ -128,6 +128,17 @@ struct BlockWork {
   int64_t sharers = 1;
 };
 
+/// The most that copy. Registers are handed out to four warps at a time, so
+/// four teams get one each for free. Blocks that share an SM have no registers
+/// for more than one, and only one can gather a group's rows.
+inline int64_t countCopyWarps(const TensorAtom &atom, const Choice &choice,
+                              bool hasGroups) {
+  constexpr int64_t kTeams = 4;
+  if (choice.blocks > 1)
+    return 1;
+  return choice.teams >= kTeams && !hasGroups ? kTeams : atom.warps;
+}
+
 /// Cheap to copy.
 struct Problem {
   Problem(const Accesses &accesses, const Chip &chip, const Card &card,
@@ -163,7 +174,9 @@ struct Problem {
     return isAsync || choice.stages > 1;
   }
   int64_t countCopyWarps(const Choice &choice) const {
-    return filler != Filler::Engine ? 0 : choice.blocks > 1 ? 1 : atom->warps;
+    return filler != Filler::Engine
+               ? 0
+               : qgemm::countCopyWarps(*atom, choice, bool(launch.groups));
   }
 
   // How tiles share the GPU.

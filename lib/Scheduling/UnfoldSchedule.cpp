@@ -149,8 +149,8 @@ private:
     // are short.
     set(Decision::EarlyEpilogueLoads,
         hasFewRows() && schedule.getBlocks() <= 1 && !launch.groups);
-    // Blocks that share an SM have no registers for idle warps.
-    set(Decision::CopyWarps, schedule.getBlocks() > 1 ? 1 : atom->warps);
+    set(Decision::CopyWarps,
+        countCopyWarps(*atom, Choice::of(schedule), bool(launch.groups)));
     if (launch.groups) {
       // Groups stream their weights from memory, which prefers long pieces of
       // rows.

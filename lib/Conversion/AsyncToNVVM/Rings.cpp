@@ -59,6 +59,9 @@ public:
     if (consumerCount == 0 || (teams > 1 && consumerCount > 1))
       return create.emitOpError("expected roles that release its slots, "
                                 "and only one if that has teams");
+    if (teams % producer.teams != 0 || depth < producer.teams)
+      return create.emitOpError("expected a slot and whole teams that read for "
+                                "each team that fills it");
     if (cluster % group != 0)
       return create.emitOpError()
              << "expected pairs of blocks for a paired tile, but got "
@@ -107,7 +110,7 @@ private:
   }
 
   /// Returns the count before.
-  Value advance(Value counter, int64_t step = 1) {
+  Value advance(Value counter, int64_t step) {
     Value use = read(counter);
     LLVM::StoreOp::create(b, arith::AddIOp::create(b, use, i32(step)), counter);
     return use;
@@ -182,15 +185,25 @@ private:
     NVVM::MBarrierInitOp::create(b, getEmpty(pair), i32(readers), Value());
   }
 
+  /// Each team starts at the use that has its number.
+  Value buildCounter(WarpRole role) {
+    Value counter = buildVariable(b, b.getLoc(), 0);
+    if (role.teams > 1) {
+      Value warp = arith::SubIOp::create(
+          b, buildUniformWarpNumber(b, b.getLoc()), i32(role.firstWarp));
+      LLVM::StoreOp::create(b, arith::RemUIOp::create(b, warp, i32(role.teams)),
+                            counter);
+    }
+    return counter;
+  }
+
   void initialize() {
-    written = buildVariable(b, b.getLoc(), 0);
-    awaited = buildVariable(b, b.getLoc(), 0);
+    written = buildCounter(producer);
+    awaited = buildCounter({/*number=*/0, /*firstWarp=*/0, warps, teams});
     missingBytes = buildVariable(b, b.getLoc(), 0);
     for (Operation *user : create->getUsers())
       if (user->hasAttr(kAheadAttrName))
-        filledAhead[user] = buildVariable(b, b.getLoc(), 0);
-    if (teams > 1)
-      LLVM::StoreOp::create(b, buildTeamNumber(b, b.getLoc(), teams), awaited);
+        filledAhead[user] = buildCounter(producer);
     Type pointer = getSharedPointerType(b.getContext());
     slots =
         ScratchOp::create(b, pointer, depth * slot.bytes, kSwizzleAlignment);
@@ -262,8 +275,9 @@ private:
     }
     OpBuilder::InsertionGuard guard(b);
     // A barrier counts the bytes that arrive before a commit announces them.
-    Value use = op->hasAttr(kAheadAttrName) ? advance(filledAhead.lookup(op))
-                                            : read(written);
+    Value use = op->hasAttr(kAheadAttrName)
+                    ? advance(filledAhead.lookup(op), producer.teams)
+                    : read(written);
     auto copy = [&](Value mask) {
       bool namesCluster = mask || chip.has(Feature::NativeClusterCopy);
       Value tile = getTile(use, op.getTile(), op.getPanel());
@@ -306,7 +320,7 @@ private:
 
   /// One lane announces the boxes, and each arrives once its elements have.
   LogicalResult lower(RingCommitOp op) {
-    Value full = getFull(advance(written));
+    Value full = getFull(advance(written, producer.teams));
     Value bytes = arith::SubIOp::create(b, i32(boxBytes), read(missingBytes));
     LLVM::StoreOp::create(b, i32(0), missingBytes);
     if (boxBytes)
@@ -325,8 +339,8 @@ private:
   }
 
   LogicalResult lower(RingDrainOp) {
-    for (int64_t use = 0; use < depth; ++use)
-      awaitSlot(advance(written));
+    for (int64_t use = 0; use < depth; use += producer.teams)
+      awaitSlot(advance(written, producer.teams));
     return success();
   }
 

@@ -29,6 +29,8 @@ WarpRole WarpRole::of(Region *region) {
       role.number = region->getRegionNumber();
       role.firstWarp = llvm::sum_of(roles.getWarps().take_front(role.number));
       role.warps = roles.getWarps()[role.number];
+      if (auto teams = roles->getAttrOfType<DenseI64ArrayAttr>(kTeamsAttr))
+        role.teams = teams[role.number - 1];
       break;
     }
     if (auto warps = parent->getAttrOfType<IntegerAttr>(kWarpsAttr)) {
@@ -76,6 +78,16 @@ LogicalResult RolesOp::verify() {
     return emitOpError() << "expected a warp for each role and at most 32 in "
                             "all, but got "
                          << warps;
+  if (Attribute given = (*this)->getAttr(kTeamsAttr)) {
+    auto teams = dyn_cast<DenseI64ArrayAttr>(given);
+    if (!teams || !llvm::equal(teams.asArrayRef(), warps.drop_front(),
+                               [](int64_t count, int64_t all) {
+                                 return count == 1 || count == all;
+                               }))
+      return emitOpError() << "expected '" << kTeamsAttr
+                           << "' to give each role after the first one team, "
+                              "or one for each warp";
+  }
   return getRegisters() ? verifyRegisters(*this, *getRegisters()) : success();
 }
 

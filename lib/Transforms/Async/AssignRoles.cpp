@@ -1,8 +1,13 @@
+#include "PlannedLaunch.h"
+
 #include "qgemm/Dialect/AsyncOps.h"
 #include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/MemoryOps.h"
+#include "qgemm/Distributions/SortedRows.h"
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
+
+#include <numeric>
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_ASSIGNROLESPASS
@@ -113,6 +118,24 @@ Operation *findLastCommonOp(Block &entry, Operation *otherwise) {
   return last;
 }
 
+/// Where a step has few weights, one warp takes longer to start its copies than
+/// memory to bring them, so warps take turns as the teams do. With more
+/// weights, that only delays the first slot.
+int64_t countProducers(gpu::GPUFuncOp kernel, int64_t copyWarps) {
+  constexpr int64_t kMostWeightBytes = 7 << 10;
+  int64_t bytes = 0;
+  for (CopyOp copy : collectOps<CopyOp>(kernel)) {
+    if (SortedRows(copy))
+      return 1;
+    if (copiesWeights(copy))
+      bytes += copy.getRing().getType().getTiles()[copy.getTile()].getBytes();
+  }
+  if (bytes > kMostWeightBytes || containsOp<CopyElementsOp>(kernel) ||
+      !llvm::hasSingleElement(kernel.front().getOps<RingCreateOp>()))
+    return 1;
+  return std::gcd(copyWarps, WarpRole::of(&kernel.getBody()).teams);
+}
+
 LogicalResult assignRoles(gpu::GPUFuncOp kernel) {
   int64_t copyWarps = takeDecision(kernel, Decision::CopyWarps);
   Block &entry = kernel.front();
@@ -123,7 +146,12 @@ LogicalResult assignRoles(gpu::GPUFuncOp kernel) {
   if (rings.empty() || !entry.getOps<RolesOp>().empty())
     return success();
 
-  SmallVector<int64_t> warps = {WarpRole::of(&kernel.getBody()).warps, 1};
+  WarpRole computing = WarpRole::of(&kernel.getBody());
+  int64_t producers = countProducers(kernel, copyWarps);
+  // Teams have few sums, and need no registers of idle warps.
+  if (computing.teams > 1)
+    copyWarps = 1;
+  SmallVector<int64_t> warps = {computing.warps, producers};
   auto memories = llvm::to_vector(entry.getOps<TmemAllocOp>());
   bool isStaged = llvm::any_of(
       memories, [](TmemAllocOp op) { return op.getStages().has_value(); });
@@ -163,6 +191,8 @@ LogicalResult assignRoles(gpu::GPUFuncOp kernel) {
   auto roles = RolesOp::create(
       b, warps, registers.empty() ? nullptr : b.getDenseI64ArrayAttr(registers),
       warps.size());
+  if (producers > 1)
+    roles->setAttr(kTeamsAttr, b.getDenseI64ArrayAttr(producers));
   for (TmemAllocOp memory : memories)
     memory->moveBefore(roles);
   for (Region &role : roles.getRoles())

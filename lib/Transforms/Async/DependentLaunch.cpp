@@ -103,8 +103,10 @@ static SmallVector<CopyBoxOp> findSettledCopies(PlannedLaunch &planned,
 /// Where the first `count` steps end, or all if they are fewer.
 static Value buildEnd(ImplicitLocOpBuilder &b, scf::ForOp steps,
                       int64_t count) {
+  // Each warp that copies has its share of them.
+  int64_t own = std::max<int64_t>(count / WarpRole::of(steps).teams, 1);
   Value span =
-      arith::MulIOp::create(b, steps.getStep(), buildI32(b, b.getLoc(), count));
+      arith::MulIOp::create(b, steps.getStep(), buildI32(b, b.getLoc(), own));
   return arith::MinSIOp::create(
       b, steps.getUpperBound(),
       arith::AddIOp::create(b, steps.getLowerBound(), span));

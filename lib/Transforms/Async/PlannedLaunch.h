@@ -35,6 +35,9 @@ LogicalResult describeCopy(PlannedLaunch &planned, CopyOutOp op);
 /// it does.
 void overlapWithNeighbours(PlannedLaunch &planned, ForTilesOp loop);
 
+/// Whether its tile has other rows than those of the results.
+bool copiesWeights(CopyOp op);
+
 } // namespace mlir::qgemm
 
 #endif // QGEMM_LIB_TRANSFORMS_ASYNC_PLANNEDLAUNCH_H

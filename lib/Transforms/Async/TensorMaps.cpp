@@ -200,10 +200,7 @@ LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
   std::optional<Box> box = describeBox(planned, op, tile);
   if (!box)
     return failure();
-  auto tiles = op->getParentOfType<ForTilesOp>();
-  bool isWeights =
-      tiles && (tile.getTransposed() ? op.getColumn() : op.getRow()) !=
-                   tiles.getBody()->getArgument(0);
+  bool isWeights = copiesWeights(op);
   int64_t height = tile.getRows();
   // The engine takes several times as long to fill a row with zeros as to copy
   // one.
@@ -234,4 +231,11 @@ LogicalResult qgemm::describeCopy(PlannedLaunch &planned, CopyOp op) {
   }
   op.erase();
   return success();
+}
+
+bool qgemm::copiesWeights(CopyOp op) {
+  auto tiles = op->getParentOfType<ForTilesOp>();
+  SharedType tile = op.getRing().getType().getTiles()[op.getTile()];
+  return tiles && (tile.getTransposed() ? op.getColumn() : op.getRow()) !=
+                      tiles.getBody()->getArgument(0);
 }

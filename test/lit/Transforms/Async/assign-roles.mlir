@@ -42,6 +42,16 @@ gpu.module @kernels {
     gpu.return
   }
 
+  // Each warp that copies serves the teams whose steps it starts.
+  // CHECK-LABEL: gpu.func @teams(
+  // CHECK: qgemm.roles warps [16, 4] attributes {qgemm.teams = array<i64: 4>} {
+  gpu.func @teams() kernel attributes {qgemm.warps = 16, qgemm.teams = 8,
+                                       qgemm.decisions = {pipeline = {copy_warps = 4}}} {
+    %ring = qgemm.ring.create depth 8 : !ring
+    qgemm.ring.acquire %ring : !ring
+    gpu.return
+  }
+
   // CHECK-LABEL: gpu.func @two_groups(
   // CHECK: qgemm.roles warps [8, 1, 3] registers [232, 40, 40] {
   gpu.func @two_groups() kernel
