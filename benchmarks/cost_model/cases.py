@@ -63,7 +63,7 @@ class Case(NamedTuple):
     def make_kernel(self, dynamic: bool) -> Kernel:
         product, m, n, k, experts, _ = self
         if product == FUSED:
-            return fused.make_kernel("NVFP4", m, n // 2, k, dynamic=dynamic)
+            return fused.make_kernel("NVFP4", m, n // 2, k, dispatches=True, dynamic=dynamic)
         format = product.removeprefix(EXPERTS).partition(" ")[0]
         if experts and format.startswith("fp8"):
             return moe.make_kernel(product, moe.Work(experts, m, n, k, dynamic=dynamic))

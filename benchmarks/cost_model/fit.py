@@ -23,7 +23,7 @@ TEMPERATURE = 0.02
 # error of one fast schedule within its shape.
 LEVEL_WEIGHT, REGRET_WEIGHT, CHANGE_WEIGHT = 1.0, 4.0, 0.03
 # Of a loss against a shape's first schedule, which is the default that users had.
-SETBACK_WEIGHT = 12.0
+SETBACK_WEIGHT = 20.0
 
 
 def list_errors(model: Model, costs: Mapping[str, float]) -> Floats:

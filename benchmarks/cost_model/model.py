@@ -24,7 +24,7 @@ class Model:
         )
         self.costs: dict[str, float] = self._ask(card=card)
         # Constants that say how a shape's kernels worked, where today's differ.
-        self._fixed = [json.dumps(shape.get("fixed", {})) for shape in shapes]
+        self._fixed = np.array([json.dumps(shape.get("fixed", {})) for shape in shapes])
         self.defaults: list[str] = [
             self._ask(
                 program=shape["program"],
@@ -58,9 +58,9 @@ class Model:
         """Cycles. A constant that `costs` lacks is the card's."""
         cycles = np.empty_like(self.times)
         for fixed in set(self._fixed):
-            own = (np.array(self._fixed) == fixed)[self.owners]
+            own = (self._fixed == fixed)[self.owners]
             cycles[own] = np.array(self._ask(costs={**costs, **json.loads(fixed)}))[own]
-        return cycles
+        return cycles / 1000
 
     def find_regrets(self, costs: Mapping[str, float]) -> Floats:
         """For each shape: the time of the schedule with the least estimate, over the best time."""

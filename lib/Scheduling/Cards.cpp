@@ -2,6 +2,8 @@
 #include "qgemm/Scheduling/Card.h"
 #include "qgemm/Scheduling/Costs.h"
 
+#include <cmath>
+
 using namespace mlir;
 using namespace mlir::qgemm;
 

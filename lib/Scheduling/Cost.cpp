@@ -56,7 +56,7 @@ public:
     if (loadsWeights && isCrowded(choice))
       start += costs.crowded;
     if (share.sharers > 1)
-      start += costs.stream +
+      start += costs.stream + costs.streamSharer * double(share.sharers) +
                double(share.sharers * 4 * choice.rows * countWeightRows()) /
                    costs.streamBytes;
     return start + estimatePrologue() + estimateEnding(/*isHidden=*/false) +
@@ -80,6 +80,11 @@ private:
   double countProductBytes() const {
     return double(choice.rows * countWeightRows()) *
            double(depth * accesses.operandBytes);
+  }
+
+  /// Tensor cores with their own memory multiply twice as fast.
+  double countAsyncProductBytes() const {
+    return countProductBytes() / (hasTensorMemory ? 2 : 1);
   }
 
   /// What an SM spends on one step of one of its blocks if no copy is late.
@@ -125,8 +130,7 @@ private:
     // other. The reads below grow alike, and the fit is better if they bear the
     // rest.
     constexpr double kProductBytes = 8192;
-    double multiplying = countProductBytes() /
-                         (hasTensorMemory ? 2 * kProductBytes : kProductBytes);
+    double multiplying = countAsyncProductBytes() / kProductBytes;
     int64_t mmas = choice.parts * countProducts();
     auto bytes = double(depth * accesses.operandBytes);
     // Each instruction reads all of its operands that are in shared memory.
@@ -148,7 +152,7 @@ private:
                    stalls * (choice.horizon > 2 ? costs.farHorizon : 1);
     // So do the sets of other blocks.
     double others = std::pow(double(together), costs.otherBlocks);
-    return (loadsWeights ? costs.decodingStep / others : 0) +
+    return (loadsWeights ? costs.decodingStep / others : costs.sharedStep) +
            findSoftMaximum({multiplying, reading,
                             costs.asyncIssue * instructions, ofSet / others},
                            costs.stepNorm);
@@ -173,8 +177,6 @@ private:
       factor *= costs.oddHeight;
     if (choice.countSharingRows() > 1)
       factor *= costs.sharedRows;
-    if (choice.turns > 1)
-      factor *= costs.turnStep;
     return factor;
   }
 
@@ -195,12 +197,19 @@ private:
                    (costs.issueRate * warps) * unevenness;
     double cycles = std::max(issue, countProductBytes() / costs.syncProducts);
     // Each warp reads all rows. Lanes that are 64 bytes apart share banks.
-    double reads = double(choice.warps) / double(choice.teams) *
-                   double(std::min<int64_t>(choice.rows, 64) * depth *
-                          accesses.operandBytes) *
-                   (choice.depthRun * accesses.operandBytes > 32 ? 2 : 1);
+    double reads =
+        double(choice.warps) / double(choice.teams) *
+        double(std::min<int64_t>(choice.rows, 64) * depth *
+               accesses.operandBytes) *
+        (choice.depthRun * accesses.operandBytes > 32    ? 2
+         : choice.depthRun * accesses.operandBytes == 16 ? costs.plainReads
+                                                         : 1);
+    // A team waits for its slot, and each of its MMAs for the one before.
+    double chain = (costs.teamStep + costs.teamDepth * double(depth)) /
+                   double(choice.teams * together);
     if (filler == Filler::Engine)
-      return findSoftMaximum({cycles, reads / costs.syncReads}, costs.stepNorm);
+      return findSoftMaximum({cycles, reads / costs.syncReads, chain},
+                             costs.stepNorm);
     // Without a copying warp, only another team can work during a barrier.
     if (choice.teams * together == 1)
       cycles *= 1.2;
@@ -219,7 +228,8 @@ private:
       else if (read.isStaged)
         boxes += (read.side == 0 ? 1 : choice.parts) *
                  divideCeilSigned(read.bytes, SharedType::kMaxPanelBytes);
-    return costs.copyingWarp + costs.copyingBox * double(boxes);
+    return (costs.copyingWarp + costs.copyingBox * double(boxes)) /
+           (isAsync ? 1 : std::pow(countCopyWarps(choice), costs.copyingWarps));
   }
 
   /// The K loops of one SM's blocks.
@@ -234,11 +244,15 @@ private:
     double waves = onSm / double(together), step = estimateStep();
     auto weightBytes = double(choice.columns * columnBytes);
 
-    double busy = onSm * double(llvm::alignTo(own, teams)) * step;
+    // Teams that have no step in the last round leave the SM to the others.
+    auto idle = double(llvm::alignTo(own, teams) - own);
+    double busy = onSm * (double(own) + costs.idleTeam * idle) * step;
     // Blocks start wherever the kernel before has left room, so an SM may get
     // more small ones than its share.
     if (together > 2 && onSm <= double(together))
       busy *= costs.smallBlocks;
+    if (together > 1 && teams > 1)
+      busy *= costs.teamBlocks;
     auto rows = double(extents[0]), columns = double(extents[1]);
     double bytes = double(steps) * (rows * double(rowBytes) +
                                     columns * double(columnBytes)) +
@@ -256,18 +270,24 @@ private:
       double ring =
           double(together * std::min(own, choice.stages)) * weightBytes;
       memory *= (depth < 256 ? costs.shallowStep : 1) *
-                (1 + costs.deepRing * std::max(0.0, ring / kRingBytes - 1));
+                (1 + costs.deepRing * std::max(0.0, ring / kRingBytes - 1) +
+                 costs.largeStep * weightBytes / kRingBytes);
     }
     auto weigh = [&](int64_t blocks) {
       return blocks > 1 ? costs.multicast : 1;
     };
     double stage = countFilledRows() * double(rowBytes) *
+                       (isAsync ? 1 : costs.syncRows) *
                        weigh(choice.countSharingRows()) +
                    weightBytes * weigh(choice.countSharingWeights());
     double copies = onSm * double(own) * stage / costs.copies;
-    double cache = double(countTiles(choice) * choice.countSplits()) *
-                   double(own) * stage /
-                   (costs.cache * double(multiprocessors));
+    double meanSteps = double(countTiles(choice) * choice.countSplits() * own) /
+                       double(multiprocessors);
+    double cache = meanSteps * stage / costs.cache;
+    // Idle SMs leave their power to the others, so waves do not matter here.
+    double power =
+        meanSteps * (countAsyncProductBytes() / costs.poweredProducts +
+                     stage / costs.poweredCopies);
     double issue = chip.has(Feature::TensorCopy)
                        ? waves * double(own) * estimateCopying()
                        : 0;
@@ -275,9 +295,16 @@ private:
     double rounds = std::max(double(own) / double(choice.stages),
                              onSm > double(together) ? 0.0 : 1.0);
     double held = step * double(teams * together) *
-                  (isAsync && own > choice.stages ? costs.asyncHold : 1);
+                  (!isAsync || own <= choice.stages ? 1
+                   : loadsWeights && promotes       ? costs.promotingHold
+                                                    : costs.asyncHold);
     double refills = waves * rounds * (costs.latency + held);
-    return findSoftMaximum({busy, memory, copies, cache, issue, refills},
+    // Nothing overlaps the first step's copies, or the last one's arithmetic.
+    double ramp =
+        costs.firstStep * stage * double(teams * together) / costs.copies +
+        costs.lastStep * step * double(teams * together);
+    return ramp +
+           findSoftMaximum({busy, memory, copies, cache, power, issue, refills},
                            costs.norm);
   }
 
@@ -316,8 +343,10 @@ private:
                  : choice.turns > 1 ? costs.turnResults
                                     : 1;
     double cycles =
-        (isAsync ? costs.asyncTile : costs.syncTile) + results +
-        costs.team * double(choice.countTeams() - 1) +
+        (sharesWeights ? costs.sharedTile
+         : isAsync     ? costs.asyncTile
+                       : costs.syncTile) +
+        results + costs.team * double(choice.countTeams() - 1) +
         (choice.teams > 1 ? costs.teamWarp * double(choice.warps) : 0);
     // Not fitted: from two epilogues that spill, timed on an H200.
     constexpr double kSpilledRegister = 400;
@@ -336,6 +365,7 @@ private:
     double waves =
         double(countTiles(choice) * choice.split) / double(multiprocessors);
     return cycles + costs.split +
+           costs.splitGiver * double(choice.split * choice.countTeams()) +
            costs.splitWarp * double(choice.warps * together) +
            costs.splitWave * std::min(waves, 3.0) + estimateAdding();
   }

@@ -175,17 +175,19 @@ int64_t ScheduleAnalysis::findSize(int64_t rows) const {
   return rows;
 }
 
-void ScheduleAnalysis::estimateEach(ArrayRef<ScheduleAttr> schedules,
-                                    const CardModel &model,
-                                    SmallVectorImpl<double> &cycles) const {
-  for (auto [number, own] : llvm::enumerate(members)) {
-    if (!llvm::is_contained(own, 0))
-      continue;
-    Problem problem = launches->getProblem(number);
+ScheduleAnalysis::Pricer
+ScheduleAnalysis::makePricer(ArrayRef<ScheduleAttr> schedules) const {
+  auto holdsFirst = [](ArrayRef<size_t> own) {
+    return llvm::is_contained(own, 0);
+  };
+  return [problem = launches->getProblem(llvm::find_if(members, holdsFirst) -
+                                         members.begin()),
+          choices = llvm::map_to_vector<0>(schedules, Choice::of)](
+             const CardModel &model, SmallVectorImpl<double> &cycles) mutable {
     problem.model = &model;
-    for (ScheduleAttr schedule : schedules)
-      cycles.push_back(qgemm::estimate(problem, Choice::of(schedule)));
-  }
+    for (const Choice &choice : choices)
+      cycles.push_back(qgemm::estimate(problem, choice));
+  };
 }
 
 bool qgemm::mayCompareAtoms(func::FuncOp variant, const Chip &chip) {

@@ -17,6 +17,20 @@ static double weighRatio(double ratio) {
   return (square * square - 1) / 4;
 }
 
+/// The cost model is fitted to schedules at the rows that they were listed for.
+/// This is what it misses when one serves the rows of `leader` instead.
+static double weighStranger(const Problem &problem, const Choice &choice,
+                            const Problem &leader) {
+  if (!problem.isAsync && leader.isAsync && !mayCompete(problem))
+    return kUnknownRatio;
+  // A schedule for one row of tiles has no plan to share the weights, and one
+  // for several leaves room for blocks that never come.
+  bool isMisplaced = problem.extents[0] > choice.rows
+                         ? choice.band == 1 && choice.cluster == 1
+                         : choice.band > 1 && choice.blocks > 1;
+  return isMisplaced ? 1.1 : 1;
+}
+
 RangeCosts::RangeCosts(ArrayRef<Cell> cells, ArrayRef<Ways> ways, bool compares)
     : cells(cells), usual(*ways.front().front()), compares(compares) {
   for (size_t number : llvm::seq(usual.getLaunches().size())) {
@@ -76,24 +90,16 @@ void RangeCosts::priceOptions(const Cell &cell, size_t number) {
       std::vector<double> &own = cycles.emplace_back();
       for (auto [index, option] : llvm::enumerate(launch.options)) {
         Problem problem = option.problem.with(workload);
-        // A schedule for one row of tiles has no plan to share the weights,
-        // and one for several leaves room for blocks that never come.
-        bool isMisplaced =
-            compares &&
-            (workload.extents[0] > option.choice.rows
-                 ? option.choice.band == 1 && option.choice.cluster == 1
-                 : option.choice.band > 1 && option.choice.blocks > 1);
-        // Synchronous MMAs were timed only where they may compete.
-        bool isUntimed = !problem.isAsync && !mayCompete(problem) &&
-                         launch.options[launch.leaders[number]].problem.isAsync;
+        size_t leader = launch.leaders[number];
         // A guess of a group's rows is too rough to weigh schedules by.
         if (!usesTensorCores(problem) || problem.launch.groups)
-          own.push_back(index == launch.leaders[number] ? 1 : kUnknownRatio);
+          own.push_back(index == leader ? 1 : kUnknownRatio);
         else
-          own.push_back(estimate(problem, option.choice) * (isUntimed
-                                                                ? kUnknownRatio
-                                                            : isMisplaced ? 1.1
-                                                                          : 1));
+          own.push_back(estimate(problem, option.choice) *
+                        (compares
+                             ? weighStranger(problem, option.choice,
+                                             launch.options[leader].problem)
+                             : 1));
       }
       least.push_back(*llvm::min_element(own));
     }

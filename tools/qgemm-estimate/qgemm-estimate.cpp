@@ -5,7 +5,8 @@
 //   {"program": TEXT, "sm_count": N, "schedules": [TEXT...]}
 //                                  Keeps a case, and gives its default
 //                                  schedule.
-//   {"costs": {NAME: NUMBER...}}   Gives the cycles of all kept schedules.
+//   {"costs": {NAME: NUMBER...}}   Gives the times of all kept schedules, in
+//                                  thousandths of a cycle.
 #include "qgemm/Compiler/Schedules.h"
 #include "qgemm/Pipeline.h"
 #include "qgemm/Scheduling/Costs.h"
@@ -51,7 +52,8 @@ private:
   /// Neighbouring schedules of one program that have the same atom.
   struct Batch {
     ScheduleAnalysis analysis;
-    SmallVector<ScheduleAttr> schedules;
+    SmallVector<ScheduleAttr> schedules = {};
+    ScheduleAnalysis::Pricer price = nullptr;
   };
 
   json::Value selectCard(StringRef name) {
@@ -94,14 +96,14 @@ private:
             card);
         if (!analysis)
           return analysis.takeError();
-        batches.push_back({std::move(*analysis), {}});
+        batches.push_back({std::move(*analysis)});
       }
       batches.back().schedules.push_back(schedule);
     }
     return printSchedule(usual->matmuls.front().schedule);
   }
 
-  json::Value estimate(const json::Object &given) const {
+  json::Value estimate(const json::Object &given) {
     CardModel model = findCardModel(card.name);
     Costs costs = *model.costs;
     for (const NamedCost &cost : getCostNames())
@@ -109,9 +111,14 @@ private:
           given.getNumber(cost.name).value_or(costs.*cost.field);
     model.costs = &costs;
     SmallVector<double> cycles;
-    for (const Batch &batch : batches)
-      batch.analysis.estimateEach(batch.schedules, model, cycles);
-    return json::Array(cycles);
+    for (Batch &batch : batches) {
+      if (!batch.price)
+        batch.price = batch.analysis.makePricer(batch.schedules);
+      batch.price(model, cycles);
+    }
+    // Printing fractions would take longer than estimating.
+    return json::Array(llvm::map_range(
+        cycles, [](double each) { return std::llround(1000 * each); }));
   }
 
   MLIRContext context;

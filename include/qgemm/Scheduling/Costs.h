@@ -32,6 +32,8 @@ struct Costs {
   // and for adding a partial sum, and an instruction's time: for the SM, and
   // for the set of warps that runs it.
   double decodingStep, asyncRead, promotion, asyncIssue, asyncLatency;
+  // The fixed time without decoding.
+  double sharedStep;
   // A wait for partial sums and one for an earlier MMA, and the exponent of the
   // soft maximum of these limits.
   double wait, earlierWait, stepNorm;
@@ -42,8 +44,8 @@ struct Costs {
   // Further ones for decoded weights with partial sums, where one warp's stalls
   // decide: with a stream, and for a height between two powers of two.
   double promotingStream, oddHeight;
-  // Those where a cluster shares its rows, and with turns.
-  double sharedRows, turnStep;
+  // That where a cluster shares its rows.
+  double sharedRows;
   // The share of a set's stalls that is left with a horizon of 3, and the power
   // of the blocks on an SM that divides them.
   double farHorizon, otherBlocks;
@@ -55,44 +57,61 @@ struct Costs {
   // Their rate of instructions, the warps with which half of it is reached, and
   // the power of the imbalance among an SM's quarters.
   double issueRate, stalledWarps, unevenness;
-  // The rate at which they read the rows from shared memory.
-  double syncReads;
-  // A factor on the steps where one wave puts over two blocks on an SM.
-  double smallBlocks;
+  // The rate at which they read the rows from shared memory, and a factor
+  // on those reads for the order of K that plain 4-bit codes have.
+  double syncReads, plainReads;
+  // The latency of a team's step: once, and for each element of its depth.
+  double teamStep, teamDepth;
+  // The share of a step that a team without one costs.
+  double idleTeam;
+  // Factors on the steps where one wave puts over two blocks on an SM, and
+  // where blocks with teams share one.
+  double smallBlocks, teamBlocks;
 
   // Memory: the bytes for each GB/s, and the weight of those written. Then
-  // factors on its time: for short pieces of rows, shallow steps and deep
-  // rings.
-  double memory, writes, shortRows, shallowStep, deepRing;
+  // factors on its time: for short pieces of rows, shallow steps, deep
+  // rings and large slots.
+  double memory, writes, shortRows, shallowStep, deepRing, largeStep;
   // The power of how much more than its share the busiest SM reads.
   double imbalance;
   // The rates of the L2 cache and of TMA, and the share of multicast bytes that
   // counts.
   double cache, copies, multicast;
+  // How much the rows count there, where the warps multiply themselves.
+  double syncRows;
+  // The rates of products and of copies that each take all of the card's power.
+  double poweredProducts, poweredCopies;
+  // The shares of the first step's copies and of the last step that are added.
+  double firstStep, lastStep;
   // The ring: issuing a step's copies and each box, their latency, and how many
-  // steps an asynchronous MMA holds a slot.
-  double copyingWarp, copyingBox, latency, asyncHold;
+  // steps an asynchronous MMA holds a slot, without and with partial sums of
+  // decoded weights.
+  double copyingWarp, copyingBox, latency, asyncHold, promotingHold;
+  // The power of the warps that issue copies, which divides that time.
+  double copyingWarps;
   // The exponent of the soft maximum of all these limits.
   double norm;
 
-  // A tile's ending: once after either kind of MMA, for each further team and
+  // A tile's ending: once after each kind of MMA, for each further team and
   // each warp of teams, and for each strip that leaves by TMA.
-  double asyncTile, syncTile, team, teamWarp, stagedStrip;
+  double sharedTile, asyncTile, syncTile, team, teamWarp, stagedStrip;
   // The rates of results for either place of weights, and the power of how much
   // too short a run is for vector stores.
   double sharedResults, swappedResults, shortRun;
   // The share of their time that the next tile does not hide, with stores by
   // TMA and with turns.
   double stagedResults, turnResults;
-  // A split's: once, for each warp and each wave, and the rate of partial sums.
-  double split, splitWarp, splitWave, splitBytes;
+  // A split's: once, for each team whose sums are added, each warp and each
+  // wave, and the rate of partial sums.
+  double split, splitGiver, splitWarp, splitWave, splitBytes;
   // With both operands in shared memory: its factor on the loops, and more
   // once.
   double sharedSplit, sharedMeeting;
   // How far the blocks gain from each adding some warps' sums, from 0 to 1.
   double splitSpread;
-  // A stream's: once, and the rate of partial sums.
-  double stream, streamBytes;
+  // A stream's: once, for each block that shares a tile, and the rate of
+  // partial sums.
+  double stream, streamSharer, streamBytes;
 };
 
 struct NamedCost {

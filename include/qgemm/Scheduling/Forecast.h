@@ -58,10 +58,11 @@ public:
   /// rows depend on it has at most `rows`. It is at least 1.
   int64_t findSize(int64_t rows) const;
 
-  /// The cycles that `model` gives the first matmul's launch with each of some
-  /// whole schedules, whether they fit or not.
-  void estimateEach(ArrayRef<ScheduleAttr> schedules, const CardModel &model,
-                    SmallVectorImpl<double> &cycles) const;
+  /// Appends the cycles of some schedules on a card.
+  using Pricer =
+      std::function<void(const CardModel &, SmallVectorImpl<double> &cycles)>;
+  /// For the launch of the first matmul. This analysis must outlive it.
+  Pricer makePricer(ArrayRef<ScheduleAttr> schedules) const;
 
 private:
   func::FuncOp variant;

@@ -13,18 +13,19 @@ from cost_model import fit, timings
 from cost_model.model import Model
 
 
-def read_shapes(seed):
+def read_shapes(seed, card="H100"):
     if not (qgemm.library_path().parents[1] / "bin/qgemm-estimate").exists():
         pytest.skip("a release has no qgemm-estimate")
-    shapes = timings.read_shapes(timings.find_file("H100"))
+    shapes = timings.read_shapes(timings.find_file(card))
     return [shape for shape in shapes if shape["seed"] == seed]
 
 
-def test_picks_on_held_out_shapes_are_near_the_best():
-    with Model("H100", read_shapes(timings.HELD_OUT_SEED)) as model:
+@pytest.mark.parametrize("card", ["H100", "H200"])
+def test_picks_on_held_out_shapes_are_near_the_best(card):
+    with Model(card, read_shapes(timings.HELD_OUT_SEED, card)) as model:
         regrets = model.find_regrets({})
         # Were a further block free, it would pick far worse.
-        careless = model.find_regrets({"stream": 1, "streamBytes": 1e6, "splitBytes": 1e6})
+        careless = model.find_regrets({"streamSharer": 1, "streamBytes": 1e6, "splitBytes": 1e6})
     assert len(regrets) >= 25
     assert np.exp(np.log(regrets).mean()) <= 1.03 < np.exp(np.log(careless).mean())
     assert regrets.max() <= 1.25
