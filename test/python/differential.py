@@ -233,6 +233,7 @@ def list_families():
         ("sm_89", gated, "mma_sync"),
         ("sm_90a", int4, "mma_sync, rows = 16, columns = 32, teams = 1, split = 1"),
         ("sm_90a", int4, "mma_sync, rows = 16, columns = 48, depth = 128, teams = 2, split = 2"),
+        ("sm_90a", int4, "mma_sync, rows = 16, columns = 32, depth = 64, teams = 4, stages = 6"),
         ("sm_90a", halves, "wgmma, cluster = 1"),
         ("sm_90a", gated, "wgmma, cluster = 2"),
         ("sm_90a", fp8, "wgmma, rows = 128, horizon = 1, turns = 2"),

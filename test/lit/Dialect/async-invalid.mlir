@@ -116,6 +116,14 @@ func.func @f() {
 // -----
 
 func.func @f() {
+  // expected-error @+1 {{to give each role after the first one team, or one for each warp}}
+  qgemm.roles warps [4, 4] attributes {qgemm.teams = array<i64: 2>} {^bb0:}, {^bb0:}
+  return
+}
+
+// -----
+
+func.func @f() {
   // expected-error @+1 {{expected a warp for each role and at most 32 in all, but got 4, 0}}
   qgemm.roles warps [4, 0] {^bb0:}, {^bb0:}
   return

@@ -42,8 +42,9 @@ def test_more_bandwidth_shortens_only_what_waits_for_memory():
     def estimate(card, rows):
         shapes = read_shapes(timings.FITTED_SEED)
         shape = next(each for each in shapes if (each["product"], each["m"]) == ("fp8xfp8", rows))
-        with Model(card, [shape]) as model:
-            return model.estimate({}).min()
+        # With the same constants, two cards differ only in their bandwidth.
+        with Model(card, [shape]) as model, Model("H100", [shape]) as usual:
+            return model.estimate(usual.costs).min()
 
     assert estimate("NVIDIA H200", 2) < 0.85 * estimate("NVIDIA H100 80GB HBM3", 2)
     assert estimate("NVIDIA H200", 7272) == pytest.approx(estimate("H100", 7272), rel=0.01)

@@ -53,6 +53,8 @@ SCHEDULES = [
     (W4A8, "mma_sync, rows = 8, columns = 64, depth = 128, depth_run = 8, split = 7, stages = 3"),
     (STEPPED, "mma_sync, rows = 8, columns = 48, warps = 6, depth = 128, teams = 2, split = 2"),
     (IN_OPERAND, "mma_sync, rows = 16, columns = 16, warps = 8, depth = 64, teams = 8, split = 1"),
+    # Four warps copy, with shares of K and a ring that they do not divide.
+    (IN_OPERAND, "mma_sync, rows = 8, columns = 32, depth = 64, teams = 4, stages = 6, split = 2"),
     (IN_OPERAND, "mma_sync, rows = 8, columns = 176, warps = 11, teams = 1"),
     (W4A8, "mma_sync, rows = 8, columns = 48, warps = 12, depth = 128, teams = 4, stages = 5"),
     (FP8, "mma_sync, rows = 16, columns = 64, depth = 128, split = 4"),
