@@ -119,6 +119,14 @@ def is_mutation(node: Node) -> bool:
     return bool(schema and schema.is_mutable)
 
 
+def find_write_back(update: Node) -> Node | None:
+    """The copy of `update` into its first operand, if those two are all that read that."""
+    target = update.args[0]
+    others = [user for user in list_readers(target) if user is not update]
+    is_copy = [(n.target, n.args[:2]) for n in others] == [(aten.copy_.default, (target, update))]
+    return others[0] if is_copy else None
+
+
 def is_dense_input(node: Node) -> bool:
     """Whether it is in the memory of one of the graph's inputs, and needs no copy."""
     while fake(node).is_contiguous() and is_view(node):

@@ -15,6 +15,7 @@ from qgemm.torch.compiler._graph import (
     Unsupported,
     aten,
     fake,
+    find_write_back,
     get_producer,
     get_shape,
     is_tensor,
@@ -105,25 +106,27 @@ class Rewriter:
         tensor = self.reshape(matrix, [layout.shape[dim] for dim in order])
         return self._permute(tensor, [order.index(dim) for dim in range(len(order))])
 
+    def _allocate(self, node: Node, layout: Layout, count: Size) -> Node:
+        """A matrix that can hold `node`."""
+        shape = [self._find_size(count), multiply(layout.measure(layout.columns))]
+        options = {"dtype": fake(node).dtype, "device": fake(node).device}
+        return self.call(aten.empty.memory_format, shape, is_shared=False, **options)
+
     def replace(self, region: Region, settled: str) -> Node:
         """Returns the node that stands for the region. If this fails, all that it added is dead."""
-        (text, writer), graph = region.write(), self._graph
+        (text, writer), graph, count = region.write(), self._graph, region.count
         device, replacements = fake(region.products[0].x).device, {}
         caches = {node: node.args[0] for node in region.results if node in writer.updates}
+        write_backs = [find_write_back(node) for node in caches]
         with graph.inserting_before(region.results[0]):
-            groups = [self._prepare(each, region.count, device) for each in writer.arguments]
-            inputs = [node for group in groups for node in group if node not in caches.values()]
-            inputs, results = list(dict.fromkeys(inputs)), list[Node]()
-            for node in region.results:
-                if node in caches:
-                    results.append(caches[node])
-                    continue
-                layout = writer.held[node].layout
-                shape = [self._find_size(region.count), multiply(layout.measure(layout.columns))]
-                options = {"dtype": fake(node).dtype, "device": device}
-                results.append(
-                    self.call(aten.empty.memory_format, shape, is_shared=False, **options)
-                )
+            groups = [self._prepare(each, count, device) for each in writer.arguments]
+            inputs = [
+                *dict.fromkeys(n for each in groups for n in each if n not in caches.values())
+            ]
+            results = [
+                caches.get(node) or self._allocate(node, writer.held[node].layout, count)
+                for node in region.results
+            ]
             call = graph.call_function(_compute, (inputs, results))
             _hoist_inputs(call)
             for place, node in enumerate(region.results):
@@ -131,26 +134,18 @@ class Rewriter:
                 item.meta["val"] = fake(results[place])
                 if node not in caches:
                     replacements[node] = self._restore(item, writer.held[node].layout)
-        tensors = inputs + results
-        recipe = Recipe(
+        self._pending[call] = Recipe(
             text,
             settled,
-            tuple(tuple(map(tensors.index, group)) for group in groups),
+            tuple(tuple(map((inputs + results).index, group)) for group in groups),
             tuple(place for place, each in enumerate(writer.arguments) if each.is_settled),
         )
         call.meta = {k: v for k, v in region.products[0].node.meta.items() if k == "stack_trace"}
-        for node in caches:
-            graph.erase_node(
-                next(
-                    n
-                    for n in node.users
-                    if n.args[:2] == (caches[node], node) and n.target is aten.copy_.default
-                )
-            )
+        for node in write_backs:
+            graph.erase_node(node)
         for node, replacement in replacements.items():
             node.replace_all_uses_with(replacement)
         self._erase(region.nodes)
-        self._pending[call] = recipe
         return call
 
     def _detach_size(self, size: Node) -> None:

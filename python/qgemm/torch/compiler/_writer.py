@@ -25,6 +25,7 @@ from qgemm.torch.compiler._graph import (
     bind_arguments,
     expect_static,
     fake,
+    find_write_back,
     get_op,
     get_shape,
     have_same_sizes,
@@ -33,7 +34,6 @@ from qgemm.torch.compiler._graph import (
     is_unit,
     is_view,
     list_inputs,
-    list_readers,
     multiply,
     narrows,
     prims,
@@ -380,12 +380,7 @@ class Writer:
         """A write to some places along one dimension of an input, such as a cache."""
         given, builder = bind_arguments(node), self._builder
         cache, indices, values = given["self"], given["indices"], self.held.get(given["values"])
-        others = [user for user in list_readers(cache) if user is not node]
-        if (
-            cache.op != "placeholder"
-            or not is_dense_input(cache)
-            or [(n.target, n.args[:2]) for n in others] != [(aten.copy_.default, (cache, node))]
-        ):
+        if cache.op != "placeholder" or not is_dense_input(cache) or not find_write_back(node):
             raise Unsupported("it is not the only use of an input, which it changes in place")
         shape, dim, index = get_shape(cache), len(indices) - 1, indices[-1]
         if (

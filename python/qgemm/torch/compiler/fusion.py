@@ -1,5 +1,6 @@
 """The pass over Inductor's graph."""
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Sequence
@@ -26,7 +27,6 @@ from qgemm.torch.compiler._norms import defer_factors
 from qgemm.torch.compiler._products import (
     HAS_FEW_ROWS,
     PRODUCTS,
-    Product,
     get_input,
     is_plain_linear,
     is_product,
@@ -119,28 +119,35 @@ class FusionPass(CustomGraphPass):
             defer_factors(graph, rewriter, end)
         waiting = [node for node in graph.nodes if is_product(node)]
         while waiting:
-            first = waiting[0]
-            group = [node for node in waiting if get_input(node) is get_input(first) and node < end]
-            for nodes in (group, [first]) if len(group) > 1 else ([first],):
-                try:
-                    if end < first:
-                        raise Unsupported("it comes after an op that writes to memory")
-                    products = [read_product(node) for node in nodes]
-                    fusion = self._fuse(products, end, rewriter, calls)
-                    break
-                except Unsupported as problem:
-                    fusion = Fusion((_name_shape(first),), notes=(f"because {problem}",))
+            nodes, fusion = self._fuse_first(waiting, end, rewriter, calls)
             report.fusions.append(fusion)
             waiting = [node for node in waiting if node not in nodes]
         tidy(graph, end)
         graph.erase_node(end)
         rewriter.finish()
 
+    def _fuse_first(
+        self, waiting: Sequence[Node], end: Node, rewriter: Rewriter, calls: set[Node]
+    ) -> tuple[list[Node], Fusion]:
+        """With the other products of its input, or else alone."""
+        first = waiting[0]
+        group = [node for node in waiting if get_input(node) is get_input(first) and node < end]
+        if len(group) > 1:
+            with contextlib.suppress(Unsupported):
+                return group, self._fuse(group, end, rewriter, calls)
+        try:
+            if end < first:
+                raise Unsupported("it comes after an op that writes to memory")
+            return [first], self._fuse([first], end, rewriter, calls)
+        except Unsupported as problem:
+            return [first], Fusion((_name_shape(first),), notes=(f"because {problem}",))
+
     def _fuse(
-        self, products: Sequence[Product], end: Node, rewriter: Rewriter, calls: set[Node]
+        self, nodes: Sequence[Node], end: Node, rewriter: Rewriter, calls: set[Node]
     ) -> Fusion:
+        products = [read_product(node) for node in nodes]
         region = find_region(products, end)
-        is_plain = all(product.node.target not in PRODUCTS for product in products)
+        is_plain = all(node.target not in PRODUCTS for node in nodes)
         if is_plain and region.verdict.is_slow:
             raise Unsupported("its weight is not quantized, and it has no fast kernel")
         has_reduction = any(get_op(node) in REDUCTIONS for node in region.nodes)
