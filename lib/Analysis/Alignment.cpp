@@ -4,8 +4,8 @@
 #include "Alignment.h"
 
 #include "ColumnMoves.h"
+#include "Matrices.h"
 
-#include "qgemm/Analysis/WideBlocks.h"
 #include "qgemm/Dialect/FoldOps.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -17,10 +17,9 @@ using namespace mlir::qgemm;
 
 namespace {
 
-constexpr int64_t kMaxBlock = kMaxMergedExtentAfterProduct;
 /// Limits on the search.
-constexpr int64_t kMaxColumns = 1 << 20, kMaxPieces = 4;
-constexpr size_t kMaxRank = 6, kMaxDomains = 4, kMaxVisits = 1 << 13;
+constexpr int64_t kMaxPieces = 8;
+constexpr size_t kMaxDomains = 4, kMaxVisits = 1 << 13;
 
 /// The block of a merge in each dimension of its source.
 SmallVector<int64_t> getBlock(Operation *merge, const Shapes &shapes) {
@@ -38,117 +37,22 @@ SmallVector<int64_t> getBlock(Operation *merge, const Shapes &shapes) {
   return block;
 }
 
-AffineExpr multiply(MLIRContext *context, ArrayRef<AffineExpr> extents) {
-  AffineExpr product = getAffineConstantExpr(1, context);
-  for (AffineExpr extent : extents)
-    product = product * extent;
-  return product;
-}
-
-/// A value as a matrix whose rows are counted by some of its dimensions, and
-/// whose columns by the others.
-struct Matrix {
-  Value value;
-  Shape shape;
-  /// A bit for each dimension.
-  unsigned rowDims;
-  /// The rows of the domain that one of its own covers.
-  int64_t rowStep;
-  /// 0 if the columns are dynamic, or too many.
-  int64_t width;
-  /// How many of the last dimensions of the rows count before the others, as a
-  /// batch does that lies behind its rows.
-  size_t rotation = 0;
-
-  static Matrix of(Value value, const Shape &shape, unsigned rowDims) {
-    // As a digit of the columns, a single row would only obscure them.
-    rowDims |= unsigned(!shape.empty() && shape[0] == 1);
-    Matrix matrix = {value, shape, rowDims, 1, 0};
-    int64_t width =
-        getConstant(multiply(value.getContext(), matrix.getExtents(false)))
-            .value_or(0);
-    matrix.width = width <= kMaxColumns ? width : 0;
-    return matrix;
-  }
-
-  AffineExpr countRows() const {
-    return multiply(value.getContext(), getExtents(true));
-  }
-  bool countsRows(size_t dim) const { return rowDims >> dim & 1; }
-
-  Shape getExtents(bool ofRows) const {
-    Shape extents;
-    for (auto [dim, extent] : llvm::enumerate(shape))
-      if (countsRows(dim) == ofRows)
-        extents.push_back(extent);
-    return extents;
-  }
-
-  Read read(const ReadRules &rules, AffineExpr column) const {
-    Shape rows = getExtents(true);
-    std::rotate(rows.begin(), rows.end() - rotation, rows.end());
-    std::array parts = {delinearize(column, getExtents(false)),
-                        delinearize(rules.getRow().floorDiv(rowStep), rows)};
-    std::rotate(parts[1].begin(), parts[1].begin() + rotation, parts[1].end());
-    SmallVector<AffineExpr> index(shape.size());
-    for (size_t dim = index.size(); dim-- > 0;)
-      index[dim] = parts[countsRows(dim)].pop_back_val();
-    return rules.makeRead(value, index);
-  }
-};
-
-/// The ways to see `value` as a matrix over `rows`, the plainest first.
-SmallVector<Matrix> listMatrices(Value value, AffineExpr rows,
-                                 const Shapes &shapes) {
-  SmallVector<Matrix> found;
-  Shape shape = shapes.getShape(value);
-  for (unsigned dims = 0; shape.size() <= kMaxRank && dims < 1U << shape.size();
-       ++dims) {
-    Matrix matrix = Matrix::of(value, shape, dims);
-    if (matrix.width == 0)
-      continue;
-    AffineExpr own = matrix.countRows();
-    while (matrix.rowStep <= kMaxBlock &&
-           !areEqual(own, rows.ceilDiv(matrix.rowStep)))
-      matrix.rowStep *= 2;
-    for (; matrix.rowStep <= kMaxBlock &&
-           matrix.rotation < size_t(std::max(llvm::popcount(dims), 1));
-         ++matrix.rotation)
-      found.push_back(matrix);
-  }
-  llvm::sort(found, [](const Matrix &a, const Matrix &b) {
-    return std::tie(a.rotation, a.rowStep, a.rowDims) <
-           std::tie(b.rotation, b.rowStep, b.rowDims);
-  });
-  return found;
-}
-
-std::optional<Matrix> findRowMajor(Value value, AffineExpr rows,
-                                   const Shapes &shapes) {
-  Shape shape = shapes.getShape(value);
-  for (size_t rank = 0; shape.size() <= kMaxRank && rank <= shape.size();
-       ++rank) {
-    Matrix matrix = Matrix::of(value, shape, (1U << rank) - 1);
-    if (matrix.width > 0 && areEqual(matrix.countRows(), rows))
-      return matrix;
-  }
-  return std::nullopt;
-}
-
 class Aligner {
 public:
   Aligner(const SetVector<Value> &dependents, const Groups &groups,
           const Shapes &shapes, AffineExpr rows, int64_t width)
       : dependents(dependents), shapes(shapes), rows(rows), width(width),
-        widest(findWidestBlock(dependents)),
-        rules(shapes, {rows, rows * 0 + width}, groups) {
+        rules(shapes, {rows, rows * 0 + width}, groups),
+        hasTakes(llvm::any_of(dependents, [](Value value) {
+          return value.getDefiningOp<TakeOp>();
+        })) {
     state.launch.groups = groups;
     state.launch.domain = {rows, rows * 0 + width};
   }
 
   bool add(Output output) {
     for (const Matrix &matrix : listMatrices(output.read.first, rows, shapes))
-      for (const SmallVector<Output, 1> &pieces : listGuesses(output, matrix)) {
+      for (const Guess &pieces : listGuesses(output, matrix)) {
         State before = state;
         if (llvm::all_of(pieces, [&](const Output &o) { return walk(o); }))
           return true;
@@ -170,7 +74,7 @@ public:
   double getCoverage() const {
     llvm::BitVector used(width);
     for (const Output &output : state.launch.outputs)
-      used.set(getColumns(output).low, getColumns(output).high + 1);
+      used |= mark(getColumns(output));
     return double(used.count()) / double(width);
   }
 
@@ -181,13 +85,26 @@ private:
     Launch launch;
     /// Those that have no exchange.
     DenseSet<Read> direct, products;
+    /// For those that have one, the columns at which it matters.
+    DenseMap<Read, llvm::BitVector> exchanged;
   };
 
   /// A read, and the points that one element of its tile must cover at least.
   using Need = std::pair<Read, std::pair<int64_t, int64_t>>;
 
-  Interval getColumns(const Output &output) const {
-    return output.columns.value_or(Interval{0, width - 1});
+  /// The outputs that together store all of a value.
+  using Guess = SmallVector<Output, 1>;
+
+  Columns getColumns(const Output &output) const {
+    return output.columns.value_or(Columns{0, width - 1});
+  }
+
+  llvm::BitVector mark(Columns columns) const {
+    llvm::BitVector marks(width);
+    for (int64_t first = 0; first < width;
+         first += columns.period ? columns.period : width)
+      marks.set(first + columns.low, first + columns.high + 1);
+    return marks;
   }
 
   Rule classify(Read read) const {
@@ -220,55 +137,107 @@ private:
     return end;
   }
 
-  /// Each guess is the outputs that together store all of `matrix`.
-  SmallVector<SmallVector<Output, 1>> listGuesses(Output output,
-                                                  const Matrix &matrix) const {
+  /// Spreads `matrix` evenly over `columns`. With `isRagged`, each element
+  /// covers a power of two of them, and the last perhaps fewer.
+  std::optional<Output> spread(Output output, const Matrix &matrix,
+                               Columns columns, bool isRagged) const {
+    int64_t periods = columns.period ? width / columns.period : 1;
+    int64_t length = columns.high + 1 - columns.low,
+            count = matrix.width / periods;
+    auto step =
+        int64_t(llvm::PowerOf2Ceil(llvm::divideCeilSigned(length, count)));
+    if (!isRagged && std::exchange(step, length / count) * count == length)
+      return std::nullopt;
+    bool isWhole = length == width;
+    // An order pads the domain's own rows and columns.
+    if (step < 1 || llvm::divideCeilSigned(length, step) != count ||
+        (!isWhole && columns.getUnit() % step != 0) ||
+        (output.order &&
+         !(isWhole && matrix.rowDims == 1 && llvm::isPowerOf2_64(step))))
+      return std::nullopt;
     AffineExpr column = getAffineDimExpr(1, rows.getContext());
-    SmallVector<SmallVector<Output, 1>> guesses;
-    auto guess = [&](int64_t begin, int64_t end) {
-      int64_t step = 1;
-      while (llvm::divideCeilSigned(end - begin, step) > matrix.width)
-        step *= 2;
-      bool isWhole = end - begin == width;
-      if (llvm::divideCeilSigned(end - begin, step) != matrix.width ||
-          (!isWhole && (begin % step != 0 || end % step != 0)))
-        return;
-      // An order pads the domain's own rows and columns.
-      if (output.order && !(isWhole && matrix.rowDims == 1))
-        return;
+    AffineExpr own =
+        (columns.period ? column % columns.period : column).floorDiv(step);
+    if (!isWhole) {
       // Wrapping keeps the reads at other columns inside their tensors.
-      AffineExpr own = column.floorDiv(step);
-      if (!isWhole)
-        own = (own + llvm::mod(-begin / step, matrix.width)) % matrix.width;
-      output.read = matrix.read(rules, own);
-      output.step = {matrix.rowStep, step};
-      output.columns.reset();
-      if (!isWhole)
-        output.columns = {begin, end - 1};
-      guesses.push_back({output});
-    };
-    if (matrix.width <= width)
-      guess(0, width);
-    if (matrix.width < width) {
-      int64_t begin = findEnd(matrix, false).value_or(0);
-      int64_t end = std::min(findEnd(matrix, true).value_or(-1) + 1, width);
-      if (begin >= 0 && begin < end && end - begin < width)
-        guess(begin, end);
+      own = (own + llvm::mod(-columns.low / step, count)) % count;
+      output.columns = columns;
     }
-    if (matrix.width > width && matrix.width % width == 0 &&
-        matrix.width / width <= kMaxPieces && !output.order) {
-      guesses.emplace_back();
-      output.step = {matrix.rowStep, 1};
-      for (int64_t first = 0; first < matrix.width; first += width) {
-        output.read = matrix.read(rules, column + first);
-        guesses.back().push_back(output);
+    if (columns.period)
+      own = column.floorDiv(columns.period) * count + own;
+    output.read = matrix.read(rules, own);
+    output.step = {matrix.rowStep, step};
+    return output;
+  }
+
+  /// The columns that a narrower `matrix` may follow from: all, a range, or the
+  /// same range of each head.
+  SmallVector<Columns> listRanges(const Matrix &matrix) const {
+    SmallVector<Columns> ranges = {{0, width - 1}};
+    if (matrix.width == width)
+      return ranges;
+    int64_t begin = findEnd(matrix, false).value_or(0);
+    int64_t end = std::min(findEnd(matrix, true).value_or(-1) + 1, width);
+    int64_t gap = width - end + begin;
+    if (begin < 0 || begin >= end || gap == 0)
+      return ranges;
+    ranges.push_back({begin, end - 1});
+    for (int64_t step = 1; step * matrix.width < width - gap; step *= 2) {
+      int64_t periods = (width - step * matrix.width) / gap;
+      if (periods * gap + step * matrix.width == width &&
+          width % periods == 0 && matrix.width % periods == 0)
+        ranges.push_back(
+            {begin, begin + width / periods - gap - 1, width / periods});
+    }
+    return ranges;
+  }
+
+  /// A wider `matrix` has a head of `length` for each equal share of the
+  /// domain. A head is several pieces, of which the last may be short.
+  Guess cutIntoPieces(Output output, const Matrix &matrix,
+                      int64_t length) const {
+    AffineExpr column = getAffineDimExpr(1, rows.getContext());
+    int64_t heads = matrix.width / length, share = width / heads;
+    AffineExpr head = heads > 1 ? column.floorDiv(share) : column * 0,
+               own = heads > 1 ? column % share : column;
+    Guess guess;
+    output.step = {matrix.rowStep, 1};
+    for (int64_t first = 0; first < length; first += share) {
+      if (int64_t rest = length - first; rest < share) {
+        output.columns = {0, rest - 1, heads > 1 ? share : 0};
+        own = own % rest;
+      }
+      output.read = matrix.read(rules, head * length + own + first);
+      guess.push_back(output);
+    }
+    return guess;
+  }
+
+  SmallVector<Guess> listGuesses(const Output &output,
+                                 const Matrix &matrix) const {
+    SmallVector<Guess> guesses;
+    if (matrix.width <= width) {
+      for (Columns columns : listRanges(matrix))
+        for (bool isRagged : {true, false})
+          if (std::optional<Output> placed =
+                  spread(output, matrix, columns, isRagged))
+            guesses.push_back({*placed});
+    } else if (matrix.width <= kMaxPieces * width && !output.order) {
+      int64_t heads = 1;
+      for (AffineExpr extent : matrix.getExtents(false)) {
+        if (extent != 1 && width % heads == 0 && matrix.width % heads == 0)
+          guesses.push_back(
+              cutIntoPieces(output, matrix, matrix.width / heads));
+        heads *= getConstant(extent).value_or(1);
       }
     }
     return guesses;
   }
 
-  /// The plainest read whose tile has what `read` needs at `columns`.
-  std::optional<Exchange> findExchange(Read read, Interval columns) {
+  /// The plainest read whose tile has what `read` needs at `columns`, and how
+  /// its columns must move.
+  std::optional<std::pair<Read, ColumnMove>> findMove(Read read,
+                                                      Columns columns) {
     std::optional<Matrix> matrix = findRowMajor(read.first, rows, shapes);
     if (!matrix)
       return std::nullopt;
@@ -278,26 +247,57 @@ private:
     if ((rows != 1 || state.launch.groups) &&
         !areEqual(offset, rules.getRow() * matrix->width + own))
       return std::nullopt;
-    auto [known, isNew] = moves.try_emplace({own, columns.low, columns.high});
+    auto [known, isNew] =
+        moves.try_emplace({own, columns.low, columns.high, columns.period});
     if (isNew)
-      known->second = matchColumnMove(own, columns, widest);
-    std::optional<ColumnMove> move = known->second;
-    Type element = getElementTypeOrSelf(read.first);
-    auto isInside = [&](Interval range) {
-      return move->stride * range.low + move->shift >= 0 &&
-             move->stride * range.high + move->shift < matrix->width;
+      known->second = matchColumnMove(own, columns, width);
+    const std::optional<ColumnMove> &move = known->second;
+    auto isInside = [&](int64_t low, int64_t high) {
+      return move->stride * low + move->shift >= 0 &&
+             move->stride * high + move->shift < matrix->width;
     };
-    if (!move || !isInside(columns) ||
-        ((move->clear | move->flip) &&
-         !(element.isIntOrFloat() && element.getIntOrFloatBitWidth() <= 32)))
+    int64_t last = columns.high + (columns.period ? width - columns.period : 0);
+    if (!move || !isInside(columns.low, last))
       return std::nullopt;
     column = column * move->stride + llvm::mod(move->shift, matrix->width);
-    if (!isInside({0, width - 1}))
+    if (!isInside(0, width - 1))
       column = column % matrix->width;
     Read source = matrix->read(rules, column);
     if (source == read)
       return std::nullopt;
-    return Exchange{source, move->clear, move->flip};
+    return {{source, *move}};
+  }
+
+  /// Gives `read` an exchange that holds where it is `needed` too, if one does.
+  const Exchange *addExchange(Read read, Columns columns,
+                              const llvm::BitVector &needed) {
+    auto found = findMove(read, columns);
+    if (!found)
+      return nullptr;
+    Read source = found->first;
+    const ColumnMove &move = found->second;
+    llvm::BitVector all = state.exchanged.lookup(read);
+    all |= needed;
+    SmallVector<int64_t, 1> moved = narrowMove(move, all);
+    Type element = getElementTypeOrSelf(read.first);
+    if (moved.empty() ||
+        (moved.size() > 1 &&
+         !(element.isIntOrFloat() && element.getIntOrFloatBitWidth() <= 32)))
+      return nullptr;
+    // A read has one tile, so all outputs must agree on how it comes about.
+    if (state.direct.contains(read))
+      return nullptr;
+    auto [kept, isNew] = state.launch.exchanges.try_emplace(read);
+    ColumnMove earlier = {1, 0, kept->second.columns};
+    if ((!isNew &&
+         (kept->second.source != source ||
+          llvm::any_of(state.exchanged[read].set_bits(), [&](int64_t at) {
+            return earlier.getMoved(at) != move.getMoved(at);
+          }))))
+      return nullptr;
+    state.exchanged[read] = std::move(all);
+    kept->second = {source, std::move(moved)};
+    return &kept->second;
   }
 
   /// A merge along the rows of its source, which are the domain's columns.
@@ -320,7 +320,7 @@ private:
 
   /// Spreads a block along one dimension over a run of columns that all read
   /// the same element of the merge.
-  std::optional<LocalMerge> findSpreadMerge(Read read, Interval columns) const {
+  std::optional<LocalMerge> findSpreadMerge(Read read, Columns columns) const {
     Operation *op = read.first.getDefiningOp();
     SmallVector<int64_t> block = getBlock(op, shapes);
     auto merges = [](int64_t size) { return size != 1; };
@@ -328,39 +328,36 @@ private:
       return std::nullopt;
     size_t dim = llvm::find_if(block, merges) - block.begin();
     int64_t size = block[dim];
-    int64_t run = std::gcd(std::gcd(columns.low, columns.high + 1), widest);
     SmallVector<AffineExpr> index(read.second.getResults());
-    for (AffineExpr at : index)
-      run = getConstantRun(at, 1, run);
-    if (size < 1 || run % size != 0 ||
+    auto isConstantOn = [&](int64_t run) {
+      return columns.getUnit() % run == 0 &&
+             llvm::all_of(index, [&](AffineExpr at) {
+               return isConstantOnRuns(at, 1, run);
+             });
+    };
+    if (size < 1 || size > kMaxAccumulatorColumns || !isConstantOn(size) ||
         shapes.getShape(op->getOperand(0))[dim] % size != 0)
       return std::nullopt;
+    int64_t run = size;
+    while (llvm::isPowerOf2_64(size) && run < kMaxAccumulatorColumns &&
+           isConstantOn(2 * run))
+      run *= 2;
     AffineExpr column = getAffineDimExpr(1, op->getContext());
     index[dim] = index[dim] * size + column.floorDiv(run / size) % size;
     return LocalMerge{
         rules.makeRead(op->getOperand(0), index), {1, run / size}, {1, run}};
   }
 
-  std::optional<LocalMerge> findMerge(Read read, Interval columns) const {
+  std::optional<LocalMerge> findMerge(Read read, Columns columns) const {
     std::optional<LocalMerge> merge = rules.getLocalMerge(read);
     if (!merge && !state.launch.groups)
       merge = findTransposedMerge(read);
-    int64_t block = merge ? merge->resultStep[1] : 1, end = columns.high + 1;
-    if (merge && columns.low % block == 0 && (end % block == 0 || end == width))
+    // The domain may end inside a block.
+    bool isLast = !columns.period && columns.high + 1 == width;
+    if (merge &&
+        (isLast ? columns.low : columns.getUnit()) % merge->resultStep[1] == 0)
       return merge;
     return findSpreadMerge(read, columns);
-  }
-
-  /// A read has one tile, so all outputs must agree on how it comes about.
-  bool settle(Read read, const std::optional<Exchange> &exchange) {
-    if (!exchange) {
-      state.direct.insert(read);
-      return !state.launch.exchanges.contains(read);
-    }
-    const Exchange &kept =
-        state.launch.exchanges.try_emplace(read, *exchange).first->second;
-    return !state.direct.contains(read) && kept.source == exchange->source &&
-           kept.clear == exchange->clear && kept.flip == exchange->flip;
   }
 
   bool settle(Read read, const LocalMerge &merge) {
@@ -369,40 +366,79 @@ private:
     return kept.source == merge.source && kept.resultStep == merge.resultStep;
   }
 
+  /// The reads that an output needs, each with the columns at which it does.
+  struct Walk {
+    Columns columns;
+    DenseMap<Need, llvm::BitVector> needed;
+    SetVector<Need> open;
+  };
+
+  void need(Walk &walk, Read read, Extents step,
+            const llvm::BitVector &columns) const {
+    if (!dependents.contains(read.first))
+      return;
+    auto [known, isNew] =
+        walk.needed.try_emplace({read, {step[0], step[1]}}, width);
+    if (isNew || columns.test(known->second))
+      walk.open.insert(known->first);
+    known->second |= columns;
+  }
+
+  /// Whether a tile holds `read`, if tiles hold what this adds to the walk.
+  bool visit(Walk &walk, Read read, Extents step,
+             const llvm::BitVector &needed) {
+    bool isFine = step == Extents{1, 1};
+    if (const Exchange *exchange =
+            isFine ? addExchange(read, walk.columns, needed) : nullptr) {
+      ColumnMove move = {1, 0, exchange->columns};
+      llvm::BitVector moved(width);
+      for (int64_t at : needed.set_bits())
+        moved.set(move.getMoved(at));
+      need(walk, exchange->source, step, moved);
+      return true;
+    }
+    if (state.launch.exchanges.contains(read))
+      return false;
+    state.direct.insert(read);
+    if (classify(read) == Rule::Product) {
+      state.products.insert(read);
+      return isFine && isPlain(read);
+    }
+    if (classify(read) == Rule::Merge) {
+      std::optional<LocalMerge> merge = findMerge(read, walk.columns);
+      if (!merge || merge->resultStep[0] < step[0] ||
+          merge->resultStep[1] % step[1] != 0 || !settle(read, *merge))
+        return false;
+      for (Read source : readSources(read.first, merge->source))
+        need(walk, source, merge->sourceStep, mark(walk.columns));
+      return true;
+    }
+    // An index that is not needed might still be reported.
+    SmallVector<llvm::BitVector> own;
+    if (isFine && !hasTakes)
+      own = findNeededColumns(read, needed);
+    for (auto [number, operand] : llvm::enumerate(rules.getOperandReads(read)))
+      need(walk, operand, step, number < own.size() ? own[number] : needed);
+    return true;
+  }
+
   /// Whether tiles hold all that `output` reads, at the columns that it stores.
   bool walk(const Output &output) {
-    Interval columns = getColumns(output);
-    SetVector<Need> needs;
-    auto need = [&](Read read, Extents step) {
-      if (dependents.contains(read.first))
-        needs.insert({read, {step[0], step[1]}});
-    };
-    need(output.read, output.step);
-    for (size_t next = 0; next < needs.size(); ++next) {
-      Read read = needs[next].first;
-      Extents step = {needs[next].second.first, needs[next].second.second};
-      bool isFine = step == Extents{1, 1};
-      std::optional<Exchange> exchange =
-          isFine ? findExchange(read, columns) : std::nullopt;
-      if (next > kMaxVisits || !settle(read, exchange))
+    Walk walk;
+    walk.columns = getColumns(output);
+    need(walk, output.read, output.step, mark(walk.columns));
+    for (size_t visits = 0; !walk.open.empty(); ++visits) {
+      // Users come first, so that most reads are visited once.
+      const Need *last = llvm::max_element(walk.open, [](Need a, Need b) {
+        return a.first.first.getDefiningOp()->isBeforeInBlock(
+            b.first.first.getDefiningOp());
+      });
+      auto [read, step] = *last;
+      llvm::BitVector needed = walk.needed.lookup(*last);
+      walk.open.erase(last);
+      if (visits > kMaxVisits ||
+          !visit(walk, read, {step.first, step.second}, needed))
         return false;
-      if (exchange) {
-        need(exchange->source, step);
-      } else if (classify(read) == Rule::Merge) {
-        std::optional<LocalMerge> merge = findMerge(read, columns);
-        if (!merge || merge->resultStep[0] < step[0] ||
-            merge->resultStep[1] < step[1] || !settle(read, *merge))
-          return false;
-        for (Read source : readSources(read.first, merge->source))
-          need(source, merge->sourceStep);
-      } else if (classify(read) == Rule::Product) {
-        if (!isFine || !isPlain(read))
-          return false;
-        state.products.insert(read);
-      } else {
-        for (Read operand : rules.getOperandReads(read))
-          need(operand, step);
-      }
     }
     state.launch.outputs.push_back(output);
     return true;
@@ -420,10 +456,12 @@ private:
   const SetVector<Value> &dependents;
   const Shapes &shapes;
   AffineExpr rows;
-  int64_t width, widest;
+  int64_t width;
   ReadRules rules;
+  bool hasTakes;
   State state;
-  DenseMap<std::tuple<AffineExpr, int64_t, int64_t>, std::optional<ColumnMove>>
+  DenseMap<std::tuple<AffineExpr, int64_t, int64_t, int64_t>,
+           std::optional<ColumnMove>>
       moves;
 };
 
@@ -455,14 +493,6 @@ SetVector<Value> qgemm::findDependents(ArrayRef<Value> roots,
   for (size_t next = 0; next < dependents.size(); ++next)
     dependents.insert_range(users.lookup(dependents[next]));
   return dependents;
-}
-
-int64_t qgemm::findWidestBlock(const SetVector<Value> &dependents) {
-  bool isWide = llvm::all_of(dependents, [](Value value) {
-    auto product = value.getDefiningOp<ProductOp>();
-    return !product || product->hasAttr(kWideBlocksAttr);
-  });
-  return isWide ? kMaxAccumulatorColumns : kMaxMergedExtentAfterProduct;
 }
 
 void qgemm::alignWithProducts(ArrayRef<Output> outputs,

@@ -11,9 +11,6 @@ namespace mlir::qgemm {
 SetVector<Value> findDependents(ArrayRef<Value> roots, const Shapes &shapes,
                                 Launch::IsMemory isMemory);
 
-/// The most columns that a merge or an exchange of `dependents` may span.
-int64_t findWidestBlock(const SetVector<Value> &dependents);
-
 /// Offers launches to `accept` until it takes one, the best first. They have a
 /// domain, outputs, exchanges and merges, and are not traced yet. Of `outputs`,
 /// only the values and orders count.

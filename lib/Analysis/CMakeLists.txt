@@ -8,6 +8,7 @@ qgemm_add_library(QGemmAnalysis
   IndexBounds.cpp
   IndexMath.cpp
   Launch.cpp
+  Matrices.cpp
   Prologue.cpp
   Reads.cpp
   ShapeSolver.cpp

@@ -211,11 +211,17 @@ AffineExpr qgemm::linearize(MLIRContext *context, ArrayRef<AffineExpr> index,
   AffineExpr offset = getAffineConstantExpr(0, context);
   for (auto [digit, extent] : llvm::zip_equal(index, shape)) {
     // Undo a `delinearize`, which the simplifier cannot for symbolic extents.
+    auto sum = dyn_cast<AffineBinaryOpExpr>(offset);
+    bool isSum = offset.getKind() == AffineExprKind::Add;
     auto remainder = dyn_cast<AffineBinaryOpExpr>(digit);
+    auto quotient = dyn_cast<AffineBinaryOpExpr>(isSum ? sum.getRHS() : offset);
     if (remainder && remainder.getKind() == AffineExprKind::Mod &&
         remainder.getRHS() == extent &&
         offset == remainder.getLHS().floorDiv(extent))
       offset = remainder.getLHS();
+    else if (quotient && quotient.getKind() == AffineExprKind::FloorDiv &&
+             quotient.getRHS() == extent && digit == quotient.getLHS() % extent)
+      offset = (isSum ? sum.getLHS() : offset * 0) * extent + quotient.getLHS();
     else
       offset = offset * extent + digit;
   }
@@ -327,12 +333,16 @@ int64_t findLongestRun(int64_t limit, function_ref<bool(int64_t)> holds) {
 
 } // namespace
 
+bool qgemm::isConstantOnRuns(AffineExpr expr, unsigned dim, int64_t length) {
+  if (!expr.isFunctionOfDim(dim))
+    return true;
+  std::optional<RunValues> run = RunEvaluator(dim, length, 1).evaluate(expr);
+  return run && run->isUniform();
+}
+
 int64_t qgemm::getConstantRun(AffineExpr expr, unsigned dim, int64_t limit) {
   return findLongestRun(limit, [&](int64_t length) {
-    if (!expr.isFunctionOfDim(dim))
-      return true;
-    std::optional<RunValues> run = RunEvaluator(dim, length, 1).evaluate(expr);
-    return run && run->isUniform();
+    return isConstantOnRuns(expr, dim, length);
   });
 }
 
@@ -343,6 +353,12 @@ int64_t qgemm::getContiguousRun(AffineExpr expr, int64_t step, int64_t limit) {
            llvm::equal(run->offsets, llvm::seq(run->offsets.front(),
                                                run->offsets.front() + length));
   });
+}
+
+SmallVector<int64_t> qgemm::findRunOffsets(AffineExpr expr, int64_t step,
+                                           int64_t length) {
+  std::optional<RunValues> run = RunEvaluator(1, length, step).evaluate(expr);
+  return run ? run->offsets : SmallVector<int64_t>();
 }
 
 int64_t qgemm::getPowerOfTwoDivisor(AffineExpr expr, int64_t limit) {

@@ -13,7 +13,7 @@ Launch::trace(ArrayRef<Value> stored, const Shapes &shapes, IsMemory isMemory) {
       Tracer(shapes, isMemory).trace(stored);
   if (auto *conflict = std::get_if<Conflict>(&traced);
       conflict && !conflict->unsupported)
-    if (auto aligned = Tracer(shapes, isMemory).traceAligned(stored))
+    if (auto aligned = Tracer(shapes, isMemory).traceAligned(stored, *conflict))
       return std::move(*aligned);
   return traced;
 }
@@ -36,6 +36,17 @@ int64_t Launch::countAccumulators() const {
          llvm::count_if(followers, [](const Follower &follower) {
            return !follower.total.first;
          });
+}
+
+int64_t Launch::getPartUnit() const {
+  return minTile[1] == kMaxAccumulatorColumns && !products.empty()
+             ? minTile[1] / 2
+             : minTile[1];
+}
+
+int64_t Launch::getLongestRun() const {
+  return llvm::isPowerOf2_64(minTile[1]) ? kMaxAccumulatorColumns
+                                         : (minTile[1] & -minTile[1]) / 4;
 }
 
 bool qgemm::canMergeInTile(Extents block, int64_t columns) {

@@ -61,13 +61,28 @@ ScheduleAttr Tracer::findGivenSchedule(Operation *product) {
 bool Tracer::suitsGivenTile(const Launch &launch) {
   return llvm::all_of(launch.products, [&](Read read) {
     ScheduleAttr given = findGivenSchedule(read.first.getDefiningOp());
-    auto pieces = [&] {
-      return std::max<int64_t>(given.getParts(), 1) *
-             std::max<int64_t>(given.getStrips(), 1);
-    };
-    return !given || (given.getRows() % launch.minTile[0] == 0 &&
-                      given.getColumns() / pieces() % launch.minTile[1] == 0);
+    if (!given)
+      return true;
+    int64_t pieces = std::max<int64_t>(given.getParts(), 1) *
+                     std::max<int64_t>(given.getStrips(), 1);
+    return given.getRows() % launch.minTile[0] == 0 &&
+           given.getColumns() % launch.minTile[1] == 0 &&
+           given.getColumns() / pieces % launch.getPartUnit() == 0 &&
+           given.getRun() <= launch.getLongestRun();
   });
+}
+
+bool Tracer::hasFreeWidth(Read product) const {
+  MmaAtom atom = product.first.getDefiningOp<ProductOp>().getMmaAtom();
+  if (!atom.readsShared(1) || atom.getSumStorage() != Storage::Registers ||
+      launch.groups)
+    return false;
+  Window window = rules().getWindow(product, 1, launch.domain[1], isMemory);
+  std::optional<StridedRows> rows =
+      describeRows(window.offset, window.rows,
+                   getStorageBytes(getElementTypeOrSelf(window.buffer)),
+                   SharedType::kPlainRun);
+  return !window.isTransposed && rows && fillsBoxes(*rows, launch.minTile[1]);
 }
 
 bool Tracer::canStage(Read product, unsigned side, AffineExpr rows) const {

@@ -184,10 +184,12 @@ void Tracer::visitMerge(Read read) {
     // Partial results are cheaper to combine in a launch of their own.
     if (least[0] == 1 && least[1] > kMaxMergedExtentAfterProduct &&
         least[1] >= getConstant(launch.domain[1]).value_or(kMaxExtent) &&
-        merge->sourceStep[1] == 1)
+        merge->sourceStep[1] == 1 && llvm::isPowerOf2_64(least[1]))
       rowColumns = std::max(rowColumns, std::exchange(least[1], 1));
-    for (unsigned dim : {0, 1})
-      launch.minTile[dim] = std::max(launch.minTile[dim], least[dim]);
+    launch.minTile[0] = std::max(launch.minTile[0], least[0]);
+    holdColumns(least[1]);
+    if (!llvm::isPowerOf2_64(least[1]))
+      oddColumns = std::gcd(oddColumns, least[1]);
     for (Read source : readSources(read.first, merge->source)) {
       checkCoarse(source.first, merge->sourceStep);
       enqueue(source);
@@ -224,7 +226,8 @@ void Tracer::visitMerge(Read read) {
 
 bool Tracer::canHoldRows() const {
   if (launch.products.empty() || launch.groups || !launch.followers.empty() ||
-      launch.minTile[0] > 1)
+      launch.minTile[0] > 1 ||
+      kMaxMergedExtentAfterProduct % launch.minTile[1] != 0)
     return false;
   auto longest =
       launch.products.front().first.getDefiningOp()->getAttrOfType<IntegerAttr>(
@@ -238,10 +241,33 @@ bool Tracer::canHoldRows() const {
          });
 }
 
+StringRef Tracer::findOddBlockObstacle() const {
+  // Some widths must be multiples of 16, and partial sums limit the others.
+  constexpr int64_t kUnit = 16, kWidestFree = 192;
+  int64_t columns = launch.minTile[1];
+  bool isFree = !llvm::isPowerOf2_64(columns);
+  if (std::lcm(columns, kUnit) * launch.countAccumulators() >
+          (isFree ? kWidestFree : kMaxAccumulatorColumns) ||
+      (oddColumns && oddColumns != columns))
+    return "no tile of its matmul holds whole blocks of all that its users "
+           "combine or move; those must divide 256 columns, or a multiple of "
+           "16 up to 192, less for each further accumulator";
+  if (isFree && !llvm::all_of(launch.getAllProducts(), [&](Read product) {
+        return hasFreeWidth(product);
+      }))
+    return "its users combine or move blocks that are no power of two wide, "
+           "and only wgmma has such tiles: for many rows without groups, and "
+           "weights that it reads as stored, with K last";
+  if (!suitsGivenTile(launch))
+    return "its matmul's schedule has tiles that do not hold the blocks which "
+           "its users combine or move";
+  return {};
+}
+
 void Tracer::checkTileSize() {
   launch.holdsRows = rowColumns > 1 && canHoldRows();
   if (!launch.holdsRows)
-    launch.minTile[1] = std::max(launch.minTile[1], rowColumns);
+    holdColumns(rowColumns);
   auto [rows, columns] = launch.minTile;
   StringRef reason =
       rowColumns > 1 && !launch.products.empty()
@@ -253,10 +279,20 @@ void Tracer::checkTileSize() {
   if (rows * columns > kMaxMergedElements)
     return cut(merges, reason);
   int64_t products = launch.countAccumulators();
+  bool isPlain = llvm::isPowerOf2_64(columns) &&
+                 std::max(rows, columns) <= kMaxMergedExtentAfterProduct;
   if (products == 0 ||
-      (rows <= kMaxMergedExtentAfterProduct && columns <= widestBlock &&
-       columns * products <= kMaxAccumulatorColumns))
+      (isPlain && columns * products <= kMaxAccumulatorColumns))
     return;
+  // One tile for the reduction of a row would leave most SMs idle.
+  bool spansRow = !merges.empty() && columns >= getConstant(launch.domain[1]);
+  if (!isPlain && rows == 1 && rowColumns == 1 &&
+      (!llvm::isPowerOf2_64(columns) ||
+       (columns == kMaxAccumulatorColumns && !spansRow))) {
+    reason = oddBlockObstacle = findOddBlockObstacle();
+    if (reason.empty())
+      return;
+  }
   // A merge that needs no product, such as an operand's scales, is small.
   SmallVector<Value> cuts =
       llvm::filter_to_vector(wideMerges, [&](Value merge) {

@@ -30,7 +30,7 @@ std::variant<Launch, Conflict> Tracer::trace(ArrayRef<Value> stored) {
 }
 
 std::optional<std::variant<Launch, Conflict>>
-Tracer::traceAligned(ArrayRef<Value> stored) {
+Tracer::traceAligned(ArrayRef<Value> stored, Conflict &plain) {
   for (Value value : stored)
     launch.outputs.push_back(peel(value));
   SetVector<Value> dependents = findDependents(
@@ -47,12 +47,13 @@ Tracer::traceAligned(ArrayRef<Value> stored) {
         tracer.launch = std::move(aligned);
         tracer.launch.computed = launch.computed;
         tracer.launch.hasIndices = launch.hasIndices;
-        tracer.widestBlock = findWidestBlock(dependents);
         tracer.visitOutputs();
         if (tracer.metGroups || tracer.mayMisreport(dependents))
           return false;
         std::variant<Launch, Conflict> traced = tracer.finish();
         auto *found = std::get_if<Conflict>(&traced);
+        if (!tracer.oddBlockObstacle.empty())
+          plain.reason = tracer.oddBlockObstacle;
         if (found &&
             (found->cuts.empty() || dependents.contains(found->cuts[0])))
           return false;
@@ -65,20 +66,22 @@ Tracer::traceAligned(ArrayRef<Value> stored) {
 }
 
 void Tracer::visitOutputs() {
-  for (bool hasRange : {false, true}) {
-    for (const Output &output : launch.outputs) {
-      if (output.columns.has_value() != hasRange)
-        continue;
-      size_t known = launch.loads.size();
-      enqueue(output.read);
-      if (output.scatter)
-        enqueue(rules().getIndexing(output.scatter, output.read).indices);
-      visitAll();
-      if (output.columns)
-        for (Read load : ArrayRef(launch.loads).drop_front(known))
-          launch.loadRanges[load] = output.columns->low;
-    }
+  for (const Output &output : launch.outputs) {
+    enqueue(output.read);
+    if (output.scatter)
+      enqueue(rules().getIndexing(output.scatter, output.read).indices);
+    visitAll();
   }
+}
+
+void Tracer::holdColumns(int64_t columns) {
+  // The four lanes of a row each hold two columns at least.
+  constexpr int64_t kLeastOddUnit = 8;
+  launch.minTile[1] = std::min(
+      std::lcm(launch.minTile[1], llvm::isPowerOf2_64(columns)
+                                      ? columns
+                                      : std::lcm(columns, kLeastOddUnit)),
+      kMaxExtent);
 }
 
 bool Tracer::mayMisreport(const SetVector<Value> &dependents) const {
@@ -170,10 +173,8 @@ void Tracer::visit(Read read) {
   }
   if (auto found = launch.exchanges.find(read);
       found != launch.exchanges.end()) {
-    auto [source, clear, flip] = found->second;
-    launch.minTile[1] =
-        std::max(launch.minTile[1], int64_t(llvm::NextPowerOf2(clear | flip)));
-    return enqueue(source);
+    holdColumns(int64_t(found->second.columns.size()));
+    return enqueue(found->second.source);
   }
   if (!admit(value))
     return;

@@ -19,16 +19,16 @@ public:
 
   /// Takes the domain from the products, and not from the stored values. Gives
   /// a conflict only if storing something that needs no product resolves it.
+  /// Otherwise it may give `plain`, that of `trace`, a truer reason.
   std::optional<std::variant<Launch, Conflict>>
-  traceAligned(ArrayRef<Value> stored);
+  traceAligned(ArrayRef<Value> stored, Conflict &plain);
 
 private:
   /// Slices of slices can multiply the reads of a value; this stops that early.
   static constexpr size_t kMaxReads = 1 << 16;
   static constexpr StringLiteral kOddOrder =
       "its users combine or move elements that no tile of a matmul holds "
-      "together; keep to a row, and to aligned blocks of up to 128 columns "
-      "that are a power of two wide";
+      "together; keep to a row, and to aligned blocks of up to 256 columns";
 
   ReadRules rules() const { return launch.getRules(shapes); }
 
@@ -47,6 +47,8 @@ private:
   /// in columns that store nothing.
   bool mayMisreport(const SetVector<Value> &dependents) const;
   std::variant<Launch, Conflict> finish();
+  /// Makes tiles hold whole blocks of so many columns.
+  void holdColumns(int64_t columns);
   void addDataOffsets();
   /// Adds an input that is not read like the elements of a result.
   void share(Value input);
@@ -94,9 +96,14 @@ private:
   void visitMerge(Read read);
   /// Whether a cluster can hold the rows that some merges span.
   bool canHoldRows() const;
+  /// Why the products have no tiles for blocks that are wider than 128 columns,
+  /// or no power of two. Empty if they do.
+  StringRef findOddBlockObstacle() const;
   void checkTileSize();
 
   // Products and their K loops.
+  /// Whether the instruction and its weights allow tiles of any width.
+  bool hasFreeWidth(Read product) const;
   bool canStage(Read product, unsigned side, AffineExpr rows) const;
   void visitStaged(Read product, unsigned side);
   /// Follows a value that is computed in registers, step by step along K.
@@ -123,8 +130,10 @@ private:
   SmallVector<Value> innerLoops;
   /// The columns of the merges that span whole rows, which `minTile` lacks.
   int64_t rowColumns = 1;
-  /// The most columns that a tile of a product keeps together.
-  int64_t widestBlock = kMaxMergedExtentAfterProduct;
+  /// Those of a merge that are no power of two, or 0.
+  int64_t oddColumns = 0;
+  /// Set if only that keeps the launch from being one.
+  StringRef oddBlockObstacle;
 };
 
 } // namespace mlir::qgemm

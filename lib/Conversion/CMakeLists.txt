@@ -22,6 +22,7 @@ qgemm_add_library(QGemmConversion
   ThreadToLLVM/WarpLayout.cpp
   ThreadToLLVM/WarpMatrices.cpp
   ThreadToLLVM/WarpProducts.cpp
+  TileToThread/ColumnExchanges.cpp
   TileToThread/Combine.cpp
   TileToThread/Copies.cpp
   TileToThread/Distribute.cpp

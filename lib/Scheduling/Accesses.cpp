@@ -4,8 +4,8 @@
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Dialect/Types.h"
+#include "qgemm/Utils/Piecewise.h"
 
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -69,15 +69,15 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
       storeRun =
           std::max(storeRun, kVectorBytes / getElementBytes(output.read) *
                                  output.step[1]);
-  scalesColumns =
-      llvm::any_of(launch.outputs,
-                   [](const Output &output) {
-                     return output.step[0] > 1 && output.step[1] == 1;
-                   }) &&
-      encodes(fusion);
+  for (Read read : launch.loads)
+    if (AffineExpr offset = rules.getOffset(read);
+        offset.isFunctionOfDim(0) && getConstantRun(offset, 1, 2) == 1)
+      epilogueBytes += getElementBytes(read);
   fusion->walk([&](Operation *op) {
-    isPiecewise |= isa<math::ErfOp, math::ErfcOp, math::ExpM1Op, math::Log1pOp,
-                       math::PowFOp>(op);
+    if (isa<TakeOp>(op))
+      epilogueBytes += getStorageBytes(getElementTypeOrSelf(op->getResult(0)));
+    else if (isPiecewise(op))
+      epilogueBytes += 2 * sizeof(float);
   });
 }
 
@@ -205,16 +205,13 @@ int64_t Accesses::countScaleBytes(const Choice &choice) const {
   });
 }
 
-int64_t Accesses::countLoadRegisters(const Choice &choice, bool inLoop) const {
-  Extents shape = {choice.rows,
-                   inLoop ? choice.getPartColumns() : choice.getStripColumns()};
+int64_t Accesses::countScaleRegisters(const Choice &choice) const {
+  Extents shape = {choice.rows, choice.getPartColumns()};
   auto count = [&] {
     LayoutAttr layout = atom->getLayout(fusion->getContext(),
                                         {shape, choice.warps, choice.run});
-    // Ranges of columns take turns.
-    constexpr int64_t kAll = -1;
-    llvm::SmallDenseMap<int64_t, int64_t> ranges;
-    for (Read read : inLoop ? launch.loopLoads : launch.loads) {
+    int64_t bytes = 0;
+    for (Read read : launch.loopLoads) {
       AffineExpr offset = rules.getOffset(read);
       // A tile without a layout is refused anyway.
       LayoutAttr own =
@@ -222,15 +219,11 @@ int64_t Accesses::countLoadRegisters(const Choice &choice, bool inLoop) const {
                                    findSharedRun(offset, 1, shape[1])})
                  : layout;
       if (own)
-        ranges[launch.loadRanges.lookup_or(read, kAll)] +=
+        bytes +=
             int64_t(own.getRegisterOffsets().size()) * getElementBytes(read);
     }
-    int64_t most = 0;
-    for (auto [first, bytes] : ranges)
-      most = std::max(most, first == kAll ? 0 : bytes);
-    return llvm::divideCeilSigned(ranges.lookup(kAll) + most, 4);
+    return llvm::divideCeilSigned(bytes, 4);
   };
-  return remember(loadRegisters,
-                  {shape[0], shape[1], choice.warps, choice.run, inLoop},
-                  count);
+  return remember(scaleRegisters,
+                  {shape[0], shape[1], choice.warps, choice.run}, count);
 }

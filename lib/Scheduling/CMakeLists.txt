@@ -13,6 +13,7 @@ qgemm_add_library(QGemmScheduling
   Forecast.cpp
   Groups.cpp
   GroupSizes.cpp
+  HeldRows.cpp
   MergeRanges.cpp
   Misfits.cpp
   Multiples.cpp
@@ -23,6 +24,7 @@ qgemm_add_library(QGemmScheduling
   RangeCosts.cpp
   Ranking.cpp
   Resources.cpp
+  RowSlices.cpp
   SelectSchedule.cpp
   Stage.cpp
   TuningFile.cpp

@@ -98,6 +98,11 @@ private:
 
   /// Whether ptxas is known to spill on such a tile, although it seems to fit.
   bool isWasteful(const Choice &choice) const {
+    // Where warps divide the rows too, an epilogue cannot be cut into strips,
+    // and its loads wait in registers for its exchanges.
+    if (loadsWeights && !isAsync && !given.rows && choice.rows > kLowRows &&
+        accesses.epilogueBytes > 0 && !launch.exchanges.empty())
+      return true;
     // For the newest chips, it starts more of a deep step's loads early.
     constexpr int64_t kEarlyRegisters = 48;
     if (chip.has(Feature::Fp4Conversion) && loadsWeights && !given.depth &&
@@ -278,8 +283,15 @@ private:
   /// Powers of two, and the widths that give every SM up to three blocks.
   Options listColumns(const Choice &choice) const {
     if (!usesRing)
-      return hasOpaqueSums ? Options{128, 64, 32, 16}
+      return hasOpaqueSums ? Options{std::max<int64_t>(launch.minTile[1], 128),
+                                     64, 32, 16}
                            : Options{choosePlainTile()[1]};
+    if (int64_t block = launch.minTile[1]; !llvm::isPowerOf2_64(block)) {
+      Options multiples;
+      for (int64_t columns = block; columns <= 192; columns += block)
+        multiples.push_back(columns);
+      return multiples;
+    }
     Options all = {128, 256, 64, 32};
     int64_t others = groups * divideCeilSigned(extents[0], choice.rows) *
                      choice.countSplits();
@@ -347,11 +359,14 @@ private:
     if (given.parts || !isAsync)
       return orElse(given.parts, 1);
     if (sharesWeights)
-      return promotes && choice.columns > 128 ? 2 : 1;
+      return promotes && choice.columns > 128 &&
+                     choice.columns / 2 % launch.getPartUnit() == 0
+                 ? 2
+                 : 1;
     int64_t least =
         atom->unit[1] * std::max<int64_t>(choice.warps / atom->warps, 1);
     return (promotes || choice.depth > 64) &&
-                   choice.columns >= 2 * std::max(least, launch.minTile[1])
+                   choice.columns >= 2 * std::max(least, launch.getPartUnit())
                ? 2
                : 1;
   }
@@ -594,11 +609,9 @@ private:
            (listsAll || (accesses.k <= kShortK && countBlocksOnSm(choice) > 1));
   }
 
-  /// Each strip waits for its loads, so there are as few as the registers and
-  /// the buffers of stores allow.
+  /// As few as the buffers of stores allow. `split-epilogue` sees to registers.
   Options listStrips(const Choice &whole) const {
-    constexpr int64_t kMaxStrips = 4, kOtherRegisters = 16,
-                      kStoreBytes = 16 << 10;
+    constexpr int64_t kMaxStrips = 4, kStoreBytes = 16 << 10;
     auto withStrips = [&](int64_t strips) {
       Choice choice = whole;
       choice.strips = strips;
@@ -607,15 +620,11 @@ private:
       return choice;
     };
     Choice choice = withStrips(1);
-    auto isTooWide = [&] {
-      return countStoreBytes(choice) > kStoreBytes ||
-             countEpilogueRegisters(choice) >
-                 getLoopRegisterRoom(choice) - kOtherRegisters;
-    };
     while (sharesWeights && choice.strips < kMaxStrips &&
-           choice.getStripColumns() > 1 && isTooWide()) {
+           choice.getStripColumns() > 1 &&
+           countStoreBytes(choice) > kStoreBytes) {
       Choice finer = withStrips(2 * choice.strips);
-      if (!fits(finer) || (countStoreBytes(choice) && !countStoreBytes(finer)))
+      if (!fits(finer) || !countStoreBytes(finer))
         break;
       choice = finer;
     }
@@ -634,10 +643,17 @@ private:
     if (loadsWeights)
       return {choice.rows > kFewRowsOfTile && filler == Filler::Engine ? 2 : 1};
     // The longest useful run that fits a strip and a tensor map.
-    int64_t run = hasTensorMemory ? SharedType::kPlainRun
-                                  : std::min(accesses.storeRun, kMaxRun);
+    int64_t run =
+        hasTensorMemory
+            ? SharedType::kPlainRun
+            : std::min({accesses.storeRun, kMaxRun, launch.getLongestRun()});
+    // A strip has a run for each of four lanes, and what it needs must fit the
+    // registers that the sums leave.
+    constexpr int64_t kSpareBytes = 68 * 4, kRowsOfThread = 2;
     while (run > SharedType::kPlainRun &&
            (choice.columns % (4 * run * choice.parts * choice.strips) != 0 ||
+            run * kRowsOfThread * choice.parts * accesses.epilogueBytes >
+                kSpareBytes ||
             !accesses.canStage(1, 1, run)))
       run /= 2;
     return {run};

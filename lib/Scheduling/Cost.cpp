@@ -348,13 +348,6 @@ private:
                        : costs.syncTile) +
         results + costs.team * double(choice.countTeams() - 1) +
         (choice.teams > 1 ? costs.teamWarp * double(choice.warps) : 0);
-    // Not fitted: from two epilogues that spill, timed on an H200.
-    constexpr double kSpilledRegister = 400;
-    if (sharesWeights && !hasTensorMemory)
-      cycles +=
-          kSpilledRegister *
-          double(std::max<int64_t>(
-              countEpilogueRegisters(choice) - getLoopRegisterRoom(choice), 0));
     if (choice.stores)
       cycles += costs.stagedStrip * double(choice.parts * choice.strips);
     if (choice.split <= 1)

@@ -105,10 +105,16 @@ private:
 
   std::string checkFields() const {
     int64_t width = choice.getStripColumns();
-    if (choice.rows % launch.minTile[0] != 0 || width % launch.minTile[1] != 0)
+    if (choice.rows % launch.minTile[0] != 0 ||
+        choice.columns % launch.minTile[1] != 0 ||
+        width % launch.getPartUnit() != 0)
       return formatv("expected at least {0}x{1} at a time, to hold whole "
                      "blocks, but got {2}x{3}",
                      launch.minTile[0], launch.minTile[1], choice.rows, width);
+    if (choice.run > launch.getLongestRun())
+      return formatv("expected a run of at most {0} for blocks of {1} columns, "
+                     "but got {2}",
+                     launch.getLongestRun(), launch.minTile[1], choice.run);
     if (choice.band < choice.cluster && !canShareRows(choice))
       return formatv(
           "expected a band of at least the cluster's {0}, or of 1 where the "

@@ -1,14 +1,14 @@
-#include "Choice.h"
 #include "Followers.h"
 #include "Groups.h"
+#include "HeldRows.h"
 #include "Placement.h"
+#include "RowSlices.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Scheduling/Stage.h"
 #include "qgemm/Utils/PassUtils.h"
 
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Analysis/Ranges.h"
-#include "qgemm/Analysis/WideBlocks.h"
 #include "qgemm/Dialect/Builders.h"
 #include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Dialect/FusionOps.h"
@@ -336,7 +336,7 @@ private:
     product.setBlock(block);
     product.setDecodes(decodes);
     for (StringRef name : {ScheduleAttr::kAttrName, kBatchInvariantAttr,
-                           kFollowsAttr, kHeldRowAttr, kWideBlocksAttr})
+                           kFollowsAttr, kHeldRowAttr})
       if (Attribute attr = op->getAttr(name))
         product->setAttr(name, attr);
     if (rows.size() == 1)
@@ -437,45 +437,6 @@ private:
   int leftOver = 0;
 };
 
-/// Rewrites a product of some rows of a decoded matrix to those rows or columns
-/// of the whole product. That brings the codes into view, and tiling only
-/// computes what the slice takes.
-void sinkRowSlices(MatmulOp op) {
-  for (unsigned side : {0, 1}) {
-    auto slice = op->getOperand(side).getDefiningOp<tensor::ExtractSliceOp>();
-    if (!slice || op.getGroups() ||
-        !slice.getSource().getDefiningOp<DequantizeOp>() ||
-        slice.getSourceType().getRank() != 2 ||
-        slice.getSourceType().isDynamicDim(1) ||
-        slice.getStaticSizes()[1] != slice.getSourceType().getDimSize(1) ||
-        slice.getStaticOffsets()[1] != 0 || slice.getStaticStrides()[1] != 1)
-      continue;
-    RankedTensorType type = op.getType();
-    SmallVector<int64_t> shape(type.getShape());
-    shape[side] = slice.getSourceType().getDimSize(0);
-    op->setOperand(side, slice.getSource());
-    op.getResult().setType(type.clone(shape));
-
-    OpBuilder builder(op.getContext());
-    builder.setInsertionPointAfter(op);
-    SmallVector<OpOperand *> uses =
-        llvm::to_vector(llvm::make_pointer_range(op->getUses()));
-    SmallVector<OpFoldResult> offsets(2, builder.getIndexAttr(0)),
-        strides(2, builder.getIndexAttr(1));
-    SmallVector<OpFoldResult> sizes =
-        tensor::getMixedSizes(builder, op.getLoc(), op);
-    offsets[side] = slice.getMixedOffsets()[0];
-    sizes[side] = slice.getMixedSizes()[0];
-    strides[side] = slice.getMixedStrides()[0];
-    Value part = tensor::ExtractSliceOp::create(builder, op.getLoc(), op,
-                                                offsets, sizes, strides);
-    if (part.getType() != type)
-      part = tensor::CastOp::create(builder, op.getLoc(), type, part);
-    for (OpOperand *use : uses)
-      use->set(part);
-  }
-}
-
 /// If only one operand's type has a dynamic K, neither is to be padded alone.
 void agreeOnK(MatmulOp op) {
   int64_t k = std::max(op.getLhs().getType().getShape().back(),
@@ -507,54 +468,12 @@ Placement placeScheduled(MatmulOp op, const Chip &chip, ScheduleAttr given) {
   return usual;
 }
 
-/// Whether to save a launch at the price of clusters, which leave SMs idle, and
-/// of few tiles in a row. On an H200, a product of 4096x2048x4096 loses 30 %.
-bool gainsFromHeldRows(MatmulOp op) {
-  constexpr int64_t kFewRows = 512, kFewWeights = 1 << 20;
-  RankedTensorType weights = op.getRhs().getType();
-  return op->getParentOp()->hasAttr(kOneKernelAttr) ||
-         (weights.hasStaticShape() &&
-          weights.getNumElements() <=
-              kFewWeights * (guessRows(op) > kFewRows ? 2 : 1));
-}
-
-/// The longest row that a cluster should hold for a reduction, or 0.
-int64_t findHeldRow(MatmulOp op, const Placement &placement, const Chip &chip,
-                    ScheduleAttr given) {
-  auto reduces = [](Operation &other) {
-    return Reduction(&other) || isa<QuantizeOp>(other);
-  };
-  if (!placement.atom || !placement.atom->isTimed() ||
-      !chip.has(Feature::Clusters) || op.getGroups() || isBatchInvariant(op) ||
-      !gainsFromHeldRows(op) ||
-      std::none_of(op->getIterator(), op->getBlock()->end(), reduces))
-    return 0;
-  // A schedule may have been written for a launch with less in it.
-  Choice fields = Choice::of(given);
-  if (fields == Choice{})
-    return kMaxClusterBlocks * kMaxAccumulatorColumns;
-  return isComplete(given) && canHoldRows(fields)
-             ? kMaxClusterBlocks * fields.columns
-             : 0;
-}
-
-/// With few rows, the widest tiles fit, and clusters that split K make up for
-/// their small number.
-bool affordsWideBlocks(MatmulOp op, const TensorAtom *atom, const Chip &chip) {
-  constexpr int64_t kMostRows = 64, kLeastColumns = 1024;
-  return atom && atom->isTimed() && atom->decodes() &&
-         chip.has(Feature::Clusters) && !op.getGroups() &&
-         !isBatchInvariant(op) && guessRows(op) <= kMostRows &&
-         op.getRhs().getType().getDimSize(0) >= kLeastColumns;
-}
-
 /// Gives the atom that `op` takes, which is that of its leader if that can be.
 FailureOr<Atom> rewriteMatmul(MatmulOp op, const Chip &chip,
                               std::optional<Atom> leader) {
   sinkRowSlices(op);
   op->removeAttr(kFollowsAttr);
   op->removeAttr(kHeldRowAttr);
-  op->removeAttr(kWideBlocksAttr);
   if (std::optional<Placement> placement =
           leader ? placeFollower(op, *leader, chip) : std::nullopt) {
     op->setAttr(kFollowsAttr, UnitAttr::get(op.getContext()));
@@ -586,8 +505,6 @@ FailureOr<Atom> rewriteMatmul(MatmulOp op, const Chip &chip,
   }
   if (int64_t row = findHeldRow(op, placement, chip, given))
     op->setAttr(kHeldRowAttr, Builder(op).getI64IntegerAttr(row));
-  if (affordsWideBlocks(op, placement.atom, chip))
-    op->setAttr(kWideBlocksAttr, UnitAttr::get(op.getContext()));
   if (placement.atom)
     MatmulRewriter(op).useAtom(placement);
   else

@@ -49,9 +49,8 @@ public:
   bool canStage(unsigned side, int64_t height, int64_t run) const;
   /// The bytes of the scales that one step loads for a tile.
   int64_t countScaleBytes(const Choice &choice) const;
-  /// The registers of a thread that loads take: those of the K loop for one
-  /// part, or those of the epilogue for one strip.
-  int64_t countLoadRegisters(const Choice &choice, bool inLoop) const;
+  /// The registers of a thread that they take for one part.
+  int64_t countScaleRegisters(const Choice &choice) const;
 
   FusionOp fusion;
   Launch launch;
@@ -86,10 +85,8 @@ public:
   double resultBytes = 0;
   /// The columns that fill one vector store of the narrowest result.
   int64_t storeRun = 0;
-  /// Whether the epilogue computes both pieces of a piecewise function.
-  bool isPiecewise = false;
-  /// Whether it encodes results with scales that each span rows of one column.
-  bool scalesColumns = false;
+  /// About the bytes of registers that the epilogue needs beside each sum.
+  int64_t epilogueBytes = 0;
 
 private:
   Window getStaged(Read read, unsigned side) const;
@@ -101,7 +98,7 @@ private:
   mutable std::map<int64_t, SmallVector<StepRead>> stepReads;
   mutable std::map<std::array<int64_t, 3>, bool> stageableTiles;
   mutable std::map<std::array<int64_t, 3>, int64_t> scaleBytes;
-  mutable std::map<std::array<int64_t, 5>, int64_t> loadRegisters;
+  mutable std::map<std::array<int64_t, 4>, int64_t> scaleRegisters;
 };
 
 /// The rows and columns of a launch or of one group, with a guess for those

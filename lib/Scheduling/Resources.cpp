@@ -210,7 +210,7 @@ int64_t Resources::countLoopRegisters(const Choice &choice) const {
   // Many come through a ring, a step at a time.
   constexpr int64_t kFewScales = 16;
   if (sharesWeights) {
-    int64_t scales = choice.parts * accesses.countLoadRegisters(choice, true);
+    int64_t scales = choice.parts * accesses.countScaleRegisters(choice);
     return countSums(choice) + scales +
            (hasTensorMemory ? scales : std::min(scales, kFewScales));
   }
@@ -220,21 +220,6 @@ int64_t Resources::countLoopRegisters(const Choice &choice) const {
   return std::max(countSums(choice) + countOperandRegisters(choice) +
                       countCopyRegisters(choice) + countSpareRegisters(choice),
                   kPrologueRegisters + 3 * countPrologueElements(choice));
-}
-
-int64_t Resources::countEpilogueRegisters(const Choice &choice) const {
-  int64_t strip =
-      choice.rows * choice.getStripColumns() / (kWarpSize * choice.warps);
-  // Each scale of a column comes with its inverse.
-  constexpr int64_t kRegistersOfColumn = 2, kLanesOfRow = 4;
-  return countAccumulators(choice) +
-         accesses.countLoadRegisters(choice, false) +
-         (accesses.scalesColumns
-              ? kRegistersOfColumn * choice.getStripColumns() / kLanesOfRow
-              : 0) +
-         (accesses.isPiecewise ? 2 * strip : 0) +
-         // Warps that decode leave none to spare for a strip's temporaries.
-         (accesses.decodesToShared ? strip : 0);
 }
 
 /// For the operands of MMAs, and the codes and factors that they come from.

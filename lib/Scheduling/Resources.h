@@ -44,7 +44,6 @@ public:
   /// With the partial sums of one step.
   int64_t countSums(const Choice &choice) const;
   int64_t countLoopRegisters(const Choice &choice) const;
-  int64_t countEpilogueRegisters(const Choice &choice) const;
   /// The most elements of a tile of the prologue that a thread holds.
   int64_t countPrologueElements(const Choice &choice) const;
   /// The most that the K loop may keep.

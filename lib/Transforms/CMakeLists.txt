@@ -22,6 +22,7 @@ qgemm_add_library(QGemmTransforms
   Graph/FormulaEmitter.cpp
   Graph/Fuse.cpp
   Graph/Lookups.cpp
+  Graph/Mixing.cpp
   Graph/Normalize.cpp
   Graph/NormalizeLinalg.cpp
   Graph/PartialSums.cpp
@@ -38,6 +39,7 @@ qgemm_add_library(QGemmTransforms
   Tile/AssignLayouts.cpp
   Tile/ClosingTiles.cpp
   Tile/CompensateSums.cpp
+  Tile/EpilogueTiles.cpp
   Tile/InPlace.cpp
   Tile/Indexed.cpp
   Tile/InterleaveProducts.cpp
@@ -48,6 +50,7 @@ qgemm_add_library(QGemmTransforms
   Tile/PromoteSums.cpp
   Tile/SplitEpilogue.cpp
   Tile/SplitK.cpp
+  Tile/Strips.cpp
   Tile/TileBuilder.cpp
   Tile/TileFusions.cpp
   LINK

@@ -46,14 +46,21 @@ AffineExpr linearize(MLIRContext *context, ArrayRef<AffineExpr> index,
 SmallVector<AffineExpr> delinearize(AffineExpr offset,
                                     ArrayRef<AffineExpr> shape);
 
-/// The largest power of two up to `limit` such that `expr` is constant on
-/// every aligned run of that length along `dim`.
+/// Whether `expr` is constant on every aligned run of `length` along `dim`.
+bool isConstantOnRuns(AffineExpr expr, unsigned dim, int64_t length);
+
+/// The largest power of two up to `limit` for which that holds.
 int64_t getConstantRun(AffineExpr expr, unsigned dim, int64_t limit);
 
 /// The largest power of two `n` up to `limit` such that, for every aligned run
 /// of `n` columns that are `step` apart, `expr` counts up from a multiple of
 /// `n`.
 int64_t getContiguousRun(AffineExpr expr, int64_t step, int64_t limit);
+
+/// What `expr` adds to a base of its own at each of `length` columns that are
+/// `step` apart, if that is the same in all such aligned runs; else nothing.
+SmallVector<int64_t> findRunOffsets(AffineExpr expr, int64_t step,
+                                    int64_t length);
 
 /// The largest power of two up to `limit` that provably divides `expr`.
 int64_t getPowerOfTwoDivisor(AffineExpr expr, int64_t limit);

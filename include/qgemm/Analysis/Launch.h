@@ -7,11 +7,13 @@
 
 #include "llvm/ADT/SetVector.h"
 
+#include <numeric>
 #include <variant>
 
 namespace mlir::qgemm {
 
-/// The most elements that a merge may span, without and with a product.
+/// The most elements that a merge may span without a product, and the rows and
+/// columns that the tiles of any product can hold.
 constexpr int64_t kMaxMergedElements = 16384;
 constexpr int64_t kMaxMergedExtentAfterProduct = 128;
 
@@ -25,6 +27,21 @@ bool canMergeInTile(Extents block, int64_t columns);
 /// The accumulator columns that a thread's registers hold, over all products.
 constexpr int64_t kMaxAccumulatorColumns = 256;
 
+/// The columns from `low` to `high`, in each `period` unless that is 0.
+struct Columns {
+  int64_t low, high, period = 0;
+
+  bool contains(int64_t column) const {
+    column = period ? column % period : column;
+    return low <= column && column <= high;
+  }
+  /// The widest aligned blocks that they consist of.
+  int64_t getUnit() const { return std::gcd(std::gcd(low, high + 1), period); }
+  bool operator==(const Columns &other) const {
+    return low == other.low && high == other.high && period == other.period;
+  }
+};
+
 struct Output {
   /// What is stored, after reshapes and a reordering or a scatter are peeled
   /// off.
@@ -37,13 +54,14 @@ struct Output {
   /// it.
   unsigned result = 0;
   /// The columns of the domain that store something, unless all do.
-  std::optional<Interval> columns = std::nullopt;
+  std::optional<Columns> columns = std::nullopt;
 };
 
 /// A read whose tile is that of `source` after a `qgemm.exchange`.
 struct Exchange {
   Read source;
-  int64_t clear, flip;
+  /// For each column of an aligned block, the one of that block that it takes.
+  SmallVector<int64_t, 1> columns;
 };
 
 /// A product with a short loop of its own, after that of the launch.
@@ -82,6 +100,12 @@ struct Launch {
   /// Those of both loops.
   SmallVector<Read> getAllProducts() const;
   int64_t countAccumulators() const;
+  /// The columns that each part of a tile must have a multiple of. The widest
+  /// blocks may span two parts.
+  int64_t getPartUnit() const;
+  /// The most neighbouring columns that a thread may hold, if four lanes share
+  /// a row.
+  int64_t getLongestRun() const;
 
   Shape domain;
   Groups groups;
@@ -97,8 +121,6 @@ struct Launch {
   Extents minTile = {1, 1};
   /// The reads from memory into registers, in the epilogue and inside loops.
   SmallVector<Read> loads, loopLoads;
-  /// For the loads that only some columns need: the first of those.
-  DenseMap<Read, int64_t> loadRanges;
   /// For each side of products that decode: the reads from memory that give its
   /// operands in registers, and those that give its factors. Their domain is
   /// the side's rows and K.

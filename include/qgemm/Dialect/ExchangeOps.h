@@ -4,6 +4,8 @@
 
 #include "qgemm/Dialect/TileOps.h"
 
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+
 #define GET_OP_CLASSES
 #include "qgemm/Dialect/ExchangeOps.h.inc"
 

@@ -1,26 +1,22 @@
 #ifndef QGEMM_DIALECT_EXCHANGEOPS_TD
 #define QGEMM_DIALECT_EXCHANGEOPS_TD
 
+include "mlir/Interfaces/InferTypeOpInterface.td"
 include "qgemm/Dialect/TileBase.td"
 
-def QGemm_ExchangeOp : QGemm_Op<"exchange",
-    [Pure, AllTypesMatch<["source", "result"]>]> {
+def QGemm_ExchangeOp : QGemm_Op<"exchange", [Pure, SameOperandsAndResultType]> {
   let summary = "Internal: gives each column of a tile the elements of another";
   let description = [{
-    `result[i, j]` is `source[i, (j & ~clear) ^ flip]`. The tile must consist of
-    whole blocks of the power of two above those bits.
+    `result[i, j]` is column `columns[j]` of row `i` of the sources, which lie side
+    by side.
 
     ```mlir
-    %other_half = qgemm.exchange %t clear 0 flip 64 : tensor<128x256xf32>
+    %other_half = qgemm.exchange %t from [2, 3, 0, 1] : tensor<128x4xf32>
     ```
   }];
-  let arguments = (ins QGemm_Tile:$source,
-      ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<1023>]>:$clear,
-      ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<1023>]>:$flip);
+  let arguments = (ins Variadic<QGemm_Tile>:$sources, DenseI64ArrayAttr:$columns);
   let results = (outs QGemm_Tile:$result);
-  let assemblyFormat = [{
-    $source `clear` $clear `flip` $flip attr-dict `:` type($source)
-  }];
+  let assemblyFormat = "$sources `from` $columns attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 

@@ -350,9 +350,8 @@ private:
                             type.getElementType());
     }
     if (auto exchange = dyn_cast<ExchangeOp>(op))
-      return exchangeFragment(b, source, layouts.lookup(source),
-                              int64_t(exchange.getClear()),
-                              int64_t(exchange.getFlip()));
+      return exchangeFragments(b, op->getOperands(), layouts.lookup(result),
+                               exchange.getColumns());
     if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
       return sliceFragment(b, source, layouts.lookup(source),
                            layouts.lookup(result), slice.getStaticOffsets());

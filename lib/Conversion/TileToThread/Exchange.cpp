@@ -7,32 +7,12 @@
 #include "qgemm/Dialect/AsyncOps.h"
 
 #include <map>
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::qgemm;
 
 namespace {
-
-/// Some bits of a column's number, by what they select.
-struct OwnedBits {
-  /// As bits of a register's column, and of a thread's number.
-  int64_t registers = 0, threads = 0;
-};
-
-OwnedBits findOwners(LayoutAttr layout, int64_t bits) {
-  OwnedBits owned;
-  int64_t weight = 1;
-  for (const LayoutDigit &digit : llvm::reverse(layout.getColumns())) {
-    int64_t own = bits / weight % digit.extent;
-    if (digit.owner == Owner::Reg)
-      owned.registers |= own * weight;
-    else
-      owned.threads |=
-          own * digit.stride * (digit.owner == Owner::Warp ? kWarpSize : 1);
-    weight *= digit.extent;
-  }
-  return owned;
-}
 
 /// Where in its word each element of a fragment lies, in bits.
 Value buildShifts(ImplicitLocOpBuilder &b, LayoutAttr plain, int64_t perWord,
@@ -45,22 +25,6 @@ Value buildShifts(ImplicitLocOpBuilder &b, LayoutAttr plain, int64_t perWord,
         b, b.getLoc(), (column + offset[1]) % perWord * bits, first, {}));
   return vector::FromElementsOp::create(
       b, VectorType::get(int64_t(shifts.size()), b.getI32Type()), shifts);
-}
-
-/// Changes the element type, keeping the low bits or adding zero bits.
-Value resize(ImplicitLocOpBuilder &b, Value vector, Type element) {
-  auto type = cast<VectorType>(vector.getType());
-  unsigned from = type.getElementTypeBitWidth(),
-           to = element.getIntOrFloatBitWidth();
-  vector =
-      arith::BitcastOp::create(b, type.clone(b.getIntegerType(from)), vector);
-  if (from < to)
-    vector =
-        arith::ExtUIOp::create(b, type.clone(b.getIntegerType(to)), vector);
-  if (from > to)
-    vector =
-        arith::TruncIOp::create(b, type.clone(b.getIntegerType(to)), vector);
-  return arith::BitcastOp::create(b, type.clone(element), vector);
 }
 
 /// The byte at which a table of words has the entry of each index.
@@ -93,6 +57,22 @@ SmallVector<Value> locateEntries(ImplicitLocOpBuilder &b, Value indices) {
 
 } // namespace
 
+Value qgemm::resizeElements(ImplicitLocOpBuilder &b, Value vector,
+                            Type element) {
+  auto type = cast<VectorType>(vector.getType());
+  unsigned from = type.getElementTypeBitWidth(),
+           to = element.getIntOrFloatBitWidth();
+  vector =
+      arith::BitcastOp::create(b, type.clone(b.getIntegerType(from)), vector);
+  if (from < to)
+    vector =
+        arith::ExtUIOp::create(b, type.clone(b.getIntegerType(to)), vector);
+  if (from > to)
+    vector =
+        arith::TruncIOp::create(b, type.clone(b.getIntegerType(to)), vector);
+  return arith::BitcastOp::create(b, type.clone(element), vector);
+}
+
 SmallVector<int64_t> qgemm::mapToBlocks(LayoutAttr fine, Extents block) {
   std::map<Extents, int64_t> coarse;
   for (Extents offset : fine.coarsen(block).getRegisterOffsets())
@@ -120,13 +100,17 @@ void qgemm::readOtherThreads(ImplicitLocOpBuilder &b, ArrayRef<Value> words,
   int64_t threads = getRole(b).warps * kWarpSize;
   size_t batch = std::min(
       words.size(), std::max<size_t>(kExchangedRegisters / width, 1) * width);
-  TemporaryArea area(b, int64_t(batch) * threads * kRegisterBytes,
-                     kRegisterBytes);
+  // So many words move as one vector.
+  auto run =
+      int64_t(std::gcd(std::gcd(batch, words.size()), kExchangedRegisters));
+  auto type = VectorType::get(run, b.getI32Type());
+  int64_t bytes = run * kRegisterBytes;
+  TemporaryArea area(b, int64_t(batch) * threads * kRegisterBytes, bytes);
   auto locate = [&](Value thread, size_t word, Partner partner) -> Value {
     Value at = arith::AddIOp::create(
-        b, thread, i32(int64_t(word) * threads + partner.distance));
+        b, thread, i32(int64_t(word) / run * threads + partner.distance));
     at = buildByteOffset(b, loc, area.get(),
-                         arith::MulIOp::create(b, at, i32(kRegisterBytes)));
+                         arith::MulIOp::create(b, at, i32(bytes)));
     return partner.block
                ? NVVM::MapaOp::create(b, getClusterPointerType(b.getContext()),
                                       at, i32(*partner.block))
@@ -138,17 +122,29 @@ void qgemm::readOtherThreads(ImplicitLocOpBuilder &b, ArrayRef<Value> words,
     ArrayRef<Value> own = words.take_front(batch);
     words = words.drop_front(own.size());
     synchronizeRole(b);
-    for (auto [number, word] : llvm::enumerate(own))
-      LLVM::StoreOp::create(b, word, locate(self, number, {}));
+    SmallVector<Value> bits = llvm::map_to_vector(own, [&](Value word) {
+      return b.createOrFold<arith::BitcastOp>(b.getI32Type(), word);
+    });
+    for (size_t start = 0; start < own.size(); start += run)
+      LLVM::StoreOp::create(b,
+                            vector::FromElementsOp::create(
+                                b, type, ArrayRef(bits).slice(start, run)),
+                            locate(self, start, {}), bytes);
     isRemote ? synchronizeCluster(b) : synchronizeRole(b);
-    for (size_t start = 0; start < own.size(); start += width) {
-      SmallVector<Value> theirs;
-      for (Partner partner : partners)
-        for (size_t word : llvm::seq(start, start + width))
-          theirs.push_back(LLVM::LoadOp::create(b, own[word].getType(),
-                                                locate(first, word, partner)));
-      take(theirs);
+    // For each state, the words of all partners.
+    SmallVector<SmallVector<Value>> theirs(own.size() / width);
+    for (Partner partner : partners) {
+      for (size_t start = 0; start < own.size(); start += run) {
+        Value loaded =
+            LLVM::LoadOp::create(b, type, locate(first, start, partner), bytes);
+        for (auto [at, word] : llvm::enumerate(
+                 vector::ToElementsOp::create(b, loaded).getResults()))
+          theirs[(start + at) / width].push_back(
+              b.createOrFold<arith::BitcastOp>(own[start + at].getType(),
+                                               word));
+      }
     }
+    llvm::for_each(theirs, take);
     // No block may write the area again, or end, while another reads it.
     if (isRemote)
       synchronizeCluster(b);
@@ -183,46 +179,6 @@ Value qgemm::sliceFragment(ImplicitLocOpBuilder &b, Value whole,
   return vector::ShuffleOp::create(b, whole, whole, picked);
 }
 
-Value qgemm::exchangeFragment(ImplicitLocOpBuilder &b, Value fragment,
-                              LayoutAttr layout, int64_t clear, int64_t flip) {
-  if (!layout.coarsen({1, int64_t(llvm::NextPowerOf2(clear | flip))}))
-    return {};
-  OwnedBits cleared = findOwners(layout, clear);
-  OwnedBits flipped = findOwners(layout, flip);
-  SmallVector<Extents> all = layout.getRegisterOffsets();
-  SmallVector<int64_t> picked;
-  for (Extents own : all) {
-    own[1] = (own[1] & ~cleared.registers) ^ flipped.registers;
-    picked.push_back(llvm::find(all, own) - all.begin());
-  }
-  fragment = vector::ShuffleOp::create(b, fragment, fragment, picked);
-  int64_t threadBits = cleared.threads | flipped.threads;
-  if (threadBits == 0)
-    return fragment;
-
-  auto i32 = [&](int64_t value) { return buildI32(b, b.getLoc(), value); };
-  auto findPartner = [&](Value self) -> Value {
-    Value kept = arith::AndIOp::create(b, self, i32(~cleared.threads));
-    return arith::XOrIOp::create(b, kept, i32(flipped.threads));
-  };
-  Value words = resize(b, fragment, b.getI32Type());
-  SmallVector<Value> values =
-      vector::ToElementsOp::create(b, words).getResults();
-  if (threadBits >= kWarpSize) {
-    readOtherThreads(
-        b, std::exchange(values, {}), 1, findPartner(buildThreadNumber(b)),
-        Partner(),
-        [&](ArrayRef<Value> theirs) { values.push_back(theirs[0]); });
-  } else {
-    Value partner = findPartner(buildThreadNumber(b));
-    Value lane = arith::AndIOp::create(b, partner, i32(kWarpSize - 1));
-    for (Value &value : values)
-      value = readLane(b, value, lane);
-  }
-  return resize(b, vector::FromElementsOp::create(b, words.getType(), values),
-                getElementTypeOrSelf(fragment));
-}
-
 Value qgemm::shareTable(ImplicitLocOpBuilder &b, Value table, int64_t count) {
   Location loc = b.getLoc();
   Type element = cast<BufferType>(table.getType()).getElementType();
@@ -253,8 +209,8 @@ Value qgemm::lookUpFragment(ImplicitLocOpBuilder &b, Value shared,
   for (Value &value : values)
     value = LLVM::LoadOp::create(b, b.getI32Type(),
                                  buildByteOffset(b, b.getLoc(), shared, value));
-  return resize(b, vector::FromElementsOp::create(b, indices.getType(), values),
-                element);
+  return resizeElements(
+      b, vector::FromElementsOp::create(b, indices.getType(), values), element);
 }
 
 Value qgemm::packFragment(ImplicitLocOpBuilder &b, Value elements,
@@ -263,13 +219,14 @@ Value qgemm::packFragment(ImplicitLocOpBuilder &b, Value elements,
   int64_t perWord = words.getElementTypeBitWidth() / bits;
   if (plain.getRun() % perWord == 0)
     return vector::BitCastOp::create(b, words, elements);
-  Value placed = arith::ShLIOp::create(b, resize(b, elements, b.getI32Type()),
-                                       buildShifts(b, plain, perWord, bits));
+  Value placed =
+      arith::ShLIOp::create(b, resizeElements(b, elements, b.getI32Type()),
+                            buildShifts(b, plain, perWord, bits));
   Value merged =
       reduceFragment(b, placed, plain, {1, perWord}, [&](Value x, Value y) {
         return arith::OrIOp::create(b, x, y).getResult();
       });
-  return resize(b, merged, words.getElementType());
+  return resizeElements(b, merged, words.getElementType());
 }
 
 Value qgemm::unpackFragment(ImplicitLocOpBuilder &b, Value words,
@@ -278,9 +235,9 @@ Value qgemm::unpackFragment(ImplicitLocOpBuilder &b, Value words,
   int64_t perWord = getElementTypeOrSelf(words).getIntOrFloatBitWidth() / bits;
   if (plain.getRun() % perWord == 0)
     return vector::BitCastOp::create(b, elements, words);
-  Value each = broadcastFragment(b, resize(b, words, b.getI32Type()), plain,
-                                 {1, perWord});
-  return resize(
+  Value each = broadcastFragment(b, resizeElements(b, words, b.getI32Type()),
+                                 plain, {1, perWord});
+  return resizeElements(
       b, arith::ShRUIOp::create(b, each, buildShifts(b, plain, perWord, bits)),
       elements.getElementType());
 }

@@ -78,9 +78,12 @@ SmallVector<Value> reduceFragments(ImplicitLocOpBuilder &b, Operation *op,
                                    LayoutAttr fine, Extents block,
                                    DealtResults &shares);
 
-/// `qgemm.exchange`. Null if the layout does not keep those bits apart.
-Value exchangeFragment(ImplicitLocOpBuilder &b, Value fragment,
-                       LayoutAttr layout, int64_t clear, int64_t flip);
+/// `qgemm.exchange`.
+Value exchangeFragments(ImplicitLocOpBuilder &b, ValueRange fragments,
+                        LayoutAttr layout, ArrayRef<int64_t> columns);
+
+/// Changes the element type, keeping the low bits or adding zero bits.
+Value resizeElements(ImplicitLocOpBuilder &b, Value vector, Type element);
 
 /// Copies a small table to shared memory, with a bank for each entry. Loads
 /// from there have twice the rate of shuffles.

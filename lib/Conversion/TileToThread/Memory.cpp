@@ -48,11 +48,10 @@ public:
                   : buildAffine(b, b.getLoc(), map, {row, column}, symbols);
   }
 
-  /// The same for the column of `reg`, if `map` counts up through the window.
-  Value evaluateInRun(Value row, size_t reg) {
-    return arith::AddIOp::create(
-        b, evaluate(row, first[1]),
-        arith::ConstantIndexOp::create(b, offsets[reg][1]));
+  /// The same for the thread's first column, plus `distance`.
+  Value evaluateFromFirst(Value row, int64_t distance) {
+    return arith::AddIOp::create(b, evaluate(row, first[1]),
+                                 arith::ConstantIndexOp::create(b, distance));
   }
 
 protected:
@@ -67,6 +66,47 @@ private:
   std::array<Value, 2> first;
   std::array<DenseMap<int64_t, Value>, 2> coordinates;
 };
+
+/// The columns at which threads start.
+SetVector<int64_t> listFirstColumns(LayoutAttr layout) {
+  SetVector<int64_t> starts;
+  AffineExpr firstColumn = getThreadOffset(layout, 1);
+  int64_t last = layout.getRegisterOffsets().back()[1];
+  for (int64_t thread = 0; thread < kWarpSize * kWarpSize; ++thread)
+    if (int64_t start = evaluateAt(firstColumn, thread);
+        start + last < layout.getShape()[1])
+      starts.insert(start);
+  return starts;
+}
+
+/// For each register, how far `map` is from where it is at the thread's first
+/// column, if all threads of all windows agree. LLVM would divide for each
+/// access, and keep all those addresses.
+SmallVector<std::optional<int64_t>> findDistances(AffineExpr map, int64_t step,
+                                                  LayoutAttr layout) {
+  bool divides = false;
+  map.walk([&](AffineExpr part) {
+    divides |=
+        part.isFunctionOfDim(1) && (part.getKind() == AffineExprKind::Mod ||
+                                    part.getKind() == AffineExprKind::FloorDiv);
+  });
+  SmallVector<Extents> offsets = layout.getRegisterOffsets();
+  SmallVector<std::optional<int64_t>> distances(offsets.size());
+  SmallVector<int64_t> places;
+  if (divides)
+    places = findRunOffsets(map, step, layout.getShape()[1]);
+  if (places.empty())
+    return distances;
+  SetVector<int64_t> starts = listFirstColumns(layout);
+  for (auto [distance, offset] : llvm::zip(distances, offsets)) {
+    auto measure = [&, column = offset[1]](int64_t start) {
+      return places[start + column] - places[start];
+    };
+    if (llvm::all_equal(llvm::map_to_vector(starts, measure)))
+      distance = measure(0);
+  }
+  return distances;
+}
 
 /// How many neighbouring columns, up to `run`, one aligned access can take.
 template <typename OpTy>
@@ -93,15 +133,7 @@ public:
     elementBytes = getStorageBytes(op.getBuffer().getType().getElementType());
     width = findAccessWidth(op, std::gcd(layout.getRun(), this->added.run));
     word = b.getIntegerType(8 * std::min<int64_t>(width * elementBytes, 4));
-    // LLVM would divide for each access, and keep all those addresses.
-    int64_t columns = layout.getShape()[1];
-    map.walk([&](AffineExpr part) {
-      isOneRun |= part.isFunctionOfDim(1) &&
-                  (part.getKind() == AffineExprKind::Mod ||
-                   part.getKind() == AffineExprKind::FloorDiv);
-    });
-    isOneRun &= step[1] == 1 && llvm::isPowerOf2_64(columns) &&
-                getContiguousRun(map, 1, columns) == columns;
+    distances = findDistances(map, step[1], layout);
 
     // A copy's columns are steps along K, about which the tiles say nothing.
     auto loop = std::is_same_v<OpTy, CopyElementsOp>
@@ -175,8 +207,9 @@ private:
   Value locate(size_t reg, Value row, Value column) {
     Value offset = arith::IndexCastOp::create(
         b, b.getI64Type(),
-        isOneRun && column == getCoordinate(reg, 1) ? evaluateInRun(row, reg)
-                                                    : evaluate(row, column));
+        distances[reg] && column == getCoordinate(reg, 1)
+            ? evaluateFromFirst(row, *distances[reg])
+            : evaluate(row, column));
     if (added)
       offset = arith::AddIOp::create(b, offset, added.values[reg]);
     return LLVM::GEPOp::create(b, pointer.getType(),
@@ -188,8 +221,7 @@ private:
   Value pointer;
   int64_t elementBytes, width;
   IntegerType word;
-  /// Whether `map` divides the column, but counts up through the window.
-  bool isOneRun = false;
+  SmallVector<std::optional<int64_t>> distances;
   /// Null where no check is needed.
   std::array<Value, 2> limits, lasts;
 };
@@ -223,12 +255,8 @@ SmallVector<SmallVector<int64_t>> tabulateIndices(IndexOp op,
   if (expr.isFunctionOfDim(0) || !canEvaluate(expr) ||
       !areEqual(expr.replace(column, column + width * step), expr))
     return {};
-  SetVector<int64_t> starts;
-  AffineExpr firstColumn = getThreadOffset(layout, 1);
-  for (int64_t thread = 0; thread < kWarpSize * kWarpSize; ++thread)
-    starts.insert(evaluateAt(firstColumn, thread));
   SmallVector<Extents> offsets = layout.getRegisterOffsets();
-  return llvm::map_to_vector(starts, [&](int64_t start) {
+  return llvm::map_to_vector(listFirstColumns(layout), [&](int64_t start) {
     return llvm::to_vector(llvm::map_range(offsets, [&](Extents offset) {
       return evaluateAt(expr, {0, (start + offset[1]) * step});
     }));

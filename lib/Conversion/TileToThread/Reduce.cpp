@@ -35,11 +35,12 @@ public:
     auto [lanes, warps] = reduceRegisters(block);
     // Many blocks are dealt out to the lanes, so that few pass between warps.
     constexpr size_t kFewBlocks = 4;
+    bool areMany = warps && states.size() > kFewBlocks;
     SmallVector<int64_t> dealt;
     for (int64_t bit = 1; bit < kWarpSize; bit *= 2) {
       if (!(lanes & bit))
         continue;
-      if (warps && states.size() > kFewBlocks && states.size() % 2 == 0)
+      if (areMany && states.size() % 2 == 0)
         dealOut(dealt.emplace_back(bit));
       else
         joinLanes(bit, /*isOrdered=*/false);

@@ -2,6 +2,7 @@
 #include "Fragments.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Emission/Expr.h"
 
 using namespace mlir;
 using namespace mlir::qgemm;
@@ -103,6 +104,105 @@ std::pair<Value, LayoutAttr> transpose(ImplicitLocOpBuilder &b, Value fragment,
                                     llvm::to_vector(llvm::reverse(bits[0])))};
 }
 
+/// Where each warp has only 16 rows, its stores would fill no sector. So the
+/// warps first lay panels of all rows into shared memory.
+class Panels {
+public:
+  static constexpr int64_t kPanelBytes = 64, kRowsOfWarp = 16,
+                           kRowsOfThread = 8;
+
+  static bool suit(StoreOp op, LayoutAttr layout, int64_t bytes) {
+    constexpr int64_t kMostWarps = 8;
+    WarpRole role = WarpRole::of(op);
+    auto tiles = op->getParentOfType<ForTilesOp>();
+    ArrayRef<LayoutDigit> columns = layout.getColumns();
+    int64_t width = kPanelBytes / bytes, all = layout.getShape()[1];
+    return tiles && tiles.getTurns() == 1 && role.teams == 1 &&
+           role.warps % 4 == 0 && role.warps <= kMostWarps &&
+           layout.getShape()[0] == kRowsOfWarp * role.warps &&
+           layout.getRows().front().extent == role.warps &&
+           layout.getUsedBits(Owner::Warp) == role.warps - 1 &&
+           layout.getRows().front().owner == Owner::Warp &&
+           layout.getUsedBits(Owner::Lane) == kWarpSize - 1 &&
+           (all == width ||
+            (all % width == 0 && columns.front().owner == Owner::Reg &&
+             columns.front().extent % (all / width) == 0));
+  }
+
+  Panels(ImplicitLocOpBuilder &b, Value fragment, LayoutAttr layout,
+         int64_t bytes)
+      : b(b), fragment(fragment), layout(layout), bytes(bytes),
+        area(b, layout.getShape()[0] * kPanelBytes,
+             SharedType::kMaxPanelBytes) {}
+
+  /// A thread then has one word of neighbouring rows.
+  LayoutAttr getLayout() const {
+    return LayoutAttr::getSimplified(
+        b.getContext(),
+        {{Owner::Warp, getRole(b).warps / 4, 4},
+         {Owner::Lane, 8, 1},
+         {Owner::Reg, kRowsOfThread}},
+        {{Owner::Warp, 4, 1}, {Owner::Lane, 4, 8}, {Owner::Reg, 4 / bytes}});
+  }
+
+  /// The thread's share of the panel that starts at column `first`.
+  Value pass(int64_t first) {
+    synchronizeRole(b);
+    SmallVector<Extents> offsets = layout.getRegisterOffsets();
+    int64_t run = std::min(layout.getRun(), kVectorBytes / bytes);
+    for (int64_t reg = 0; reg < int64_t(offsets.size()); reg += run) {
+      auto [row, column] = offsets[reg];
+      if (column < first || column >= first + kPanelBytes / bytes)
+        continue;
+      Value own = vector::ShuffleOp::create(
+          b, fragment, fragment, llvm::to_vector(llvm::seq(reg, reg + run)));
+      int64_t word = std::min<int64_t>(run * bytes, 4);
+      own = vector::BitCastOp::create(
+          b, VectorType::get(run * bytes / word, b.getIntegerType(8 * word)),
+          own);
+      LLVM::StoreOp::create(b, own, locate(layout, row, column - first),
+                            run * bytes);
+    }
+    synchronizeRole(b);
+    SmallVector<Value> words;
+    for (int64_t row : llvm::seq(kRowsOfThread))
+      words.push_back(
+          LLVM::LoadOp::create(b, b.getI32Type(), locate(getLayout(), row, 0)));
+    return vector::BitCastOp::create(
+        b,
+        VectorType::get(kRowsOfThread * 4 / bytes,
+                        getElementTypeOrSelf(fragment)),
+        vector::FromElementsOp::create(
+            b, VectorType::get(kRowsOfThread, b.getI32Type()), words));
+  }
+
+private:
+  /// The rows that lanes read together lie in different banks.
+  template <typename Number>
+  static Number twist(Number row, Number byte) {
+    return (row * kPanelBytes + byte) ^ (((row >> 3) & 7) * kVectorBytes);
+  }
+
+  /// Whole lines of banks stay a constant, which needs no register.
+  Value locate(LayoutAttr own, int64_t row, int64_t column) {
+    constexpr int64_t kLine = SharedType::kMaxPanelBytes;
+    Expr ofThread =
+        twist(Expr(b, buildThreadOffset(b, own, 0)),
+              Expr(b, buildThreadOffset(b, own, 1)) * double(bytes));
+    int64_t ofRegister = twist(row, column * bytes);
+    Value line = buildByteOffset(b, b.getLoc(), area.get(),
+                                 ofThread ^ double(ofRegister % kLine));
+    return buildByteOffset(b, b.getLoc(), line,
+                           buildI32(b, b.getLoc(), ofRegister / kLine * kLine));
+  }
+
+  ImplicitLocOpBuilder &b;
+  Value fragment;
+  LayoutAttr layout;
+  int64_t bytes;
+  TemporaryArea area;
+};
+
 } // namespace
 
 bool qgemm::buildTransposedStore(ImplicitLocOpBuilder &b, StoreOp op,
@@ -156,11 +256,24 @@ bool qgemm::buildTransposedStore(ImplicitLocOpBuilder &b, StoreOp op,
     buildStore(b, op, fragment, layout, {});
     b.setInsertionPoint(branch.thenYield());
   }
-  auto [turned, own] = transpose(b, trade(b, fragment, trades), *bits);
-  auto store =
-      StoreOp::create(b, turned, op.getBuffer(), op.getColumn(), op.getRow(),
-                      op.getSymbols(), map, limits, op.getStep());
-  buildStore(b, store, turned, own, {}, /*isTransposed=*/true);
-  store.erase();
+  auto store = [&](Value own, const std::array<Bits, 2> &ownBits,
+                   int64_t first) {
+    auto [turned, turnedLayout] = transpose(b, own, ownBits);
+    Value start = arith::AddIOp::create(b, op.getColumn(),
+                                        buildI32(b, b.getLoc(), first));
+    auto copy = StoreOp::create(b, turned, op.getBuffer(), start, op.getRow(),
+                                op.getSymbols(), map, limits, op.getStep());
+    buildStore(b, copy, turned, turnedLayout, {}, /*isTransposed=*/true);
+    copy.erase();
+  };
+  if (!Panels::suit(op, layout, bytes)) {
+    store(trade(b, fragment, trades), *bits, 0);
+    return true;
+  }
+  Panels panels(b, fragment, layout, bytes);
+  for (int64_t first = 0; first < layout.getShape()[1];
+       first += Panels::kPanelBytes / bytes)
+    if (std::optional<std::array<Bits, 2>> own = listBits(panels.getLayout()))
+      store(panels.pass(first), *own, first);
   return true;
 }

@@ -7,11 +7,13 @@ using namespace mlir::qgemm;
 #include "qgemm/Dialect/ExchangeOps.cpp.inc"
 
 LogicalResult ExchangeOp::verify() {
-  auto type = cast<ShapedType>(getSource().getType());
-  auto block = int64_t(llvm::NextPowerOf2(getClear() | getFlip()));
-  if (type.getDimSize(1) % block != 0)
-    return emitOpError() << "expected a multiple of " << block
-                         << " columns, but got " << type;
+  auto type = cast<ShapedType>(getResult().getType());
+  int64_t width = type.getDimSize(1), all = width * getSources().size();
+  if (int64_t(getColumns().size()) != width ||
+      llvm::any_of(getColumns(),
+                   [&](int64_t column) { return column < 0 || column >= all; }))
+    return emitOpError() << "expected " << width << " columns below " << all
+                         << ", but got " << getColumnsAttr();
   if (!type.getElementType().isIntOrFloat() ||
       type.getElementTypeBitWidth() > 32)
     return emitOpError() << "expected elements of at most 32 bits, but got "

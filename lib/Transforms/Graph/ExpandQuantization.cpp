@@ -155,6 +155,8 @@ private:
       stored = store(recipe.scale, type);
       unrounded = emitter.emit(recipe.scale, staged.getF32Type());
       isPowerOfTwo |= type.isF32() && emitter.isPowerOfTwo(recipe.scale);
+      if (type.isF32())
+        emitter.defineScale(recipe.scale);
     }
     emitter.bind(Kind::UnroundedScale, unrounded);
     emitter.bind(Kind::Scale, buildWiden(staged, stored), isPowerOfTwo);

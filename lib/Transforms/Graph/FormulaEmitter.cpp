@@ -63,6 +63,51 @@ bool FormulaEmitter::isPowerOfTwo(const Formula &formula) const {
   }
 }
 
+/// The value of a product of constants, or 0.
+static float foldProduct(const Formula &formula) {
+  ArrayRef<Formula> operands = formula.operands;
+  if (formula.kind == Kind::Mul)
+    return foldProduct(operands[0]) * foldProduct(operands[1]);
+  if (formula.kind == Kind::IfZero)
+    return foldProduct(operands[0]);
+  return formula.kind == Kind::Constant ? formula.constant : 0;
+}
+
+FormulaEmitter::Bound FormulaEmitter::findBound(const Formula &formula) const {
+  ArrayRef<Formula> operands = formula.operands;
+  double number = operands.empty() ? 0 : foldProduct(operands.back());
+  Bound first = operands.empty() ? Bound() : findBound(operands.front());
+  auto scale = [&](double factor) -> Bound {
+    // Rounding to a subnormal may lose half, or all.
+    double least = first.least * factor / 2;
+    return {least < Limits::denorm_min() ? 0 : least,
+            std::min(first.share * factor, first.share) / 2};
+  };
+  switch (formula.kind) {
+  case Kind::Constant:
+    return {std::max<double>(formula.constant, 0), 0};
+  case Kind::BlockMax:
+    return {0, 1};
+  case Kind::Scale:
+    return scaleBound;
+  case Kind::Mul:
+    return number > 0 && std::isfinite(number) ? scale(number) : Bound();
+  case Kind::Div:
+    return number > 0 && std::isfinite(number) ? scale(1 / number) : Bound();
+  case Kind::Max: {
+    Bound second = findBound(operands.back());
+    return {std::max(first.least, second.least),
+            std::max(first.share, second.share)};
+  }
+  case Kind::IfZero:
+    return number > 0 && first.share > 0
+               ? Bound{Limits::denorm_min(), first.share}
+               : Bound();
+  default:
+    return {};
+  }
+}
+
 Value FormulaEmitter::constant(float value) {
   return arith::ConstantOp::create(builder, builder.getF32FloatAttr(value));
 }
@@ -180,9 +225,12 @@ Value FormulaEmitter::emitDivision(const Formula &formula, Need need) {
   if (divisionFlags != arith::FastMathFlags::none)
     return emitApproximateDivision(dividend, rhs);
   Value divisor = emit(rhs, Need::Exact);
+  Bound bound = findBound(rhs);
+  bool isModerate = formula.operands[0].kind == Kind::Element &&
+                    bound.least > 0 && bound.share >= 0x1p-30;
   if (need == Need::MiddleRange &&
       builder.getStage(divisor) < builder.getStage(dividend))
-    return emitCorrectedDivision(dividend, divisor);
+    return emitCorrectedDivision(dividend, divisor, !isModerate);
   return builder.createOrFold<arith::DivFOp>(dividend, divisor);
 }
 
@@ -203,7 +251,8 @@ Value FormulaEmitter::emitApproximateDivision(Value dividend,
 // With r the correctly rounded 1 / d and q = x * r, the residual q * d - x is
 // exact and q - residual * r is the correctly rounded x / d (Markstein), as
 // long as nothing overflows or underflows.
-Value FormulaEmitter::emitCorrectedDivision(Value dividend, Value divisor) {
+Value FormulaEmitter::emitCorrectedDivision(Value dividend, Value divisor,
+                                            bool mayOverflow) {
   // Scale both sides so that the divisor is from 2^-85 to 2^126. Making it
   // positive too lets the correction keep the sign of a zero.
   Value isSmall =
@@ -226,6 +275,8 @@ Value FormulaEmitter::emitCorrectedDivision(Value dividend, Value divisor) {
   Value residual = math::FmaOp::create(builder, q, finite, negate(x));
   Value corrected =
       math::FmaOp::create(builder, negate(residual), reciprocal, q);
+  if (!mayOverflow)
+    return corrected;
   Value isModerate =
       isLess(math::AbsFOp::create(builder, q), constant(0x1p40F));
   return arith::SelectOp::create(builder, isModerate, corrected, q);

@@ -27,6 +27,9 @@ public:
   /// Whether `formula` is sure to keep that promise.
   bool isPowerOfTwo(const Formula &formula) const;
 
+  /// Says that the scale is the f32 value of `formula`.
+  void defineScale(const Formula &formula) { scaleBound = findBound(formula); }
+
   /// The f32 value of `formula`. Unless `storedType` is wide, the value may
   /// differ from it in ways that saturating to that type cannot show.
   Value emit(const Formula &formula, Type storedType);
@@ -41,11 +44,18 @@ private:
     MiddleRange,
   };
 
+  /// Unless it is NaN, a value is at least `least`, and at least `share` of the
+  /// block's largest magnitude where that product is no tiny number.
+  struct Bound {
+    double least = 0, share = 0;
+  };
+
+  Bound findBound(const Formula &formula) const;
   Value emit(const Formula &formula, Need need);
   Value emitSum(const Formula &formula, Need need);
   Value emitDivision(const Formula &formula, Need need);
   Value emitApproximateDivision(Value dividend, const Formula &divisor);
-  Value emitCorrectedDivision(Value dividend, Value divisor);
+  Value emitCorrectedDivision(Value dividend, Value divisor, bool mayOverflow);
   Value emitPowerOfTwoReciprocal(Value power);
   Value emitShrink(Value value);
 
@@ -59,6 +69,7 @@ private:
   arith::FastMathFlags divisionFlags = arith::FastMathFlags::none;
   DenseMap<Formula::Kind, Value> variables;
   DenseSet<Formula::Kind> powersOfTwo;
+  Bound scaleBound;
 };
 
 } // namespace mlir::qgemm

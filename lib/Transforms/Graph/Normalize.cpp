@@ -1,4 +1,5 @@
 #include "Decompose.h"
+#include "Mixing.h"
 #include "NormalizeLinalg.h"
 #include "Updates.h"
 #include "qgemm/Transforms/Passes.h"
@@ -163,6 +164,7 @@ LogicalResult normalize(func::FuncOp function) {
         linalg && failed(normalizeLinalg(linalg)))
       return failure();
   }
+  expandMixing(function);
   removeRedundantOps(function);
   return placeUpdates(function);
 }

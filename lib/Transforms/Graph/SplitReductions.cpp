@@ -100,18 +100,21 @@ void splitMatrix(Reduction op, bool afterProduct) {
   }
 }
 
-/// Restates a reduction of another rank on a matrix. Null if it has no such
-/// form.
-Reduction flatten(Reduction op) {
-  ArrayRef<int64_t> block = op.getBlock(), leading = block.drop_back();
+/// Restates a reduction of another rank on a matrix, whose rows are the
+/// dimensions before `split`. Null if it has no such form.
+Reduction flatten(Reduction op, int64_t split) {
+  ArrayRef<int64_t> block = op.getBlock(), leading = block.take_front(split),
+                    trailing = block.drop_front(split);
   int64_t rows = leading.empty() ? 1 : leading.front();
-  if (rows > 1 || !llvm::all_equal(leading))
+  if (rows > 1 || !llvm::all_equal(leading) || !llvm::all_equal(trailing) ||
+      (trailing.size() > 1 && trailing.front() > 1))
     return Reduction();
   ImplicitLocOpBuilder b(op->getLoc(), op.get());
-  auto last = static_cast<int64_t>(leading.size());
+  auto rank = static_cast<int64_t>(block.size());
   SmallVector<ReassociationIndices> groups = {{0, 1}};
   if (!leading.empty())
-    groups = {llvm::to_vector<2>(llvm::seq<int64_t>(last)), {last}};
+    groups = {llvm::to_vector<2>(llvm::seq(split)),
+              llvm::to_vector<2>(llvm::seq(split, rank))};
   auto toMatrix = [&](Value source) -> Value {
     auto type = cast<ShapedType>(source.getType());
     if (!leading.empty())
@@ -131,11 +134,12 @@ Reduction flatten(Reduction op) {
     if (leading.empty()) {
       result = tensor::CollapseShapeOp::create(b, matrix, groups);
     } else {
-      SmallVector<OpFoldResult> sizes(last, b.getIndexAttr(1));
-      if (rows == 1)
-        sizes = tensor::getMixedSizes(b, b.getLoc(), source);
-      sizes.resize(last);
-      sizes.push_back(tensor::getMixedSize(b, b.getLoc(), matrix, 1));
+      SmallVector<OpFoldResult> sizes(rank, b.getIndexAttr(1));
+      for (auto [dim, size] : llvm::enumerate(sizes))
+        if (block[dim] == 1)
+          size = tensor::getMixedSize(b, b.getLoc(), source, dim);
+      if (trailing.size() == 1)
+        sizes.back() = tensor::getMixedSize(b, b.getLoc(), matrix, 1);
       result = tensor::ExpandShapeOp::create(
           b, type.clone(countBlocks(type.getShape(), block)), matrix, groups,
           sizes);
@@ -148,7 +152,54 @@ Reduction flatten(Reduction op) {
   return flat;
 }
 
+/// Restates a reduction over the rows or columns of a product that is reshaped
+/// into heads. The product has `columns`.
+void joinHeads(Reduction op, int64_t columns) {
+  ArrayRef<int64_t> shape = op.getSourceType().getShape();
+  auto split = static_cast<int64_t>(shape.size());
+  int64_t joined = 1;
+  while (split > 1 && joined < columns && shape[split - 1] > 0)
+    joined *= shape[--split];
+  SmallVector<int64_t> block(op.getBlock());
+  for (auto [size, extent] : llvm::zip(block, shape))
+    size = size != 1 && spans(size, extent) ? kWholeDimension : size;
+  ArrayRef<int64_t> leading = ArrayRef(block).take_front(split),
+                    trailing = ArrayRef(block).drop_front(split);
+  bool spansRows = llvm::count(leading, kWholeDimension) == split;
+  if (joined != columns || trailing.size() < 2 ||
+      (!spansRows && trailing.front() != kWholeDimension))
+    return;
+  op.setBlock(block);
+  if (flatten(op, split) || !spansRows || op.isOrdered())
+    return;
+  // What is left after the rows is small.
+  std::fill(block.begin() + split, block.end(), 1);
+  OpBuilder builder(op.get());
+  Reduction rows = op.rebuild(builder, op->getOperands(), block);
+  op->setOperands(rows->getResults());
+  flatten(rows, split);
+}
+
+void joinHeads(func::FuncOp function) {
+  DenseMap<Operation *, int64_t> widths;
+  SmallVector<std::pair<Reduction, int64_t>> found;
+  for (Operation &op : function.front()) {
+    int64_t columns = 0;
+    if (auto product = dyn_cast<ProductOp>(op))
+      columns = product.getType().getShape().back();
+    for (Value operand : op.getOperands())
+      columns = columns ? columns : widths.lookup(operand.getDefiningOp());
+    if (!Reduction(&op))
+      widths[&op] = columns;
+    else if (columns > 0)
+      found.emplace_back(Reduction(&op), columns);
+  }
+  for (auto [op, columns] : found)
+    joinHeads(op, columns);
+}
+
 LogicalResult splitReductions(func::FuncOp function) {
+  joinHeads(function);
   SmallVector<Operation *> last = findLastReductions(function);
   if (!last.empty()) {
     if (failed(rescaleExponentials(function)))
@@ -173,7 +224,9 @@ LogicalResult splitReductions(func::FuncOp function) {
   }
   for (auto [reduce, follows] : wide)
     if (Reduction flat =
-            reduce.getBlock().size() == 2 ? reduce : flatten(reduce))
+            reduce.getBlock().size() == 2
+                ? reduce
+                : flatten(reduce, int64_t(reduce.getBlock().size()) - 1))
       splitMatrix(flat, follows);
   if (!last.empty())
     removeRedundantOps(function);

@@ -1,7 +1,8 @@
-// Tiles whose elements each come from a block of others.
+// Tiles whose elements come from others in their block.
 #include "TileBuilder.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Utils/PassUtils.h"
 #include "qgemm/Utils/Scalars.h"
@@ -30,10 +31,57 @@ SmallVector<Value> TileBuilder::reduceTiles(Operation *op, ValueRange sources,
   return reduction.rebuild(builder, filled, block)->getResults();
 }
 
-Value TileBuilder::buildRowReduction(Read read, const LocalMerge &merge) {
+MutableArrayRef<TileBuilder> TileBuilder::findSharers(int64_t columns) {
+  size_t count = llvm::divideCeilSigned(columns, kernel.shape[1]);
+  if (count == 1)
+    return *this;
+  return parts.drop_front((this - parts.begin()) / count * count)
+      .take_front(count);
+}
+
+Value TileBuilder::moveColumns(Read source, ArrayRef<int64_t> moved,
+                               Location loc) {
+  auto block = int64_t(moved.size());
+  MutableArrayRef<TileBuilder> sharers = findSharers(block);
+  SmallVector<Value> sources;
+  for (TileBuilder &part : sharers)
+    sources.push_back(refine(part.build(source)));
+  int64_t first = (this - sharers.begin()) * kernel.shape[1];
+  SmallVector<int64_t> columns;
+  for (int64_t at : llvm::seq(first, first + kernel.shape[1]))
+    columns.push_back(at - at % block + moved[at % block]);
+  return ExchangeOp::create(builder, loc, sources.front().getType(), sources,
+                            columns);
+}
+
+Value TileBuilder::buildExchange(const Exchange &exchange, Location loc) {
+  ArrayRef<int64_t> moved = exchange.columns;
+  auto half = int64_t(moved.size() / 2);
+  if (half == 0)
+    return build(exchange.source);
+  if (moved.take_front(half) != moved.drop_front(half) ||
+      !llvm::equal(moved.take_front(half),
+                   llvm::seq(moved.front(), moved.front() + half)) ||
+      moved.front() % half != 0)
+    return moveColumns(exchange.source, moved, loc);
+  // Both halves of a block take one of them. A rotation takes the other one
+  // too, and the two then share a swap.
+  auto swap = llvm::to_vector(llvm::seq(2 * half));
+  std::rotate(swap.begin(), swap.begin() + half, swap.end());
+  std::array tiles = {build(exchange.source),
+                      moveColumns(exchange.source, swap, loc)};
+  if (moved.front() > 0)
+    std::swap(tiles[0], tiles[1]);
+  AffineExpr excess = builder.getAffineDimExpr(1).floorDiv(half) % 2 - 1;
+  return arith::SelectOp::create(
+      builder, loc, unify({buildIsNegative(excess, loc), tiles[0], tiles[1]}));
+}
+
+Value TileBuilder::buildWideReduction(Read read, const LocalMerge &merge) {
   Reduction reduction(read.first.getDefiningOp());
+  MutableArrayRef<TileBuilder> sharers = findSharers(merge.resultStep[1]);
   SmallVector<Value> totals;
-  for (TileBuilder &part : kernel.parts) {
+  for (TileBuilder &part : sharers) {
     SmallVector<Value> own = part.reduceTiles(
         reduction.get(),
         llvm::map_to_vector(readSources(read.first, merge.source),
@@ -43,13 +91,13 @@ Value TileBuilder::buildRowReduction(Read read, const LocalMerge &merge) {
   }
   int64_t blocks =
       llvm::divideCeilSigned(getConstant(kernel.domain[1]).value_or(1),
-                             kernel.shape[1] * int64_t(kernel.parts.size()));
-  if (blocks > 1) {
+                             kernel.shape[1] * int64_t(parts.size()));
+  if (kernel.launch->holdsRows && blocks > 1) {
     Reduction across = reduction.rebuild(builder, totals, {1, 1});
     across->setAttr(kAcrossClusterAttr, builder.getI64IntegerAttr(blocks));
     totals = across->getResults();
   }
-  for (TileBuilder &part : kernel.parts)
+  for (TileBuilder &part : sharers)
     part.defineResults(read, totals);
   return defineResults(read, totals);
 }
@@ -64,7 +112,7 @@ Value TileBuilder::buildMerge(Read read, const LocalMerge &merge,
                merge.sourceStep),
         element);
   if (merge.resultStep[1] > kernel.shape[1])
-    return buildRowReduction(read, merge);
+    return buildWideReduction(read, merge);
   if (Reduction(op))
     return defineResults(
         read, reduceTiles(op, sources, merge.sourceStep, merge.resultStep));

@@ -1,12 +1,14 @@
+// Decides into how many strips an epilogue is cut.
+#include "Strips.h"
+
 #include "qgemm/Transforms/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
+#include "qgemm/Utils/Piecewise.h"
 
+#include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/FoldOps.h"
-#include "qgemm/Dialect/TileOps.h"
-
-#include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/RegionUtils.h"
-#include "llvm/ADT/TypeSwitch.h"
+#include "qgemm/Dialect/MemoryOps.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_SPLITEPILOGUEPASS
@@ -18,148 +20,161 @@ using namespace mlir::qgemm;
 
 namespace {
 
-/// The type of one of `strips` column ranges; null unless every thread has an
-/// equal share of each.
-RankedTensorType getStripType(Type tile, int64_t strips) {
-  auto type = cast<RankedTensorType>(tile);
-  auto layout = dyn_cast_if_present<LayoutAttr>(type.getEncoding());
-  if (!layout)
-    return {};
-  SmallVector<LayoutDigit> columns(layout.getColumns());
-  if (columns.empty())
-    return type;
-  LayoutDigit &top = columns.front();
-  if (top.owner != Owner::Reg ||
-      (top.extent % strips != 0 &&
-       (columns.size() > 1 || strips % top.extent != 0)))
-    return {};
-  top.extent = std::max<int64_t>(top.extent / strips, 1);
-  layout =
-      LayoutAttr::getSimplified(type.getContext(), layout.getRows(), columns);
-  return RankedTensorType::get(layout.getShape(), type.getElementType(),
-                               layout);
+LayoutAttr getLayout(Value tile) {
+  auto type = dyn_cast<RankedTensorType>(tile.getType());
+  return type ? dyn_cast_if_present<LayoutAttr>(type.getEncoding())
+              : LayoutAttr();
 }
 
-class Splitter {
-public:
-  Splitter(ArrayRef<Operation *> ops, int64_t columns, int64_t strips)
-      : ops(ops), builder(ops.front()), strips(strips),
-        width(columns / strips) {}
+int64_t countRegisters(Value tile) {
+  LayoutAttr layout = tile ? getLayout(tile) : LayoutAttr();
+  if (!layout)
+    return 0;
+  Type element = getElementTypeOrSelf(tile);
+  return llvm::divideCeilSigned(
+      int64_t(layout.getRegisterOffsets().size()) *
+          (element.isIndex() ? 8 : getStorageBytes(element)),
+      4);
+}
 
-  bool canSplit() const {
-    auto splits = [&](Type type) {
-      return !isa<RankedTensorType>(type) || getStripType(type, strips);
-    };
-    auto check = [&](Operation *op) -> WalkResult {
-      // A block that is merged must lie inside one strip.
-      bool spansStrips =
-          isa<BlockFoldOp, BlockReduceOp, PackOp, StoreOp>(op) &&
-          getColumns(isa<StoreOp>(op) ? op->getOperand(0) : op->getResult(0)) <
-              strips;
-      bool isPlain = op->getNumRegions() == 0 || isa<BlockFoldOp>(op) ||
-                     (isa<scf::IfOp>(op) && op->getNumResults() == 0);
-      return success(isPlain && !spansStrips &&
-                     llvm::all_of(op->getOperandTypes(), splits) &&
-                     llvm::all_of(op->getResultTypes(), splits));
-    };
-    return llvm::none_of(
-        ops, [&](Operation *op) { return op->walk(check).wasInterrupted(); });
+bool passesBetweenThreads(ExchangeOp op) {
+  LayoutAttr layout = getLayout(op);
+  if (!layout)
+    return false;
+  // Between a thread's own columns, only the digits of registers differ.
+  return llvm::any_of(llvm::enumerate(op.getColumns()), [&](auto entry) {
+    int64_t from = entry.value(), to = int64_t(entry.index());
+    for (const LayoutDigit &digit : llvm::reverse(layout.getColumns())) {
+      if (digit.owner != Owner::Reg && (from - to) % digit.extent != 0)
+        return true;
+      from /= digit.extent;
+      to /= digit.extent;
+    }
+    return false;
+  });
+}
+
+/// The registers that `op` fills all at once. ptxas can interleave arithmetic,
+/// but keeps the order of accesses, shuffles and barriers.
+int64_t countHeldRegisters(Operation *op) {
+  if (auto load = dyn_cast<LoadOp>(op))
+    return countRegisters(load) + countRegisters(load.getOffsets());
+  if (auto store = dyn_cast<StoreOp>(op))
+    return countRegisters(store.getOffsets());
+  if (auto exchange = dyn_cast<ExchangeOp>(op))
+    return passesBetweenThreads(exchange) ? countRegisters(exchange) : 0;
+  // Dividing by a scale takes its inverse and a factor too.
+  if (Reduction(op))
+    return 3 * countRegisters(op->getResult(0));
+  if (isPiecewise(op))
+    return 2 * countRegisters(op->getResult(0));
+  return 0;
+}
+
+class Planner {
+public:
+  Planner(ForTilesOp tiles, scf::ForOp loop, int64_t least, int64_t blocks)
+      : tiles(tiles), least(least) {
+    // Copying warps take an eighth, and addresses and counters some more.
+    constexpr int64_t kForComputing = 56 << 10, kMost = 224, kOthers = 28;
+    constexpr int64_t kAlwaysSpare = 32;
+    int64_t warps = WarpRole::of(tiles).warps;
+    room = std::min(kForComputing / (warps * kWarpSize * blocks), kMost);
+    if (containsOp<ShareOp>(loop) && warps > kDecodingWarps)
+      room = kRegistersBesideDecoding - kOthers;
+    for (Value sums : loop.getResults()) {
+      room -= sums.use_empty() ? 0 : countRegisters(sums);
+      if (LayoutAttr layout = getLayout(sums);
+          layout && layout.getShape() == tiles.getPartShape())
+        anchor = layout;
+    }
+    room = std::max(room - kOthers, kAlwaysSpare);
   }
 
-  void split() {
-    for (int64_t strip = 0; strip < strips; ++strip) {
-      IRMapping mapping;
-      for (Operation *op : ops) {
-        SetVector<Value> operands(op->operand_begin(), op->operand_end());
-        getUsedValuesDefinedAbove(op->getRegions(), operands);
-        for (Value operand : operands)
-          if (isa<RankedTensorType>(operand.getType()) &&
-              !mapping.contains(operand))
-            mapping.map(operand, buildSlice(operand, strip));
-        builder.clone(*op, mapping)->walk([&](Operation *copy) {
-          narrow(copy, strip);
-        });
+  /// Cuts each run of ops between branches, and those in the branches.
+  LogicalResult split(iterator_range<Block::iterator> ops) {
+    SmallVector<Operation *> run;
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(ops))) {
+      if (!isa<scf::IfOp, CombineOp>(op) &&
+          !op->hasTrait<OpTrait::IsTerminator>()) {
+        run.push_back(op);
+        continue;
       }
+      if (failed(splitRun(std::exchange(run, {}))))
+        return failure();
+      for (Region &region : op->getRegions())
+        if (!region.empty() && failed(split(region.front())))
+          return failure();
     }
-    for (Operation *op : llvm::reverse(ops))
-      op->erase();
+    return splitRun(run);
   }
 
 private:
-  static int64_t getColumns(Value tile) {
-    return cast<ShapedType>(tile.getType()).getDimSize(1);
+  /// The most strips in which every thread has an equal share.
+  int64_t countMostStrips(unsigned dim) const {
+    ArrayRef<LayoutDigit> digits =
+        anchor ? anchor.getDigits(dim) : ArrayRef<LayoutDigit>();
+    return !digits.empty() && digits.front().owner == Owner::Reg
+               ? digits.front().extent
+               : 1;
   }
 
-  Value buildSlice(Value tile, int64_t strip) {
-    RankedTensorType type = getStripType(tile.getType(), strips);
-    auto indices = [&](ArrayRef<int64_t> values) {
-      return getAsIndexOpFoldResult(builder.getContext(), values);
+  static int64_t countNeeded(const Strips &strips, ArrayRef<Operation *> ops) {
+    int64_t needed = 0;
+    for (Operation *op : ops)
+      needed += countHeldRegisters(op) * (strips.cuts(op) ? 1 : strips.size());
+    return llvm::divideCeilSigned(needed, strips.size());
+  }
+
+  /// Narrow strips use only parts of cache lines, so it takes the fewest that
+  /// fit, or else those that take the fewest registers.
+  LogicalResult splitRun(ArrayRef<Operation *> ops) {
+    constexpr int64_t kMostStrips = 32;
+    if (ops.empty())
+      return success();
+    if (countMostStrips(1) % least != 0)
+      return tiles.emitOpError()
+             << "expected an epilogue with layouts that split into " << least
+             << " strips";
+    unsigned dim = least > 1 || countMostStrips(1) >= countMostStrips(0);
+    int64_t most = countMostStrips(dim);
+    auto cut = [&](int64_t count) {
+      return Strips(ops, dim, tiles.getPartShape()[dim], count);
     };
-    return tensor::ExtractSliceOp::create(
-        builder, tile.getLoc(), type, tile,
-        indices({0, strip * getColumns(tile) / strips}),
-        indices(type.getShape()), indices({1, 1}));
+    // Each row also has its addresses and bounds.
+    int64_t spare = dim == 0 ? room / 2 : room;
+    int64_t best = least, fewest = INT64_MAX;
+    for (int64_t count = least;
+         count <= std::min(most, kMostStrips) && fewest > spare;
+         count += least) {
+      if (most % count != 0)
+        continue;
+      if (int64_t needed = countNeeded(cut(count), ops); needed < fewest)
+        std::tie(best, fewest) = {count, needed};
+    }
+    if (best > 1)
+      cut(best).emit();
+    return success();
   }
 
-  void narrow(Operation *op, int64_t strip) {
-    for (Value result : op->getResults())
-      if (isa<RankedTensorType>(result.getType()))
-        result.setType(getStripType(result.getType(), strips));
-    llvm::TypeSwitch<Operation *>(op)
-        .Case<LoadOp, StoreOp, qgemm::IndexOp>([&](auto window) {
-          OpBuilder before(op);
-          Value offset = buildI32(before, op->getLoc(), strip * width);
-          window.getColumnMutable().set(arith::AddIOp::create(
-              before, op->getLoc(), window.getColumn(), offset));
-          window.setStep(
-              {window.getStep()[0], std::min(window.getStep()[1], width)});
-        })
-        .Case([](BlockBroadcastOp broadcast) {
-          broadcast.setBlock(
-              {broadcast.getBlock()[0],
-               getColumns(broadcast) / getColumns(broadcast.getSource())});
-        })
-        .Case([](arith::ConstantOp constant) {
-          if (auto splat = dyn_cast<SplatElementsAttr>(constant.getValue()))
-            constant.setValueAttr(
-                splat.resizeSplat(cast<ShapedType>(constant.getType())));
-        });
-  }
-
-  ArrayRef<Operation *> ops;
-  OpBuilder builder;
-  int64_t strips, width;
+  ForTilesOp tiles;
+  LayoutAttr anchor;
+  /// The strips that the schedule asks for, and the registers beside the sums.
+  int64_t least, room = 0;
 };
 
 LogicalResult splitEpilogue(gpu::GPUFuncOp kernel) {
-  int64_t strips = takeDecision(kernel, Decision::Strips);
-  if (strips == 1)
-    return success();
-  WalkResult walk = kernel.walk([&](ForTilesOp tiles) -> WalkResult {
-    auto loops = tiles.getOps<scf::ForOp>();
-    if (loops.empty())
-      return WalkResult::advance();
-    SmallVector<Operation *> epilogue;
-    for (Operation *op = (*loops.begin())->getNextNode(); op;
-         op = op->getNextNode()) {
-      epilogue.push_back(op);
-      if (op->hasAttr(kFollowsAttr))
-        epilogue.clear();
-    }
-    if (epilogue.size() == 1 && isa<CombineOp>(epilogue.front()))
-      epilogue = llvm::to_vector(llvm::make_pointer_range(
-          *cast<CombineOp>(epilogue.front()).getBody()));
-    if (epilogue.empty())
-      return WalkResult::advance();
-    Splitter splitter(epilogue, tiles.getPartShape()[1], strips);
-    if (!splitter.canSplit())
-      return tiles.emitOpError()
-             << "expected an epilogue with layouts that split into " << strips
-             << " strips";
-    splitter.split();
-    return WalkResult::advance();
-  });
-  return failure(walk.wasInterrupted());
+  int64_t least = takeDecision(kernel, Decision::Strips);
+  int64_t blocks = std::max<int64_t>(peekDecision(kernel, Decision::Blocks), 1);
+  for (ForTilesOp tiles : collectOps<ForTilesOp>(kernel)) {
+    auto loops = llvm::to_vector(tiles.getOps<scf::ForOp>());
+    if (!loops.empty() &&
+        failed(Planner(tiles, loops.front(), least, blocks)
+                   .split({std::next(loops.back()->getIterator()),
+                           tiles.getBody()->end()})))
+      return failure();
+  }
+  return success();
 }
 
 struct SplitEpilogue : qgemm::impl::SplitEpiloguePassBase<SplitEpilogue> {

@@ -41,12 +41,27 @@ TileBuilder TileBuilder::forOperand(const KernelContext &operand, Value k,
   return {builder, operand, row, k, symbols};
 }
 
+void TileBuilder::reuseLoads(const TileBuilder &earlier) {
+  AffineExpr column = builder.getAffineDimExpr(1);
+  auto repeats = [&](AffineExpr index) {
+    return areEqual(index.replace(column, column + kernel.shape[1]), index);
+  };
+  for (auto [read, tile] : earlier.tiles)
+    if ((kernel.buffers.contains(read.first) ||
+         read.first.getDefiningOp<TakeOp>()) &&
+        llvm::all_of(read.second.getResults(), repeats))
+      tiles.try_emplace(read, tile);
+}
+
 Extents TileBuilder::getStep(AffineExpr expr) const {
   // A tile starts at a multiple of its extent, which may not be a power of two.
   Extents step = kernel.shape;
   for (auto [dim, extent] : llvm::enumerate(step))
     if (expr.isFunctionOfDim(dim))
       extent = getConstantRun(expr, dim, extent & -extent);
+  if (int64_t block = kernel.launch ? kernel.launch->minTile[1] : 1;
+      !llvm::isPowerOf2_64(block) && isConstantOnRuns(expr, 1, block))
+    step[1] = std::lcm(step[1], block);
   return step;
 }
 
@@ -85,14 +100,15 @@ Value qgemm::broadcastTile(OpBuilder &builder, Value tile, Extents shape) {
 
 Value TileBuilder::refine(Value tile, Extents step) {
   return broadcastTile(builder, tile,
-                       {kernel.shape[0] / step[0], kernel.shape[1] / step[1]});
+                       {kernel.shape[0] / step[0],
+                        llvm::divideCeilSigned(kernel.shape[1], step[1])});
 }
 
 SmallVector<Value> qgemm::unifyTiles(OpBuilder &builder, ValueRange operands) {
   Extents finest = {1, 1};
   for (Value tile : operands)
     for (unsigned dim : {0, 1})
-      finest[dim] = std::max(finest[dim], getShape(tile)[dim]);
+      finest[dim] = std::lcm(finest[dim], getShape(tile)[dim]);
   return llvm::map_to_vector(operands, [&](Value tile) {
     return broadcastTile(builder, tile, finest);
   });
@@ -136,14 +152,18 @@ Value TileBuilder::buildIndex(Location loc, AffineExpr expr) {
       origin[1], symbols, getMap(2, expr), step);
 }
 
+Value TileBuilder::buildIsNegative(AffineExpr expr, Location loc) {
+  SmallVector<Value> sides =
+      unify({buildIndex(loc, expr), buildIndex(loc, expr * 0)});
+  return arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::slt,
+                               sides[0], sides[1]);
+}
+
 Value TileBuilder::mask(Value tile, AffineExpr excess, TypedAttr fill) {
   Location loc = tile.getLoc();
-  SmallVector<Value> sides =
-      unify({buildIndex(loc, excess), buildIndex(loc, excess * 0)});
-  Value isInside = arith::CmpIOp::create(
-      builder, loc, arith::CmpIPredicate::slt, sides[0], sides[1]);
-  return arith::SelectOp::create(
-      builder, loc, unify({isInside, tile, buildSplat(loc, fill, {1, 1})}));
+  return arith::SelectOp::create(builder, loc,
+                                 unify({buildIsNegative(excess, loc), tile,
+                                        buildSplat(loc, fill, {1, 1})}));
 }
 
 Value TileBuilder::maskEdges(Value tile, Extents multiple, TypedAttr fill) {
@@ -232,13 +252,12 @@ void TileBuilder::store(const Output &output, Extents padding, Value buffer,
                         Location loc) {
   Shape extents = kernel.domain;
   Type stored = cast<BufferType>(buffer.getType()).getElementType();
-  // The first part of a row stores what spans all of it.
-  Extents step = output.step;
-  if (kernel.launch && kernel.launch->holdsRows && step[1] >= kernel.shape[1] &&
-      step[1] >= getConstant(extents[1])) {
-    step[1] = kernel.shape[1];
+  // The first part of a row stores what spans all of it. Two parts both store
+  // what spans just them.
+  Extents step = {output.step[0], std::min(output.step[1], kernel.shape[1])};
+  if (kernel.launch && kernel.launch->holdsRows && step[1] == kernel.shape[1] &&
+      output.step[1] >= getConstant(extents[1]))
     extents[1] = builder.getAffineConstantExpr(1);
-  }
   Value tile = refine(build(output.read), step);
   if (output.scatter)
     return scatter(output, castElements(tile, stored), buffer, extents, step);
@@ -262,20 +281,25 @@ void TileBuilder::store(const Output &output, Extents padding, Value buffer,
                   step, guard, guard ? kVectorBytes : 1);
 }
 
-Value TileBuilder::buildOverlap(Interval columns, Location loc) {
+Value TileBuilder::buildOverlap(Columns columns, int64_t span, Location loc) {
+  Value first = origin[1];
+  if (columns.period)
+    first = arith::RemUIOp::create(builder, loc, first,
+                                   buildI32(builder, loc, columns.period));
   auto compare = [&](arith::CmpIPredicate predicate, int64_t bound) -> Value {
-    return arith::CmpIOp::create(builder, loc, predicate, origin[1],
+    return arith::CmpIOp::create(builder, loc, predicate, first,
                                  buildI32(builder, loc, bound));
   };
-  Value reaches =
-      compare(arith::CmpIPredicate::sgt, columns.low - kernel.shape[1]);
+  Value reaches = compare(arith::CmpIPredicate::sgt, columns.low - span);
   return arith::AndIOp::create(
       builder, loc, reaches, compare(arith::CmpIPredicate::sle, columns.high));
 }
 
-Value TileBuilder::guardColumns(Value offsets, Interval columns) {
-  int64_t unit = std::gcd(columns.low, columns.high + 1);
+Value TileBuilder::guardColumns(Value offsets, Columns columns) {
+  int64_t unit = columns.getUnit();
   AffineExpr at = builder.getAffineDimExpr(1).floorDiv(unit);
+  if (columns.period)
+    at = at % (columns.period / unit);
   for (AffineExpr excess :
        {columns.low / unit - 1 - at, at - (columns.high + 1) / unit})
     offsets = mask(offsets, excess, builder.getI64IntegerAttr(-1));
@@ -332,13 +356,8 @@ Value TileBuilder::build(Read root) {
 Value TileBuilder::buildOne(Read read, ValueRange operands) {
   if (Value buffer = kernel.buffers.lookup(read.first))
     return load(read, buffer);
-  if (const Exchange *exchange = findExchange(read)) {
-    if (!exchange->clear && !exchange->flip)
-      return operands.front();
-    Value tile = refine(operands.front());
-    return ExchangeOp::create(builder, read.first.getLoc(), tile.getType(),
-                              tile, exchange->clear, exchange->flip);
-  }
+  if (const Exchange *exchange = findExchange(read))
+    return buildExchange(*exchange, read.first.getLoc());
   auto result = cast<OpResult>(read.first);
   switch (ReadRules::classify(result, kernel.shapes)) {
   case Rule::Source:

@@ -19,8 +19,6 @@ SmallVector<Value> unifyTiles(OpBuilder &builder, ValueRange tiles);
 /// Converts integer sums to `element`, if that is a float.
 Value convertSum(OpBuilder &builder, Value sum, Type element);
 
-class TileBuilder;
-
 /// What all tiles of a kernel share.
 struct KernelContext {
   const Shapes &shapes;
@@ -38,8 +36,6 @@ struct KernelContext {
   std::optional<unsigned> side = std::nullopt;
   /// Set if the domain is this launch's.
   const Launch *launch = nullptr;
-  /// Then, the builders of all parts of the tile.
-  MutableArrayRef<TileBuilder> parts = {};
 };
 
 /// Builds tiles for one part of the tile, at the builder's insertion point. A
@@ -59,9 +55,15 @@ public:
   TileBuilder forOperand(const KernelContext &operand, Value k,
                          Value skipped = {}) const;
 
+  /// Makes it one of `all`, which build the parts of a tile in one block.
+  void join(MutableArrayRef<TileBuilder> all) { parts = all; }
+
   Value build(Read read);
   /// Provides a tile that was built elsewhere.
   void define(Read read, Value tile) { tiles[read] = tile; }
+  /// Takes over what an earlier part has read from memory, where that is the
+  /// same in all parts.
+  void reuseLoads(const TileBuilder &earlier);
 
   /// Stages one side of a product, from column `k` on.
   Value stage(Read product, unsigned side, Value k, int64_t depth, int64_t run,
@@ -71,8 +73,9 @@ public:
   /// Also zeroes what lies before the next multiples of `padding` points.
   void store(const Output &output, Extents padding, Value buffer, Location loc);
 
-  /// Whether this part has any of `columns`.
-  Value buildOverlap(Interval columns, Location loc);
+  /// Whether the `span` that starts with this part has any of `columns`. It
+  /// must divide their period.
+  Value buildOverlap(Columns columns, int64_t span, Location loc);
   Value buildExtent(AffineExpr extent, Location loc);
   /// The symbol of a data offset. One out of range is reported, and counts as
   /// 0.
@@ -99,8 +102,12 @@ private:
   /// Reduces blocks of `step` points, or all of this part's columns.
   SmallVector<Value> reduceTiles(Operation *op, ValueRange sources,
                                  Extents sourceStep, Extents step);
-  /// Over the other parts too, and over the cluster.
-  Value buildRowReduction(Read read, const LocalMerge &merge);
+  /// The parts that share a block of `columns` with this one.
+  MutableArrayRef<TileBuilder> findSharers(int64_t columns);
+  Value moveColumns(Read source, ArrayRef<int64_t> moved, Location loc);
+  Value buildExchange(const Exchange &exchange, Location loc);
+  /// Over other parts too, and perhaps over the cluster.
+  Value buildWideReduction(Read read, const LocalMerge &merge);
   /// Gives the tile of `read`, and keeps those of its op's other results.
   Value defineResults(Read read, ValueRange results);
   Value buildSerialReduction(Read read);
@@ -115,12 +122,13 @@ private:
   Value buildOffsets(const Indexing &indexing, Value indices, Location loc);
 
   /// Makes `offsets` keep a store from writing outside `columns`.
-  Value guardColumns(Value offsets, Interval columns);
+  Value guardColumns(Value offsets, Columns columns);
 
   /// Where `buffer` keeps the elements of `read`.
   AffineExpr getOffset(Read read, Value buffer) const;
   Value load(Read read, Value buffer);
   Value buildIndex(Location loc, AffineExpr expr);
+  Value buildIsNegative(AffineExpr expr, Location loc);
   /// `fill` wherever `excess` is not negative.
   Value mask(Value tile, AffineExpr excess, TypedAttr fill);
   /// Fills the points outside the domain, along the dimensions in which the
@@ -138,6 +146,7 @@ private:
   std::array<Value, 2> origin;
   SmallVector<Value> symbols;
   DenseMap<Read, Value> tiles;
+  MutableArrayRef<TileBuilder> parts;
 };
 
 class Prologue;
@@ -157,6 +166,15 @@ SmallVector<Value> buildHandover(const Closing &closing, ForTilesOp tiles);
 void buildClosing(const Closing &closing, ForTilesOp tiles,
                   const KernelContext &host, ValueRange handover,
                   ValueRange outputs);
+
+/// The points to a multiple of which an output's order pads it. Rows after a
+/// group are left alone unless the next group cannot start among them.
+Extents getPadding(const Launch &launch, const Output &output);
+
+/// Computes the outputs of all parts, and stores them in `buffers`. A range of
+/// columns has a branch, which only the parts with some of its columns take.
+void buildEpilogue(OpBuilder &builder, const KernelContext &kernel,
+                   MutableArrayRef<TileBuilder> parts, ValueRange buffers);
 
 struct StepShape {
   /// The elements of K in a step.

@@ -41,18 +41,6 @@ std::string getKernelName(StringRef function) {
   return name;
 }
 
-/// The points to a multiple of which an output's order pads it. Rows after a
-/// group are left alone unless the next group cannot start among them.
-Extents getPadding(const Launch &launch, const Output &output) {
-  Extents padding = {1, 1};
-  for (unsigned dim : {0, 1})
-    if (output.order && output.order.getPadding(dim) > 1)
-      padding[dim] = output.order.getPadding(dim) * output.step[dim];
-  if (launch.groups && launch.groups.grouping.getAlign() % padding[0] != 0)
-    padding[0] = 1;
-  return padding;
-}
-
 Extents getPartShape(Operation *holder) {
   return {peekDecision(holder, Decision::Rows),
           peekDecision(holder, Decision::Columns) /
@@ -101,48 +89,6 @@ ForTilesOp buildTileLoop(OpBuilder &builder, Location loc, const Launch &launch,
       entries ? kernel.status : Value());
 }
 
-/// Each range of columns has a branch, which only the parts with some of its
-/// columns take.
-void buildEpilogue(OpBuilder &builder, TileBuilder &part, const Launch &launch,
-                   int64_t width, ValueRange buffers) {
-  auto store = [&](TileBuilder &tiles, ArrayRef<Output> outputs) {
-    // Stores come last, so that no load has to wait behind one.
-    for (const Output &output : outputs)
-      tiles.build(output.read);
-    for (const Output &output : outputs)
-      tiles.store(output, getPadding(launch, output), buffers[output.result],
-                  output.read.first.getLoc());
-  };
-  SmallVector<Output> everywhere;
-  llvm::MapVector<std::pair<int64_t, int64_t>, SmallVector<Output>> ranges;
-  for (Output output : launch.outputs) {
-    if (!output.columns) {
-      everywhere.push_back(output);
-      continue;
-    }
-    auto [low, high] = *output.columns;
-    if (low % width == 0 &&
-        ((high + 1) % width == 0 || launch.domain[1] == high + 1))
-      output.columns.reset();
-    ranges[{low, high}].push_back(output);
-  }
-  // Scales of columns take many registers, so what is ready leaves first.
-  if (launch.loads.empty() && launch.minTile[0] > 1 && launch.minTile[1] > 1)
-    for (const Output &output : std::exchange(everywhere, {}))
-      store(part, output);
-  store(part, everywhere);
-  for (auto &[range, outputs] : ranges) {
-    Location loc = outputs.front().read.first.getLoc();
-    OpBuilder::InsertionGuard guard(builder);
-    builder.setInsertionPoint(
-        scf::IfOp::create(builder, loc,
-                          part.buildOverlap({range.first, range.second}, loc))
-            .thenYield());
-    TileBuilder inside = part;
-    store(inside, outputs);
-  }
-}
-
 LogicalResult checkDecisions(FusionOp fusion, const Launch &launch,
                              const Shapes &shapes) {
   if (!fusion->hasAttr(kDecisionsAttr))
@@ -152,7 +98,8 @@ LogicalResult checkDecisions(FusionOp fusion, const Launch &launch,
     return failure();
   Extents part = getPartShape(fusion);
   if ((launch.holdsRows && !llvm::isPowerOf2_64(part[1])) ||
-      part[0] % launch.minTile[0] != 0 || part[1] % launch.minTile[1] != 0 ||
+      part[0] % launch.minTile[0] != 0 || part[1] % launch.getPartUnit() != 0 ||
+      peekDecision(fusion, Decision::Columns) % launch.minTile[1] != 0 ||
       peekDecision(fusion, Decision::Columns) %
               peekDecision(fusion, Decision::Parts) !=
           0)
@@ -481,7 +428,8 @@ private:
       parts.emplace_back(builder, context, body->getArgument(0), column,
                          symbols);
     }
-    context.parts = parts;
+    for (TileBuilder &part : parts)
+      part.join(parts);
     if (!launch.products.empty())
       buildKLoops(builder, context, parts,
                   {takeDecision(kernel, Decision::Depth),
@@ -491,8 +439,7 @@ private:
     SmallVector<Value> targets = guests.closing
                                      ? buildHandover(*guests.closing, loop)
                                      : SmallVector<Value>(outputs);
-    for (TileBuilder &part : parts)
-      buildEpilogue(builder, part, launch, context.shape[1], targets);
+    buildEpilogue(builder, context, parts, targets);
     if (guests.closing)
       buildClosing(*guests.closing, loop, context, targets, outputs);
     removeRedundantOps(kernel);

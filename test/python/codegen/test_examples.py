@@ -14,6 +14,7 @@ from support.element_types import DTYPES
 from support.gemm_programs import BF16, NVFP4, Gemm, count_launches
 from support.gemm_reference import assert_same_bits
 from support.known_chips import ALL_CHIPS, CHIPS, RELATIVES
+from support.moving_programs import Program
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.mlir"))
 LAYERS = sorted((Path(__file__).parents[3] / "examples/moe").glob("*.mlir"))
@@ -75,6 +76,15 @@ def test_a_heavy_epilogue_does_not_spill(tool, tmp_path):
     assert_assembles_cleanly(ptx, tool, tmp_path)
 
 
+def test_rope_does_not_spill_with_weights_in_registers(tool, tmp_path):
+    p = Program(1)
+    c = p.product(384)
+    results = [p.rotate_halves(p.slice(c, 0, 256), 128), p.slice(c, 256, 128)]
+    schedule = "atom = wgmma_swapped, rows = 256, columns = 128"
+    text = p.finish(results, f"qgemm.schedule = #qgemm.schedule<{schedule}>")[0]
+    assert_assembles_cleanly(qgemm.compile(text, "sm_90a", "eval").ptx, tool, tmp_path)
+
+
 def shrink(text):
     """Divides N and K by 8, in types and in the sizes of slices and reshapes."""
 
@@ -116,7 +126,7 @@ def test_an_example_agrees_with_the_evaluator(device_backend, path):
 
 
 def assert_agreement(text, found, expected):
-    if not re.search(r"math\.(exp|erf)", text):
+    if not re.search(r"math\.(exp|erf|rsqrt)", text):
         assert_same_bits(found, expected)
         return
     # These functions differ in their last bits, which now and then tips a later rounding.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qgemm
-from support.moving_programs import Program, draw_results
+from support.moving_programs import Program, draw_results, hadamard_matrix
 
 ONE_RANGE = "qgemm.dispatch = array<i64>"
 
@@ -57,6 +57,30 @@ def padded_and_inserted(p):
     return [p.insert(p.negate(p.slice(c, 0, 16)), p.pad(p.slice(c, 32, 32), 32, 0), 16)]
 
 
+def rope_on_a_part_of_each_head(p):
+    heads = p.split(p.product(160), 80)
+    return [p.concat(p.rotate_halves(p.slice(heads, 0, 16), 16), p.slice(heads, 16, 64))]
+
+
+def parts_of_each_head(p):
+    heads = p.split(p.product(192), 96)
+    return [p.slice(heads, 0, 64), p.rotate_halves(p.slice(heads, 64, 32), 32)]
+
+
+def heads_repeated_and_padded(p):
+    heads = p.split(p.product(96), 48)
+    return [p.concat(heads, p.negate(heads)), p.pad(heads, 0, 16)]
+
+
+def any_permutation(p):
+    c = p.product(128)
+    return [p.binary("subf", p.index(c, "n // 64 * 64 + (5 * n + 3) % 64"), c)]
+
+
+def small_matmuls(p):
+    return [p.mix(p.mix(p.product(128), hadamard_matrix(64)), np.arange(16).reshape(4, 4) % 3)]
+
+
 FUSED = [
     blocks_by_reshape,
     rope_in_halves,
@@ -67,6 +91,11 @@ FUSED = [
     gate_keeps_its_inputs,
     blocks_both_ways,
     padded_and_inserted,
+    rope_on_a_part_of_each_head,
+    parts_of_each_head,
+    heads_repeated_and_padded,
+    any_permutation,
+    small_matmuls,
 ]
 
 
@@ -97,7 +126,9 @@ def test_one_launch_moves_the_elements(backend, write):
 
 
 @pytest.mark.parametrize("atom", ["mma_sync", "wgmma_swapped", "fma"])
-@pytest.mark.parametrize("write", [hadamard, queries_keys_and_values, blocks_both_ways])
+@pytest.mark.parametrize(
+    "write", [hadamard, queries_keys_and_values, blocks_both_ways, any_permutation]
+)
 def test_columns_move_between_lanes_and_warps(write, atom):
     p = Program(13, is_dynamic=False)
     check(p, write(p), "sim", f"qgemm.schedule = #qgemm.schedule<atom = {atom}>", "sm_90a")
@@ -121,14 +152,23 @@ def test_keys_and_values_go_to_their_caches_beside_the_queries(backend, m, head)
 
 
 @pytest.mark.parametrize(
-    ("m", "chip", "launches"), [(3, "sm_90a", 1), (3, "sm_80", 2), (70, "sm_90a", 2)]
+    ("head", "m", "chip", "schedule", "launches"),
+    [
+        (256, 3, "sm_90a", "", 1),
+        (256, 3, "sm_80", "", 1),
+        (256, 70, "sm_90a", "atom = wgmma, parts = 2", 1),
+        (256, 70, "sm_90a", "atom = wgmma, columns = 128", 3),
+        (96, 141, "sm_90a", "", 1),
+        (96, 3, "sm_80", "", 3),
+    ],
 )
-def test_heads_of_256_fuse_with_few_rows_and_clusters(m, chip, launches):
+def test_heads_fuse_where_a_tile_can_hold_them(head, m, chip, schedule, launches):
     p = Program(m, is_dynamic=False)
-    c = p.product(1024)
-    q = p.join(p.subtract_maximum(p.split(p.slice(c, 0, 768), 256), "all")[0])
-    function = check(p, [p.rotate_halves(q, 256), p.slice(c, 768, 256)], "sim", "", chip)
-    assert min(len(list_launches(function)), 2) == launches
+    c = p.product(4 * head)
+    q, peaks = p.subtract_maximum(p.split(p.slice(c, 0, 3 * head), head), "all")
+    results = [p.rotate_halves(p.join(q), head), peaks, p.slice(c, 3 * head, head)]
+    attributes = schedule and f"qgemm.schedule = #qgemm.schedule<{schedule}>"
+    assert min(len(list_launches(check(p, results, "sim", attributes, chip))), 3) == launches
 
 
 @pytest.mark.parametrize("atom", ["wgmma", "mma_sync", "fma"])
@@ -148,7 +188,7 @@ def test_a_move_between_tiles_says_what_would_fuse():
     p = Program(70)
     function = check(p, [p.index(p.product(512), "(n + 3) % 512")], "sim", ONE_RANGE, "sm_90a")
     assert len(list_launches(function)) == 2
-    assert "aligned blocks of up to 128 columns" in function.remarks[0]
+    assert "aligned blocks of up to 256 columns" in function.remarks[0]
 
 
 def test_parts_of_any_width_are_joined(backend):
@@ -168,6 +208,17 @@ def test_a_row_sum_does_not_store_the_product(backend):
     c = p.product(600)
     function = check(p, [p.negate(c), p.reduce(p.binary("mulf", c, c), "all", "add")], backend)
     assert (len(list_launches(function)), count_workspace(function)) == (2, 5)
+
+
+@pytest.mark.parametrize("axes", [(0,), (1, 2), (0, 2), (0, 1, 2)])
+def test_a_reduction_of_heads_does_not_store_the_product(backend, axes):
+    p = Program(140, is_dynamic=False)
+    heads = p.split(p.product(192), 48)
+    sums = heads.array.sum(axes, keepdims=True)
+    block = ", ".join("all" if axis in axes else "1" for axis in range(3))
+    op = f"qgemm.block_reduce add {heads.name} [{block}] : {heads.type} -> $"
+    buffers = check(p, [p.emit(op, sums.shape, sums)], backend).plan["functions"][0]["buffers"]
+    assert max(np.prod(each["shape"]) for each in buffers if each["role"] == "workspace") <= 384
 
 
 def add_bias(p, n, special):

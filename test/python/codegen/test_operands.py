@@ -31,6 +31,8 @@ def check(contraction, function, **extents):
         ("mbk,bnk->mbn", "m"),
         ("mbk,nbk->bmn", "b"),
         ("bmhk,bnhk->bhmn", "b"),
+        ("bhmk,bkhn->bmhn", "b"),
+        ("bhmk,bnk->bhmn", "b"),
     ],
 )
 def test_tensor_cores_read_operands_where_they_are(device_backend, spelling, dynamic):

@@ -306,6 +306,21 @@ class Program:
         turned = self.join(self.concat(self.negate(high), low))
         return self.binary("addf", a, self.binary("mulf", turned, self.argument(a.shape)))
 
+    def mix(self, a, matrix):
+        """Multiplies each block of a matrix's rows by a constant."""
+        size = len(matrix)
+        blocks = self.split(a, size)
+        flat = (self.rows and self.rows * blocks.shape[1], size)
+        op = f"tensor.collapse_shape {blocks.name} [[0, 1], [2]] : {blocks.type} into $"
+        x = self.emit(op, flat, None)
+        w = self.emit(
+            f"arith.constant dense<{np.float32(matrix).tolist()}> : $", matrix.shape, None
+        )
+        y = self.emit(f"qgemm.matmul {x.name}, {w.name} : {x.type}, {w.type} -> $", flat, None)
+        op = f"tensor.expand_shape {y.name} [[0, 1], [2]] output_shape {_list(blocks.shape)}"
+        array = blocks.array @ np.float32(matrix).T
+        return self.join(self.emit(f"{op} : {y.type} into $", blocks.shape, array))
+
     def butterfly(self, a, distance):
         pairs = self.split(a, 2 * distance)
         low, high = (self.slice(pairs, first, distance) for first in (0, distance))
@@ -321,6 +336,15 @@ class Program:
         text = f"func.func @f({signature}) -> ({types}) attributes {{{attributes}}} {{\n"
         arrays = [each.array.astype(_DTYPES[each.element]) for each in self.arguments]
         return text + "\n".join(lines) + "\n}", arrays, [result.array for result in results]
+
+
+def hadamard_matrix(size):
+    """Sylvester's, with every third row and every fifth column negated."""
+    places = np.arange(size)
+    signs = np.array(
+        [[(row & column).bit_count() for column in range(size)] for row in range(size)]
+    )
+    return (-1) ** (signs + (places[:, None] % 3 == 0) + (places % 5 == 0))
 
 
 def draw_prologue(program, seed):
@@ -346,14 +370,14 @@ def draw_prologue(program, seed):
 def draw_results(program, seed):
     """Ranges of a product's columns, each with its own moves, reductions and layout."""
     random, p = Random(seed), program
-    unit = random.choice([16, 32, 64, 128])
+    unit = random.choice([16, 32, 64, 128, 256, 48, 80, 96])
     widths = [unit * random.randint(1, 3) for _ in range(random.randint(1, 3))]
     product, results = p.product(sum(widths)), []
     for number, width in enumerate(widths):
         a = p.slice(product, sum(widths[:number]), width)
         for _ in range(random.randint(0, 3)):
-            size = random.choice([n for n in (2, 4, 8, 16, 32, 64, 128) if n <= unit])
-            kind = random.randrange(7)
+            size = random.choice([unit, *(n for n in range(2, unit + 1, 2) if unit % n == 0)])
+            kind = random.randrange(9)
             if kind == 0:
                 a = p.rotate_halves(a, size)
             elif kind == 1:
@@ -367,6 +391,12 @@ def draw_results(program, seed):
                 a = p.insert(p.negate(p.slice(a, 1, width // 2, 2)), a, 0, 2)
             elif kind == 5:
                 a = p.join(p.pad(p.slice(p.split(a, size), 0, size // 2), size // 2, 0))
+            elif kind == 6 and size > 2:
+                heads, part = p.split(a, size), 2 * random.randint(1, size // 2 - 1)
+                turned = p.rotate_halves(p.slice(heads, 0, part), part)
+                a = p.join(p.concat(turned, p.slice(heads, part, size - part)))
+            elif kind == 7:
+                a = p.mix(a, random.choice([hadamard_matrix(16), np.eye(4, k=1) - np.eye(4)]))
             else:
                 blocks, peaks = p.subtract_maximum(p.split(a, size), size)
                 a = p.join(blocks)
@@ -375,7 +405,7 @@ def draw_results(program, seed):
             results += p.fold(a, random.choice(sorted(FOLDS.keys() - {"signs"})))
         if random.randrange(6) == 0:
             a = p.subtract_maximum(a, "all")[0]
-        layout = random.randrange(6)
+        layout = random.randrange(8)
         if layout == 0:
             a = p.transpose(p.split(a, unit), random.choice([(1, 0, 2), (0, 2, 1), (2, 1, 0)]))
         elif layout == 1:
@@ -384,5 +414,11 @@ def draw_results(program, seed):
             slots = p.argument((p.rows, 1), "i32")
             slots.array[:, 0] = p.random.permutation(p.m + 3)[: p.m]
             a = p.scatter(a, p.argument((p.m + 3, width)), slots)
+        elif layout == 3:
+            heads, part = p.split(a, unit), random.choice([1, 8, unit // 2])
+            results.append(p.slice(heads, 0, part))
+            a = p.slice(heads, part, unit - part)
+        elif layout == 4:
+            a = p.pad(p.split(a, unit), random.choice([0, 8]), random.choice([3, 16, unit]))
         results.append(a)
     return results

@@ -9,7 +9,7 @@
 // CHECK: qgemm.fusion
 // CHECK-NOT: qgemm.fusion
 // TILE-LABEL: gpu.func @qgemm_other_half
-// TILE: qgemm.exchange %{{.*}} clear 0 flip 32
+// TILE: qgemm.exchange %{{.*}} from [32, 33, {{.*}}, 63, 0, 1,
 func.func @other_half(%a: !a) -> !c {
   %c = qgemm.product wgmma %a, %a depth 64 : !a, !a -> !c
   %y = linalg.generic {iterator_types = ["parallel", "parallel"], indexing_maps = [
@@ -46,4 +46,36 @@ func.func @ranges_of_one_row(%x: tensor<1x64xf16>, %a: !a) -> (tensor<1x192xf32>
   %q = tensor.extract_slice %c[0, 0] [1, 192] [1, 1] : tensor<1x256xf32> to tensor<1x192xf32>
   %k = tensor.extract_slice %c[0, 192] [1, 64] [1, 1] : tensor<1x256xf32> to tensor<1x64xf32>
   return %q, %k : tensor<1x192xf32>, tensor<1x64xf32>
+}
+
+!d = tensor<256x768xf32>
+
+// CHECK-LABEL: @blocks_of_96
+// CHECK: qgemm.fusion
+// CHECK-NOT: qgemm.fusion
+// TILE-LABEL: gpu.func @qgemm_blocks_of_96
+// TILE: qgemm.block_reduce maximum %{{.*}} [1, 96]
+func.func @blocks_of_96(%a: !a, %w: tensor<768x64xf16>) -> tensor<256x8xf32> {
+  %d = qgemm.product wgmma %a, %w depth 64 : !a, tensor<768x64xf16> -> !d
+  %peaks = qgemm.block_reduce maximum %d [1, 96] : !d -> tensor<256x8xf32>
+  return %peaks : tensor<256x8xf32>
+}
+
+// CHECK-LABEL: @blocks_of_96_in_registers
+// CHECK-COUNT-2: qgemm.fusion
+func.func @blocks_of_96_in_registers(%a: !a, %w: tensor<768x64xf16>) -> tensor<256x8xf32> {
+  // expected-remark @+1 {{no power of two wide, and only wgmma has such tiles}}
+  %d = qgemm.product mma_sync %a, %w depth 64 : !a, tensor<768x64xf16> -> !d
+  %peaks = qgemm.block_reduce maximum %d [1, 96] : !d -> tensor<256x8xf32>
+  return %peaks : tensor<256x8xf32>
+}
+
+// CHECK-LABEL: @blocks_of_256
+// CHECK: qgemm.fusion
+// CHECK-NOT: qgemm.fusion
+// TILE-LABEL: gpu.func @qgemm_blocks_of_256
+func.func @blocks_of_256(%a: !a, %w: tensor<768x64xf16>) -> tensor<256x3xf32> {
+  %d = qgemm.product mma_sync %a, %w depth 64 : !a, tensor<768x64xf16> -> !d
+  %peaks = qgemm.block_reduce maximum %d [1, 256] : !d -> tensor<256x3xf32>
+  return %peaks : tensor<256x3xf32>
 }
