@@ -8,7 +8,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import cast
+from typing import Any, cast
+
+import numpy as np
 
 from qgemm.ir.affine import Index, loops, spell_map
 from qgemm.ir.attributes import (
@@ -26,6 +28,7 @@ from qgemm.ir.types import (
     I32,
     I64,
     INDEX,
+    Array,
     Block,
     Dynamic,
     Extent,
@@ -204,10 +207,12 @@ class Builder:
         literal = to_literal(type, number)
         return self.emit(result, f"arith.constant dense<{literal}> : {result.mlir}")
 
-    def table(self, numbers: Sequence[float], type: Type) -> Value:
-        result = Tensor(type, (len(numbers),))
-        literals = ", ".join(to_literal(type, number) for number in numbers)
-        return self.emit(result, f"arith.constant dense<[{literals}]> : {result.mlir}")
+    def table(self, numbers: Sequence[float] | Array, type: Type) -> Value:
+        def spell(part: Any) -> str:
+            return f"[{', '.join(map(spell, part))}]" if np.ndim(part) else to_literal(type, part)
+
+        result = Tensor(type, np.shape(numbers))
+        return self.emit(result, f"arith.constant dense<{spell(numbers)}> : {result.mlir}")
 
     # Element by element.
 
@@ -331,6 +336,14 @@ class Builder:
         result = Tensor(source.type, count_blocks(source.shape, block))
         op = f"qgemm.block_reduce {combiner} {source.name} {spell_block(block)}"
         return self._apply(result, op, source)
+
+    def multiply_along(self, source: Value, axes: Sequence[int]) -> Value:
+        """The product of floats. The result lacks those axes."""
+        shape = tuple(n for axis, n in enumerate(source.shape) if axis not in axes)
+        ones = self.splat(1, source.type, shape)
+        operands = f"ins({source.name} : {source.mlir}) outs({ones.name} : {ones.mlir})"
+        op = f"linalg.reduce {{ arith.mulf }} {operands} dimensions = {sorted(axes)}"
+        return self.emit(ones, op)
 
     def find_greatest(self, source: Value, axis: int) -> Value:
         """The first index of the greatest element along a static axis. It skips NaN."""

@@ -30,7 +30,7 @@ from qgemm.formats.tensor import (
 )
 from qgemm.ir.types import Shape
 from qgemm.ops.arrays import program
-from qgemm.ops.product import Extra, FusedProduct, check_product
+from qgemm.ops.product import Extra, FusedProduct, InputQuantizer, check_product
 from qgemm.runtime import pytorch
 from qgemm.runtime.arrays import as_tensor_of, find_real_type, name_type, recast
 from qgemm.runtime.eager import Call, EagerCalls
@@ -93,6 +93,12 @@ def _read_output(output: Any) -> program.Output:
     return format
 
 
+def _read_activations(name: str | Format) -> Format:
+    format = InputQuantizer(get_format(name)).format
+    expect_recipe(format)
+    return format
+
+
 class _Plain(NamedTuple):
     shape: Shape
     dtype: str
@@ -110,6 +116,9 @@ class Fused:
     `output` is the result's float type, by default that of `x`, or a format to quantize it to with
     `recipe` and `scale_layout`. For several results, it may be a list. `fast_math` allows
     approximate instructions.
+
+    `prologue(x, *extras)` gives what is multiplied in place of `x`, and perhaps further values for
+    the epilogue. `activations` is a format to which that is quantized first.
     """
 
     def __init__(
@@ -117,6 +126,8 @@ class Fused:
         epilogue: Callable[..., Any],
         output: Any = None,
         *,
+        prologue: Callable[..., Any] | None = None,
+        activations: str | Format | None = None,
         recipe: Recipe = None,
         scale_layout: str = "row",
         fast_math: bool = False,
@@ -124,6 +135,8 @@ class Fused:
         chip: str | None = None,
     ):
         self._function, self._fast_math = epilogue, bool(fast_math)
+        self._prologue = prologue
+        self._activations = None if activations is None else _read_activations(activations)
         self._key = uuid.uuid4().hex
         FUSED_BY_KEY[self._key] = self
         self._trace = functools.cache(self._trace_elements)
@@ -160,7 +173,13 @@ class Fused:
 
     def _describe(self, x: Any, weights: Any, extras: Sequence[Any]) -> _Described:
         weights = weights if isinstance(weights, list | tuple) else [weights]
-        shapes = [check_product(tuple(x.shape), [tuple(w.shape)]) for w in weights]
+        # A prologue may change K.
+        shapes = [
+            check_product(
+                (*x.shape[:-1], *(w if self._prologue else x).shape[-1:]), [tuple(w.shape)]
+            )
+            for w in weights
+        ]
         if not shapes:
             raise Error("expected a weight of shape [N, K], but got none")
         described = [_describe_matrix(f"weight {i}", w) for i, w in enumerate(weights)]
@@ -173,7 +192,7 @@ class Fused:
         tensors = [as_tensor_of(f"extra {i}", extra) for i, extra in enumerate(extras)]
         shape = shapes[0]
         plain = (), shape[-1:], shape, (*shape[:-1], 1)
-        traced = self._trace(len(weights) + len(extras))
+        traced = None if self._prologue else self._trace(len(weights) + len(extras))
         if (
             traced is None
             or isinstance(self._outputs, tuple)
@@ -187,7 +206,8 @@ class Fused:
         given = self._outputs or (operand.dtype if isinstance(operand, Dense) else "float32")
         output = given if isinstance(given, str) else self._encode(given, shape, operand)
         kinds = tuple(extra for extra, _ in further)
-        text = _write(FusedProduct(operand, matrices, kinds, traced, output, self._recipe))
+        first = InputQuantizer(self._activations) if self._activations else None
+        text = _write(FusedProduct(operand, matrices, kinds, traced, output, self._recipe, first))
         arguments += [array for _, array in further]
         return _Described(text, arguments, [self._describe_result(given, shape)])
 
@@ -229,6 +249,8 @@ class Fused:
                 self._recipe,
                 self._layout,
                 self._fast_math,
+                self._prologue,
+                self._activations,
             )
             if written := self._write_arrays(product):
                 break

@@ -34,12 +34,20 @@ def keep_inputs(t, cos):
     return t, t[..., :64] * t[..., 64:]
 
 
-ONE_LAUNCH = [rope, rope_interleaved, split_heads, center_blocks, keep_inputs]
+def rotate(t, cos):
+    pair = np.float32([[1, 1], [1, -1]])
+    return np.roll(t.reshape(*t.shape[:-1], -1, 8), 3, -1) @ np.kron(pair, np.kron(pair, pair))
+
+
+ONE_LAUNCH = [rope, rope_interleaved, split_heads, center_blocks, keep_inputs, rotate]
 OTHERS = [
     lambda t, cos: np.swapaxes(t.reshape(*t.shape[:-1], 4, 32), 0, -2),
     lambda t, cos: (t.argmax(-1), np.argmin(t, axis=-1, keepdims=True), np.amax(t)),
     lambda t, cos: t.mean(-1) + cos[..., 3],
     lambda t, cos: t.sum(0),
+    lambda t, cos: (t[..., :3].prod(-1), np.var(t[..., :4], -1), t[..., :2].var(-1, ddof=1)),
+    lambda t, cos: (t * (t > 20).any(-1, keepdims=True), t * np.all(cos[..., :2], -1)[..., None]),
+    lambda t, cos: np.repeat(t[..., :4], 3, -1) @ np.ones((12, 5), np.float32),
     lambda t, cos: t[..., ::-1].T,
     lambda t, cos: t[:1] * t.shape[0],
     lambda t, cos: t.reshape(-1, 4, 32)[:, 1],
@@ -99,6 +107,40 @@ def test_an_extra_is_no_row_just_because_it_has_as_many():
     )
 
 
+def add_and_center(x, residual):
+    residual = x + residual
+    return residual - residual.max(axis=-1, keepdims=True), residual
+
+
+@pytest.mark.parametrize("activations", [None, "int8_row"])
+def test_a_prologue_shares_the_launch_of_one_row(device_backend, activations):
+    x, residual = draw((1, 64), "f16"), draw((1, 64), "f16", seed=2)
+    fused = qgemm.Fused(
+        lambda t, _, kept: (t, kept),
+        "float32",
+        prologue=add_and_center,
+        activations=activations,
+        backend=device_backend,
+    )
+    rows, kept = add_and_center(np.float32(x), np.float32(residual))
+    if activations:
+        scale = abs(rows).max() / 127
+        rows = np.rint(rows / scale) * scale
+    found = fused(x, W, residual)
+    np.testing.assert_allclose(found[0], rows @ np.float32(W).T, rtol=1e-5, atol=1e-4)
+    np.testing.assert_array_equal(found[1], kept)
+    assert len(list_launches_for(fused.compile(x, W, residual), [W, x, residual])) == 1
+
+
+def test_a_prologue_may_change_k_but_not_the_rows():
+    x = draw((2, 3, 128), "f16")
+    gated = qgemm.Fused(lambda t: t, prologue=lambda x: x[..., :64] * x[..., 64:], backend="eval")
+    expected = np.float32(x[..., :64] * x[..., 64:]) @ np.float32(W).T
+    np.testing.assert_array_equal(gated(x, W), np.float16(expected))
+    with pytest.raises(qgemm.Error, match=r"the prologue to return an array of shape \(2, 3, 64\)"):
+        qgemm.Fused(lambda t: t, prologue=lambda x: x[0, :, :64], backend="eval")(x, W)
+
+
 def test_pytorchs_spelling():
     torch = pytest.importorskip("torch")
 
@@ -107,7 +149,8 @@ def test_pytorchs_spelling():
         a, b = q.chunk(2, -1)
         q = torch.cat((-b, a), dim=-1) * torch.rsqrt(q.pow(2).mean(-1, keepdim=True) + 1)
         values, indices = k.flatten(1).max(dim=-1)
-        return q.transpose(0, 1), values, indices, torch.softmax(t, -1), t.logsumexp(1)
+        normal = t.std(dim=-1), torch.var(t, 1), torch.nn.functional.layer_norm(k.float(), (1, 32))
+        return q.transpose(0, 1), values, indices, torch.softmax(t, -1), t.logsumexp(1), *normal
 
     x, w = torch.tensor(draw((5, 64), "f16")), torch.tensor(W)
     found = qgemm.Fused(function, torch.float32, backend="eval")(x, w)
@@ -120,6 +163,8 @@ def test_pytorchs_spelling():
         (lambda t: t.reshape(-1, 7), "expected a shape for the elements"),
         (lambda t: t.max(-1), "expected amax, or max with"),
         (lambda t: t[..., :8].mul_(2), "only on an array that has no views"),
+        (lambda t: t.var(-1), "expected var with 'ddof=', 'correction=' or 'dim='"),
+        (lambda t: t @ np.ones((3, 3)), r"of shapes \[..., K\] and \[K, N\]"),
         (lambda t: t[t > 0], "expected integers, slices"),
         (lambda t: t.sum(2), "expected an axis of an array of rank 2"),
         (lambda t: t[:, :8] if isinstance(t, np.ndarray) else t[:, 8:16], "computes the same"),

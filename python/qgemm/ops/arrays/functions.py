@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
-from qgemm.epilogue import exp, log, where
+from qgemm.epilogue import exp, log, rsqrt, sqrt, where
 from qgemm.errors import Error
 from qgemm.ops.arrays.values import Array, concatenate, multiply
 
 # PyTorch's keywords, as NumPy has them.
-_KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims"}
+_KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims", "shift": "shifts"}
 _Axes = int | Sequence[int] | None
 
 
@@ -22,6 +22,16 @@ class _Extremes(NamedTuple):
 def _list_axes(x: Array, axis: _Axes) -> list[int]:
     axes = range(x.ndim) if axis is None else [axis] if isinstance(axis, int) else axis
     return [x.find_axis(each) for each in axes]
+
+
+def _list_last_axes(x: Array, shape: Sequence[int]) -> range:
+    if x.extents[-len(shape) :] != tuple(shape):
+        raise Error(f"expected an array whose shape ends in {tuple(shape)}, but got {x.extents}")
+    return range(-len(shape), 0)
+
+
+def _rename(options: dict[str, Any]) -> dict[str, Any]:
+    return {_KEYWORDS.get(key, key): value for key, value in options.items()}
 
 
 def _unpack(values: tuple[Any, ...]) -> Sequence[Any]:
@@ -89,6 +99,16 @@ def _stack(arrays: Sequence[Array], axis: int = 0) -> Array:
     return concatenate([_unsqueeze(each, axis) for each in arrays], axis)
 
 
+def _roll(x: Array, shifts: int, axis: int) -> Array:
+    place = -shifts % _measure(x, axis)
+    return concatenate(_cut(x, [place], axis)[::-1], axis) if place else x
+
+
+def _repeat(x: Array, repeats: int, axis: int) -> Array:
+    axis = x.find_axis(axis)
+    return _flatten(_stack([x] * repeats, axis + 1), axis, axis + 1)
+
+
 def _measure(x: Array, axis: int) -> int:
     x._trace.expect_static([x.extents[x.find_axis(axis)]])
     return cast(int, x.extents[axis])
@@ -129,12 +149,56 @@ def _reduce(combiner: str, x: Array, axis: _Axes = None, keepdims: bool = False)
     return result if keepdims else _drop(result, axes)
 
 
-_sum, _amax, _amin = (functools.partial(_reduce, name) for name in ("add", "maximum", "minimum"))
+_sum, _prod, _amax, _amin = (
+    functools.partial(_reduce, name) for name in ("add", "multiply", "maximum", "minimum")
+)
+
+
+def _any(x: Array, axis: _Axes = None, keepdims: bool = False) -> Any:
+    return _amax(x != 0, axis, keepdims) > 0
+
+
+def _all(x: Array, axis: _Axes = None, keepdims: bool = False) -> Any:
+    return _amin(x != 0, axis, keepdims) > 0
 
 
 def _mean(x: Array, axis: _Axes = None, keepdims: bool = False) -> Any:
     count = multiply([_measure(x, each) for each in _list_axes(x, axis)])
     return _sum(x, axis, keepdims) / count
+
+
+def _variance(x: Array, axis: _Axes = None, *, keepdims: bool = False, ddof: float = 0) -> Any:
+    count = multiply([_measure(x, each) for each in _list_axes(x, axis)])
+    distances = x - _mean(x, axis, keepdims=True)
+    return _sum(distances * distances, axis, keepdims) / max(cast(int, count) - ddof, 0)
+
+
+def _spread(name: str, library: str) -> Callable[..., Any]:
+    """`var` or `std`. By default NumPy divides by n, and PyTorch by n - 1."""
+
+    def find(x: Array, *operands: Any, **options: Any) -> Any:
+        given = [options.pop(key) for key in ("ddof", "correction", "unbiased") if key in options]
+        if not (given or library or "dim" in options):
+            raise Error(f"expected {name} with 'ddof=', 'correction=' or 'dim=' in an epilogue")
+        ddof = given[0] if given else library != "numpy"
+        variance = _variance(x, *operands, **_rename(options), ddof=ddof)
+        return variance if name == "var" else sqrt(variance)
+
+    return find
+
+
+def _rms_norm(x: Array, normalized_shape: Any, weight: Any = None, eps: float | None = None) -> Any:
+    squares = _mean(x * x, _list_last_axes(x, normalized_shape), keepdims=True)
+    normal = x * rsqrt(squares + (2.0**-23 if eps is None else eps))
+    return normal if weight is None else normal * weight
+
+
+def _layer_norm(
+    x: Array, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Any:
+    mean = _mean(x, _list_last_axes(x, normalized_shape), keepdims=True)
+    normal = _rms_norm(x - mean, normalized_shape, weight, eps)
+    return normal if bias is None else normal + bias
 
 
 def _argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -157,7 +221,7 @@ def _extreme(name: str, library: str) -> Callable[..., Any]:
         if operands and not library:
             raise Error(f"expected a{name}, or {name} with 'axis=' or 'dim=', in an epilogue")
         is_torch = library == "torch" or "dim" in options
-        options = {_KEYWORDS.get(key, key): value for key, value in options.items()}
+        options = _rename(options)
         found = values(x, *operands, **options)
         if not is_torch or not (operands or options):
             return found
@@ -198,7 +262,13 @@ _SHARED: dict[str, Callable[..., Any]] = {
     "stack": _stack,
     "chunk": _chunk,
     "unbind": _unbind,
+    "roll": _roll,
+    "repeat_interleave": _repeat,
+    "matmul": Array.__matmul__,
     "sum": _sum,
+    "prod": _prod,
+    "any": _any,
+    "all": _all,
     "mean": _mean,
     "amax": _amax,
     "amin": _amin,
@@ -206,11 +276,13 @@ _SHARED: dict[str, Callable[..., Any]] = {
     "argmin": _argmin,
     "logsumexp": _logsumexp,
     "softmax": _softmax,
-    "contiguous": lambda x: x,
+    "rms_norm": _rms_norm,
+    "layer_norm": _layer_norm,
+    "contiguous float": lambda x: x,
 }
 # Where the libraries give one name different meanings. "" stands for methods.
 _OWN: dict[str, dict[str, Callable[..., Any]]] = {
-    "numpy": {"split": _split_numpy, "transpose": _permute},
+    "numpy": {"split": _split_numpy, "transpose": _permute, "repeat": _repeat},
     "torch": {"split": _split_torch, "transpose": _swap},
     "": {"split": _split_torch, "transpose": _transpose_method},
 }
@@ -221,10 +293,12 @@ _BY_NAME = {name: function for names, function in _SHARED.items() for name in na
 def find_function(name: str, library: str) -> Callable[..., Any] | None:
     if name in ("max", "min"):
         return _extreme(name, library)
+    if name in ("var", "std"):
+        return _spread(name, library)
     if (function := _OWN[library].get(name) or _BY_NAME.get(name)) is None:
         return None
 
     def call(*operands: Any, **options: Any) -> Any:
-        return function(*operands, **{_KEYWORDS.get(key, key): options[key] for key in options})
+        return function(*operands, **_rename(options))
 
     return call

@@ -1,5 +1,6 @@
 """The program of a `Fused` whose function sees whole arrays."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from qgemm.formats.tensor import describe_result
 from qgemm.ir import F32, TYPES, Builder, Dynamic, Extents
 from qgemm.ir.types import ROWS, Shape
 from qgemm.ops.arrays.functions import find_function
-from qgemm.ops.arrays.values import Array, ArrayTrace, multiply
+from qgemm.ops.arrays.values import Array, ArrayTrace
 from qgemm.ops.product import ALL_RANGES
 from qgemm.runtime import pytorch
 
@@ -52,6 +53,8 @@ class ArrayProduct:
     recipe: ir.Recipe
     scale_layout: str
     fast_math: bool
+    prologue: Callable[..., Any] | None = None
+    activations: Format | None = None
 
     def write(self) -> Written:
         builder = Builder()
@@ -67,10 +70,30 @@ class ArrayProduct:
             builder.argument(TYPES[extra.dtype], trace.merge(shape), "extra")
             for extra, shape in zip(self.extras, shapes, strict=True)
         ]
-        values = [_split_rows(trace, builder.matmul(x, weight)) for weight in weights]
-        values += [builder.convert(extra, F32) for extra in extras]
-        shapes = [(*leading, weight.shape[0]) for weight in weights] + shapes
-        arrays = self._run(trace, values, shapes)
+        numbers = itertools.count()
+
+        def wrap(value: ir.Value, shape: Extents) -> Array:
+            # An odd period keeps rows and heads from looking alike.
+            samples = np.resize(epilogue.draw_samples(next(numbers))[:61], trace.resolve(shape))
+            return Array(trace, value, shape, samples)
+
+        def wrap_rows(matrix: ir.Value) -> Array:
+            return wrap(trace.split_rows(matrix, leading), (*leading, matrix.shape[1]))
+
+        def wrap_extras() -> list[Array]:
+            pairs = zip(extras, shapes, strict=True)
+            return [wrap(builder.convert(extra, F32), shape) for extra, shape in pairs]
+
+        if self.prologue:
+            others = wrap_extras()
+            inputs = [wrap_rows(builder.to_type(x, F32)), *others]
+            rows, *kept = _run("prologue", self.prologue, trace, inputs)
+            x = self._make_operand(trace, rows, x.type)
+        if self.activations:
+            x = Encoding.of(self.activations, x.shape).round_trip(builder, x, ir.Recipe(), {})
+        inputs = [wrap_rows(builder.matmul(x, weight)) for weight in weights]
+        inputs += [*others, *kept] if self.prologue else wrap_extras()
+        arrays = _run("epilogue", self.function, trace, inputs)
 
         outputs = self._choose_outputs(arrays)
         results = [
@@ -82,31 +105,15 @@ class ArrayProduct:
         extents = [array.extents for array in arrays]
         return Written(text, outputs, lambda x: [trace.resolve(e, x) for e in extents])
 
-    def _run(
-        self, trace: ArrayTrace, values: Sequence[ir.Value], shapes: Sequence[Extents]
-    ) -> list[Array]:
-        samples = []
-        for number, shape in enumerate(map(trace.resolve, shapes)):
-            # An odd period keeps rows and heads from looking alike.
-            samples.append(np.resize(epilogue.draw_samples(number)[:61], shape))
-        inputs = [Array(trace, *each) for each in zip(values, shapes, samples, strict=True)]
-        with np.errstate(all="ignore"):
-            try:
-                returned = self.function(*inputs)
-            except (TypeError, AttributeError, IndexError, ValueError) as error:
+    def _make_operand(self, trace: ArrayTrace, rows: Array, type: ir.Type) -> ir.Value:
+        """The prologue's result as a matrix of the type of `x`."""
+        for weight in self.weights:
+            if rows.extents != (wanted := (*trace.leading, weight.shape[1])):
                 raise Error(
-                    f"cannot trace the epilogue on {len(inputs)} values: {error}"
-                ) from error
-            arrays = list(returned) if isinstance(returned, tuple | list) else [returned]
-            if not arrays or not all(isinstance(a, Array) and a._trace is trace for a in arrays):
-                found = [type(each).__name__ for each in arrays]
-                raise Error(f"expected the epilogue to return its arrays, but got {found}")
-            traced = [array._samples for array in arrays]
-            if not trace.uses_torch:
-                epilogue.compare(self.function, samples, traced, on_torch=False)
-            if pytorch.tensor_class() and not trace.uses_numpy:
-                epilogue.compare(self.function, samples, traced, on_torch=True)
-        return arrays
+                    f"expected the prologue to return an array of shape {wanted} first, "
+                    f"but got {rows.extents}"
+                )
+        return trace.builder.to_type(trace.join_rows(rows.as_numbers().value), type)
 
     def _choose_outputs(self, arrays: Sequence[Array]) -> list[str | Format]:
         given = self.outputs if isinstance(self.outputs, tuple) else (self.outputs,) * len(arrays)
@@ -132,21 +139,31 @@ class ArrayProduct:
             )
         if encoding.block[0] not in (1, None):
             trace.expect_static(array.extents, unless_plain=array.ndim == 2)
-        matrix = multiply(value.shape[:-1]), value.shape[-1]
-        if value.rank > 2:
-            value = builder.collapse(value, matrix, [list(range(value.rank - 1)), [value.rank - 1]])
-        elif value.rank == 1:
-            value = builder.expand(value, matrix, [[0, 1]])
-        encoding = replace(encoding, shape=matrix)
+        value = trace.join_rows(value)
+        encoding = replace(encoding, shape=value.shape)
         given = encoding.add_arguments(builder, "y", ["global_scale"])
         return list(encoding.encode(builder, value, self.recipe, given).values())
 
 
-def _split_rows(trace: ArrayTrace, matrix: ir.Value) -> ir.Value:
-    shape, rank = trace.merge((*trace.leading, matrix.shape[1])), len(trace.leading)
-    if rank == 0:
-        return trace.builder.collapse(matrix, shape, [[0, 1]])
-    return matrix if rank == 1 else trace.builder.expand(matrix, shape, [[*range(rank)], [rank]])
+def _run(
+    role: str, function: Callable[..., Any], trace: ArrayTrace, inputs: Sequence[Array]
+) -> list[Array]:
+    samples = [each._samples for each in inputs]
+    with np.errstate(all="ignore"):
+        try:
+            returned = function(*inputs)
+        except (TypeError, AttributeError, IndexError, ValueError) as error:
+            raise Error(f"cannot trace the {role} on {len(inputs)} values: {error}") from error
+        arrays = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if not arrays or not all(isinstance(a, Array) and a._trace is trace for a in arrays):
+            found = [type(each).__name__ for each in arrays]
+            raise Error(f"expected the {role} to return its arrays, but got {found}")
+        traced = [array._samples for array in arrays]
+        if not trace.uses_torch:
+            epilogue.compare(function, samples, traced, on_torch=False)
+        if pytorch.tensor_class() and not trace.uses_numpy:
+            epilogue.compare(function, samples, traced, on_torch=True)
+    return arrays
 
 
 def describe_extra(shape: Shape, dtype: str, leading: Shape | None) -> tuple[Extra, Shape]:

@@ -77,6 +77,20 @@ class ArrayTrace(epilogue.Trace):
         if not is_plain and any(isinstance(extent, Dynamic) for extent in extents):
             _refuse_rows()
 
+    def join_rows(self, value: ir.Value) -> ir.Value:
+        """A matrix whose columns are the last dimension."""
+        matrix = multiply(value.shape[:-1]), value.shape[-1]
+        if value.rank == 1:
+            return self.builder.expand(value, matrix, [[0, 1]])
+        groups = [list(range(value.rank - 1)), [value.rank - 1]]
+        return value if value.rank == 2 else self.builder.collapse(value, matrix, groups)
+
+    def split_rows(self, matrix: ir.Value, rows: Extents) -> ir.Value:
+        shape, rank = self.merge((*rows, matrix.shape[1])), len(rows)
+        if rank == 0:
+            return self.builder.collapse(matrix, shape, [[0, 1]])
+        return matrix if rank == 1 else self.builder.expand(matrix, shape, [[*range(rank)], [rank]])
+
     def apply(
         self,
         on_scalars: Callable[..., Scalar],
@@ -242,14 +256,36 @@ class Array(epilogue.Value):
         return self if self.value.type is F32 else self._trace.apply(_same, _same, [self])
 
     def reduce_axes(self, combiner: str, axes: Sequence[int]) -> "Array":
-        """`combiner` is add, maximum or minimum. The axes stay, with an extent of 1."""
+        """`combiner` is add, multiply, maximum or minimum. The axes stay, with an extent of 1."""
         source = self.as_numbers()
         self._trace.expect_static([self.extents[axis] for axis in axes], unless_plain=True)
-        block = tuple(None if axis in axes else 1 for axis in range(self.ndim))
-        value = self._trace.builder.reduce(combiner, source.value, block)
         extents = tuple(1 if axis in axes else n for axis, n in enumerate(self.extents))
         samples = getattr(np, combiner).reduce(source._samples, tuple(axes), keepdims=True)
+        if combiner == "multiply":
+            value = self._trace.builder.multiply_along(source.value, axes)
+            left = tuple(n for axis, n in enumerate(self.extents) if axis not in axes)
+            return Array(self._trace, value, left, samples).to_shape(extents)
+        block = tuple(None if axis in axes else 1 for axis in range(self.ndim))
+        value = self._trace.builder.reduce(combiner, source.value, block)
         return Array(self._trace, value, extents, samples)
+
+    def __matmul__(self, other: Any) -> "Array":
+        """By a matrix, which may also be a constant of NumPy's or PyTorch's."""
+        trace = self._trace
+        if not isinstance(other, Array):
+            trace.uses_numpy |= isinstance(other, np.ndarray)
+            numbers = np.array(other.tolist(), np.float32)
+            value = trace.builder.table(numbers, F32)
+            other = Array(trace, value, numbers.shape, numbers.astype(float))
+        if other._trace is not trace or other.ndim != 2 or self.extents[-1:] != other.extents[:1]:
+            found = f"{self.extents} and {other.extents}"
+            raise Error(f"expected arrays of shapes [..., K] and [K, N] for @, but got {found}")
+        trace.expect_static(other.extents)
+        lhs, rhs = self.as_numbers(), other.as_numbers().T
+        product = trace.builder.matmul(trace.join_rows(lhs.value), rhs.value)
+        value = trace.split_rows(product, self.extents[:-1])
+        extents = (*self.extents[:-1], other.extents[1])
+        return Array(trace, value, extents, lhs._samples @ rhs._samples.T)
 
     def find_greatest(self, axis: int) -> "Array":
         self._trace.expect_static(self.extents[axis : axis + 1])
