@@ -5,6 +5,7 @@
 #include "Resources.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Dialect/Chain.h"
 #include "qgemm/Dialect/Types.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -33,6 +34,8 @@ public:
   using Resources::Resources;
 
   SmallVector<Choice, 0> list() && {
+    if (SmallVector<Choice, 0> halves = listHalves(); !halves.empty())
+      return halves;
     decide({}, getDecisions());
     // Large operands may only leave room for the smallest tiles, or for no
     // ring.
@@ -83,6 +86,25 @@ private:
         // The pipeline, which gets the shared memory that is left.
         {&Choice::stages, &Enumerator::listStages}};
     return kDecisions;
+  }
+
+  /// Those that take half of each SM, if the function asks for that.
+  SmallVector<Choice, 0> listHalves() const {
+    if (!accesses.fusion->getParentOp()->hasAttr(kLeaveRoomAttrName) ||
+        !loadsWeights || isAsync || given.blocks || launch.groups ||
+        !chip.has(Feature::DependentLaunch))
+      return {};
+    Problem halved = *this;
+    halved.given.blocks = 2;
+    SmallVector<Choice, 0> halves = listChoices(halved);
+    llvm::erase_if(halves, [&](const Choice &choice) {
+      int64_t threads = (choice.warps + countCopyWarps(choice)) * kWarpSize;
+      return !fits(choice) || countBlocksOnSm(choice) > 1 ||
+             2 * countSharedBytes(choice) + kSystemSharedBytes >
+                 chip.sharedBytes ||
+             2 * countLoopRegisters(choice) * threads > kRegistersPerSm;
+    });
+    return halves;
   }
 
   void decide(Choice choice, ArrayRef<Decision> open) {

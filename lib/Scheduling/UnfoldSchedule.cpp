@@ -3,6 +3,7 @@
 #include "qgemm/Analysis/Launch.h"
 #include "qgemm/Atoms/Atoms.h"
 #include "qgemm/Atoms/Registration.h"
+#include "qgemm/Dialect/Chain.h"
 #include "qgemm/Distributions/Distributions.h"
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Scheduling/Stage.h"
@@ -71,6 +72,9 @@ private:
   }
   bool isAsync() const { return atom && atom->isAsync(); }
   bool hasFewRows() const { return schedule.getRows() <= kFewRowsOfTile; }
+  bool leavesRoom() const {
+    return fusion->getParentOp()->hasAttr(kLeaveRoomAttrName);
+  }
   bool isPersistent() const {
     return isAsync() && schedule.countSplits() == 1 &&
            schedule.getBlocks() <= 1 && !launch.holdsRows;
@@ -166,8 +170,11 @@ private:
       set(Decision::EvictFirst, streams);
       // Enough to keep memory busy between two kernels. More would push each
       // other out of the cache.
+      int64_t early = streams ? 32 << 10 : 64 << 10;
+      // Half of them go into the ring, and no ring holds more.
+      constexpr int64_t kWholeRings = 512 << 10;
       set(Decision::EarlyBytes,
-          llvm::divideCeilSigned(streams ? 32 << 10 : 64 << 10,
+          llvm::divideCeilSigned(streams && leavesRoom() ? kWholeRings : early,
                                  std::max<int64_t>(schedule.getBlocks(), 1)));
     }
   }
@@ -186,7 +193,7 @@ private:
     bool isRoomy =
         blocks * threads <= kRoomyThreads && (blocks == 1 || !hasFewRows());
     set(Decision::MinBlocks, blocks);
-    set(Decision::OpenBound, !isAsync() && !isRoomy);
+    set(Decision::OpenBound, !isAsync() && !isRoomy && !leavesRoom());
   }
 
   FusionOp fusion;

@@ -10,6 +10,10 @@ namespace mlir::qgemm {
 /// runs when a call starts writes it.
 constexpr llvm::StringLiteral kSettledAttrName = "qgemm.settled";
 
+/// On a function: its kernels fill their whole ring before they wait, and leave
+/// half of each SM for their successor to do the same.
+constexpr llvm::StringLiteral kLeaveRoomAttrName = "qgemm.leave_room";
+
 /// On a `copy_box` before its ring's first acquire: its `n`th run fills its
 /// panel of slot `n`, whose first use then has no such copy.
 constexpr llvm::StringLiteral kAheadAttrName = "qgemm.ahead";

@@ -73,6 +73,22 @@ func.func @few_rows(%x: tensor<8x512xbf16>, %w: tensor<256x512xi8>) -> tensor<8x
   return %y : tensor<8x256xf32>
 }
 
+// Its registers are bounded, and more weights come early than its ring holds.
+// CHECK-LABEL: @leaves_room
+// CHECK: distribution = {blocks = 2 : i64, min_blocks = 2 : i64, work
+// CHECK-SAME: early_bytes = 262144 : i64
+func.func @leaves_room(%x: tensor<8x512xbf16>, %w: tensor<256x512xbf16>) -> tensor<8x256xf32>
+    attributes {qgemm.leave_room} {
+  %y = qgemm.fusion -> tensor<8x256xf32> attributes {qgemm.schedule = #qgemm.schedule<atom = mma_sync,
+      rows = 8, columns = 64, parts = 1, strips = 1, warps = 4, run = 1, stages = 2,
+      cluster = 1, band = 1, depth = 128, depth_run = 2, split = 1, blocks = 2>} {
+    %c = qgemm.product mma_sync %x, %w depth 128
+        : tensor<8x512xbf16>, tensor<256x512xbf16> -> tensor<8x256xf32>
+    qgemm.yield %c : tensor<8x256xf32>
+  }
+  return %y : tensor<8x256xf32>
+}
+
 // CHECK-LABEL: @decided
 // CHECK: attributes {qgemm.decisions = {tile = {rows = 2 : i64}}}
 func.func @decided(%x: tensor<?x64xf32>) -> tensor<?x64xf32> {

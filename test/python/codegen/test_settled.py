@@ -41,6 +41,18 @@ def test_the_ring_is_filled_before_the_wait(device_backend, rows, n, k, schedule
     assert ("prefetch.tensor." in plain, "prefetch.tensor." in function.ptx) == (True, False)
 
 
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_kernel_may_leave_room_and_fill_its_whole_ring(device_backend, rows):
+    linear, arguments, expected = write(rows, 128, 8192)
+    text = replace(linear, settled=True).write()
+    roomy = text.replace("attributes {", "attributes {qgemm.leave_room, ")
+    function = qgemm.compile(roomy, "sm_90a", device_backend, sm_count=2)
+    np.testing.assert_array_equal(function(*arguments), expected)
+    (launch,) = function.plan["functions"][0]["launches"]
+    assert 2 * (launch["shared_bytes"] + 1024) <= 228 << 10
+    assert ".minnctapersm 2" in function.ptx
+
+
 @pytest.mark.parametrize("chip", ["sm_75", "sm_80", "sm_90a"])
 @pytest.mark.parametrize("k", [1024, 1152])
 def test_one_row_takes_one_copy_a_step(chip, k):
