@@ -434,6 +434,18 @@ def test_rows_of_a_table_are_read_in_the_epilogue(places, type):
     assert not {"convert_element_type", "index", "mul", "cat"} & set(ops)
 
 
+def test_rope_fuses_beside_a_strided_view_of_the_product():
+    (linear,) = make_linears(K)
+
+    def run(x, cos):
+        q, v = linear(x).split([192, 64], -1)
+        a, b = q.unflatten(-1, (3, 64)).chunk(2, -1)
+        return torch.cat([a * cos - b, b * cos + a], -1), v
+
+    (fusion,) = check(run, draw(3, K), draw(3, 1, 32), exact=True)
+    assert (fusion.launches, fusion.after[-1], fusion.notes) == (1, "cat", ())
+
+
 @pytest.mark.parametrize(("shape", "width"), [((K,), 64), ((0, K), 64), ((3, K), 1)])
 def test_degenerate_shapes(shape, width):
     (linear,) = make_linears(width)
