@@ -18,7 +18,7 @@ HEADING = "// Written by benchmarks/cost_model/fit.py. Costs.h explains the cons
 # Only fixes the unit of the constants.
 CYCLES_PER_MICROSECOND = 1755
 # Estimates that differ by this share are about as likely to be picked.
-TEMPERATURE = 0.02
+TEMPERATURE = 0.01
 # Of a shape's common error, of its expected regret, and of a constant's change, each against the
 # error of one fast schedule within its shape.
 LEVEL_WEIGHT, REGRET_WEIGHT, CHANGE_WEIGHT = 1.0, 4.0, 0.03

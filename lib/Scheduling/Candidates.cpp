@@ -270,8 +270,9 @@ private:
     // lose by the shallower ring.
     if (isAsync && fitsRows && !groupSizes &&
         choice.rows * countProducts() <= 128 && accesses.k % 256 == 0)
-      return choice.rows <= kLowRows ? Options{256, 128}
-                                     : Options{128, 256, 64};
+      return choice.rows <= kLowRows         ? Options{256, 128}
+             : promotes && !promotesSimply() ? Options{128, 64}
+                                             : Options{128, 256, 64};
     if (isAsync || (extents[0] > kMemoryBoundRows && !takesScales))
       return {128, 64};
     // Warps that copy 8-bit weights for two products have no registers for

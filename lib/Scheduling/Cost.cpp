@@ -187,13 +187,15 @@ private:
                             ? choice.rows * depth / getGroup(choice)
                             : 0;
     double instructions =
-        countInstructions(costs.syncRead, 1) +
+        countInstructions(costs.syncRead, costs.syncSum) +
         costs.syncMmaIssue * countProductBytes() +
         double(choice.warps) / double(choice.teams) *
             (costs.syncStep + costs.rowScale * double(rowScales));
     double unevenness =
         std::pow(4 * std::ceil(warps / 4) / warps, costs.unevenness);
-    double issue = instructions * (warps + costs.stalledWarps) /
+    // Sums that start afresh for each group do not wait for each other.
+    double stalled = promotes ? costs.stalledPromoting : costs.stalledWarps;
+    double issue = instructions * (warps + stalled) /
                    (costs.issueRate * warps) * unevenness;
     double cycles = std::max(issue, countProductBytes() / costs.syncProducts);
     // Each warp reads all rows. Lanes that are 64 bytes apart share banks.

@@ -52,11 +52,12 @@ struct Costs {
 
   // A step whose warps multiply themselves: a warp's fixed instructions, the
   // rate of bytes multiplied, and the instructions for each such byte, for a
-  // further read of a weight and for each scale of a row.
-  double syncStep, syncProducts, syncMmaIssue, syncRead, rowScale;
-  // Their rate of instructions, the warps with which half of it is reached, and
-  // the power of the imbalance among an SM's quarters.
-  double issueRate, stalledWarps, unevenness;
+  // further read of a weight, for a partial sum and for each scale of a row.
+  double syncStep, syncProducts, syncMmaIssue, syncRead, syncSum, rowScale;
+  // Their rate of instructions, the warps with which half of it is reached
+  // without and with partial sums, and the power of the imbalance among an SM's
+  // quarters.
+  double issueRate, stalledWarps, stalledPromoting, unevenness;
   // The rate at which they read the rows from shared memory, and a factor
   // on those reads for the order of K that plain 4-bit codes have.
   double syncReads, plainReads;
