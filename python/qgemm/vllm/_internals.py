@@ -89,11 +89,9 @@ def _process_model(model: Any, model_config: Any, target_device: Any) -> None:
     ):
         _choices.update(repr(sorted(taken.items())).encode())
         _choices.update(qgemm.torch.FusionPass().uuid().encode())
-        _add_fusions()
-        _split_rows(get_current_vllm_config().compilation_config)
-        for runner in model.modules():
-            if isinstance(runner, MoERunner):
-                _expose_gate(runner)
+        # A fused kernel depends on its number of rows.
+        if not envs.VLLM_BATCH_INVARIANT:
+            _prepare_fusions(model)
     _process_as_usual(model, model_config, target_device)
 
 
@@ -118,9 +116,10 @@ def _find_objection(model: Any, device: Any) -> str | None:
 class _Fusing:
     """Stands in for vLLM's last pass. By then its norms are plain ops, and nothing has effects."""
 
-    def __init__(self, last: Any):
-        # In batch-invariant mode, no product's kernel may depend on its rows.
-        self._fusion = qgemm.torch.FusionPass(few_rows=not envs.VLLM_BATCH_INVARIANT)
+    def __init__(self, last: Any, config: Any):
+        # Before its norm, a row may not fit in f16.
+        is_wide = getattr(config.model_config, "dtype", None) == torch.bfloat16
+        self._fusion = qgemm.torch.FusionPass(few_rows=True, defer_norms=is_wide)
         self._last = last
 
     def uuid(self) -> str:
@@ -133,6 +132,14 @@ class _Fusing:
             self._fusion(graph)
             log.debug("qgemm fused:\n%s", self._fusion.reports.pop())
         self._last(graph)
+
+
+def _prepare_fusions(model: Any) -> None:
+    _add_fusions()
+    _split_rows(get_current_vllm_config().compilation_config)
+    for runner in model.modules():
+        if isinstance(runner, MoERunner):
+            _expose_gate(runner)
 
 
 def _split_rows(config: Any) -> None:
@@ -172,7 +179,7 @@ def _add_fusions() -> None:
     def configure(manager: Any, config: Any) -> None:
         usual(manager, config)
         if hasattr(manager, "fix_functionalization"):
-            manager.fix_functionalization = _Fusing(manager.fix_functionalization)
+            manager.fix_functionalization = _Fusing(manager.fix_functionalization, config)
         else:
             log.warning("qgemm fuses nothing, because this vLLM's passes differ")
 

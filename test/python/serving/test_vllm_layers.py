@@ -241,7 +241,9 @@ def test_batch_invariance_reaches_the_kernels(tmp_path, messages, monkeypatch, s
 
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     write_experts(tmp_path, scheme)
-    model, _ = load(tmp_path, messages)
+    model, config = load(tmp_path, messages)
+    # All steps run one graph.
+    assert config.compilation_config.compile_ranges_endpoints == [64]
     x, picks, shares = draw_routing(70)
     x = x * torch.rand(x.shape)
     runs = (

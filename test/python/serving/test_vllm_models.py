@@ -60,5 +60,7 @@ def test_a_compiled_model_has_the_right_logits(
     assert len(re.findall("(?:before|after): .*rsqrt", report)) >= 2
     if architecture == "llama":
         assert len(re.findall("after: .*exp", report)) == 1
+        # The MLP's norm has left only its factor to the product that follows.
+        assert "before: mean, add, rsqrt\n" in report
     else:
         assert f"{EXPERTS}x{HIDDEN}" in report
