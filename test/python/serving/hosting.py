@@ -86,7 +86,7 @@ def configure(folder, **options):
 
     usual = {"enforce_eager": True, "attention_backend": "TRITON_ATTN", "max_model_len": 64}
     usual |= {"max_num_batched_tokens": 64, "max_num_seqs": 8}
-    # As under Inductor. vLLM keeps some modules, and their choice of kernel, for later models.
+    # As under Inductor.
     usual |= {"compilation_config": {"custom_ops": ["none"]}}
     arguments = EngineArgs(str(folder), skip_tokenizer_init=True, **usual | options)
     return arguments.create_engine_config()
@@ -107,8 +107,11 @@ def as_rank(rank, count):
 
 def load(config):
     from vllm.config import set_current_vllm_config
+    from vllm.model_executor.layers.rotary_embedding import _ROPE_DICT
     from vllm.model_executor.model_loader import get_model
 
+    # Models would share these, whose tables a reload that failed has dropped.
+    _ROPE_DICT.clear()
     with set_current_vllm_config(config):
         return get_model(vllm_config=config)
 
