@@ -234,80 +234,108 @@ private:
            (isAsync ? 1 : std::pow(countCopyWarps(choice), costs.copyingWarps));
   }
 
-  /// The K loops of one SM's blocks.
-  double estimateLoops() const {
-    int64_t steps = countSteps(depth), teams = choice.countTeams();
-    auto onSm = double(countBlocksOnSm(choice));
-    if (share.sharers > 1)
-      onSm = double(share.steps) / double(steps);
-    int64_t own = divideCeilSigned(steps, choice.countSplits());
-    int64_t rowBytes = countRowBytes(0, depth),
-            columnBytes = countRowBytes(1, depth);
-    double waves = onSm / double(together), step = estimateStep();
-    auto weightBytes = double(choice.columns * columnBytes);
+  /// The steps that a block has of its tile.
+  int64_t countOwnSteps() const {
+    return divideCeilSigned(countSteps(depth), choice.countSplits());
+  }
 
-    // Teams that have no step in the last round leave the SM to the others.
-    auto idle = double(llvm::alignTo(own, teams) - own);
-    double busy = onSm * (double(own) + costs.idleTeam * idle) * step;
-    // Blocks start wherever the kernel before has left room, so an SM may get
-    // more small ones than its share.
-    if (together > 2 && onSm <= double(together))
-      busy *= costs.smallBlocks;
-    if (together > 1 && teams > 1)
-      busy *= costs.teamBlocks;
-    auto rows = double(extents[0]), columns = double(extents[1]);
-    double bytes = double(steps) * (rows * double(rowBytes) +
-                                    columns * double(columnBytes)) +
-                   costs.writes * rows * columns * accesses.resultBytes;
-    double memory =
-        double(groups) * bytes /
-        (costs.memory * model->getBandwidthOfSm() * double(multiprocessors));
-    memory *= std::pow(onSm * double(multiprocessors) /
-                           double(countTiles(choice) * choice.countSplits()),
-                       costs.imbalance);
-    // Short pieces of rows use memory badly, and so do many requests at a time.
-    if (columnBytes < 128 * countProducts())
-      memory *= costs.shortRows;
-    if (!isAsync) {
-      double ring =
-          double(together * std::min(own, choice.stages)) * weightBytes;
-      memory *= (depth < 256 ? costs.shallowStep : 1) *
-                (1 + costs.deepRing * std::max(0.0, ring / kRingBytes - 1) +
-                 costs.largeStep * weightBytes / kRingBytes);
-    }
+  /// The blocks of the busiest SM. With a stream, some count only in part.
+  double countBusiestBlocks() const {
+    return share.sharers > 1 ? double(share.steps) / double(countSteps(depth))
+                             : double(countBlocksOnSm(choice));
+  }
+
+  double countMeanBlocks() const {
+    return double(countTiles(choice) * choice.countSplits()) /
+           double(multiprocessors);
+  }
+
+  double countWeightBytes() const {
+    return double(choice.columns * countRowBytes(1, depth));
+  }
+
+  /// What a step takes from the L2 cache.
+  double countStageBytes() const {
     auto weigh = [&](int64_t blocks) {
       return blocks > 1 ? costs.multicast : 1;
     };
-    double stage = countFilledRows() * double(rowBytes) *
-                       (isAsync ? 1 : costs.syncRows) *
-                       weigh(choice.countSharingRows()) +
-                   weightBytes * weigh(choice.countSharingWeights());
-    double copies = onSm * double(own) * stage / costs.copies;
-    double meanSteps = double(countTiles(choice) * choice.countSplits() * own) /
-                       double(multiprocessors);
+    return countFilledRows() * double(countRowBytes(0, depth)) *
+               (isAsync ? 1 : costs.syncRows) *
+               weigh(choice.countSharingRows()) +
+           countWeightBytes() * weigh(choice.countSharingWeights());
+  }
+
+  double estimateArithmetic(double step) const {
+    int64_t own = countOwnSteps(), teams = choice.countTeams();
+    auto idle = double(llvm::alignTo(own, teams) - own);
+    double cycles =
+        countBusiestBlocks() * (double(own) + costs.idleTeam * idle) * step;
+    // Blocks start wherever the kernel before has left room, so an SM may get
+    // more small ones than its share.
+    if (together > 2 && countBusiestBlocks() <= double(together))
+      cycles *= costs.smallBlocks;
+    return together > 1 && teams > 1 ? cycles * costs.teamBlocks : cycles;
+  }
+
+  double estimateMemory() const {
+    int64_t columnBytes = countRowBytes(1, depth);
+    auto rows = double(extents[0]), columns = double(extents[1]);
+    double bytes =
+        double(countSteps(depth)) * (rows * double(countRowBytes(0, depth)) +
+                                     columns * double(columnBytes)) +
+        costs.writes * rows * columns * accesses.resultBytes;
+    double cycles =
+        double(groups) * bytes /
+        (costs.memory * model->getBandwidthOfSm() * double(multiprocessors)) *
+        std::pow(countBusiestBlocks() / countMeanBlocks(), costs.imbalance);
+    // Short pieces of rows use memory badly, and so do many requests at a time.
+    if (columnBytes < 128 * countProducts())
+      cycles *= costs.shortRows;
+    if (isAsync)
+      return cycles;
+    double slot = countWeightBytes() / kRingBytes;
+    double ring =
+        double(together * std::min(countOwnSteps(), choice.stages)) * slot;
+    return cycles * (depth < 256 ? costs.shallowStep : 1) *
+           (1 + costs.deepRing * std::max(0.0, ring - 1) +
+            costs.largeStep * slot);
+  }
+
+  /// For one wave. A slot is filled, and then held for a team's step, or longer
+  /// by an MMA.
+  double estimateRefills(double teamStep) const {
+    int64_t own = countOwnSteps();
+    double rounds =
+        std::max(double(own) / double(choice.stages),
+                 countBusiestBlocks() > double(together) ? 0.0 : 1.0);
+    double hold = !isAsync || own <= choice.stages ? 1
+                  : loadsWeights && promotes       ? costs.promotingHold
+                                                   : costs.asyncHold;
+    return rounds * (costs.latency + teamStep * hold);
+  }
+
+  /// The K loops of one SM's blocks.
+  double estimateLoops() const {
+    auto own = double(countOwnSteps());
+    auto teamsOnSm = double(choice.countTeams() * together);
+    double step = estimateStep(), stage = countStageBytes();
+    double waves = countBusiestBlocks() / double(together);
+    double copies = countBusiestBlocks() * own * stage / costs.copies;
+    double issue =
+        chip.has(Feature::TensorCopy) ? waves * own * estimateCopying() : 0;
+    // Idle SMs leave the cache and the power to the others.
+    double meanSteps = countMeanBlocks() * own;
     double cache = meanSteps * stage / costs.cache;
-    // Idle SMs leave their power to the others, so waves do not matter here.
     double power =
         meanSteps * (countAsyncProductBytes() / costs.poweredProducts +
                      stage / costs.poweredCopies);
-    double issue = chip.has(Feature::TensorCopy)
-                       ? waves * double(own) * estimateCopying()
-                       : 0;
-    // A slot is filled, and then held for a team's step, or longer by an MMA.
-    double rounds = std::max(double(own) / double(choice.stages),
-                             onSm > double(together) ? 0.0 : 1.0);
-    double held = step * double(teams * together) *
-                  (!isAsync || own <= choice.stages ? 1
-                   : loadsWeights && promotes       ? costs.promotingHold
-                                                    : costs.asyncHold);
-    double refills = waves * rounds * (costs.latency + held);
     // Nothing overlaps the first step's copies, or the last one's arithmetic.
-    double ramp =
-        costs.firstStep * stage * double(teams * together) / costs.copies +
-        costs.lastStep * step * double(teams * together);
-    return ramp +
-           findSoftMaximum({busy, memory, copies, cache, power, issue, refills},
-                           costs.norm);
+    double ramp = teamsOnSm * (costs.firstStep * stage / costs.copies +
+                               costs.lastStep * step);
+    return ramp + findSoftMaximum({estimateArithmetic(step), estimateMemory(),
+                                   copies, cache, power, issue,
+                                   waves * estimateRefills(teamsOnSm * step)},
+                                  costs.norm);
   }
 
   /// Not fitted. A tile mostly waits for its loads.
@@ -357,12 +385,11 @@ private:
     if (sharesWeights)
       cycles += costs.sharedMeeting;
     // A cluster waits for its last block, which starts later on a full GPU.
-    double waves =
-        double(countTiles(choice) * choice.split) / double(multiprocessors);
     return cycles + costs.split +
            costs.splitGiver * double(choice.split * choice.countTeams()) +
            costs.splitWarp * double(choice.warps * together) +
-           costs.splitWave * std::min(waves, 3.0) + estimateAdding();
+           costs.splitWave * std::min(countMeanBlocks(), 3.0) +
+           estimateAdding();
   }
 
   /// The blocks of a split share large sums out by warps, unless those meet
