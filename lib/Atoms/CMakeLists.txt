@@ -1,6 +1,7 @@
 qgemm_add_library(QGemmAtoms
   Atoms.cpp
   BlockGroup.cpp
+  DecodingBranches.cpp
   Dp4a.cpp
   Fma.cpp
   MmaSync.cpp

@@ -1,4 +1,5 @@
 // Multiplies two tiles in registers, one warp's instruction at a time.
+#include "DecodingBranches.h"
 #include "Family.h"
 #include "Swapped.h"
 
@@ -221,28 +222,15 @@ Value multiply(ImplicitLocOpBuilder &b, const MmaFragments &fragments) {
   return vector::FromElementsOp::create(b, fragments.type, sums[0]);
 }
 
-/// Whether `op` only computes, although MLIR assumes the worst of intrinsics
-/// and of assembly.
-bool movesBits(Operation *op) {
-  auto call = dyn_cast<LLVM::CallIntrinsicOp>(op);
-  return call ? call.getIntrin() == "llvm.nvvm.prmt"
-              : isa<LLVM::InlineAsmOp>(op) && isMemoryEffectFree(op);
-}
-
-/// Whether `op` is a branch of `packWithBranch`.
-bool decodesInBranch(Operation *op) {
-  return isa<scf::IfOp>(op) && op->getNumResults() > 0;
-}
-
 /// Moves the loads that feed the MMAs of `loop` to where they are needed. The
 /// arithmetic moves too if registers are short, or if branches keep ptxas from
 /// moving it.
 void sinkSharedLoads(scf::ForOp loop) {
   bool branches =
-      llvm::any_of(llvm::make_pointer_range(*loop.getBody()), decodesInBranch);
+      llvm::any_of(llvm::make_pointer_range(*loop.getBody()), isDecodingBranch);
   bool isShort = branches || loop->hasAttr(kLateOperandsAttr);
   auto onlyComputes = [&](Operation *op) {
-    return isPure(op) || (branches && (movesBits(op) || decodesInBranch(op)));
+    return isPure(op) || (branches && (movesBits(op) || isDecodingBranch(op)));
   };
   Block *body = loop.getBody();
   DenseMap<Operation *, size_t> places;
@@ -375,6 +363,7 @@ struct MmaSyncBase : AtomBase<Derived, Row> {
   void finishLoop(Operation *loop, Extents shape) const {
     AtomBase<Derived, Row>::finishLoop(loop, shape);
     sinkSharedLoads(llvm::cast<scf::ForOp>(loop));
+    joinDecodingBranches(llvm::cast<scf::ForOp>(loop));
   }
 };
 
