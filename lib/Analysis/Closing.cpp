@@ -71,10 +71,11 @@ static bool readsPrologue(FusionOp host, const Launch &traced) {
   return false;
 }
 
-/// On an H200, a cluster meets no sooner than a dependent launch starts.
+/// Blocks that each take several tiles of a column are loaded too unevenly.
 static bool isWanted(const Closing &closing, func::FuncOp function) {
   auto given = function->getAttrOfType<IntegerAttr>(kClosingRowsAttr);
-  return given && given.getValue().uge(closing.rows);
+  return given ? given.getValue().uge(closing.rows)
+               : closing.hostRows <= kMaxClusterBlocks;
 }
 
 std::optional<Closing> Closing::find(FusionOp host, const Launch &launch,

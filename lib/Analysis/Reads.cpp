@@ -1,6 +1,7 @@
 #include "qgemm/Analysis/Reads.h"
 
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Analysis/TakenRows.h"
 #include "qgemm/Dialect/Constants.h"
 #include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Dialect/Reshapes.h"
@@ -487,6 +488,12 @@ Window ReadRules::getWindow(Read product, unsigned side, AffineExpr rows,
   Value operand = product.first.getDefiningOp()->getOperand(side);
   Read read = getOperandRead(product, operand, side);
   Window window = {{}, {}, rows, shapes.getShape(operand).back(), false, {}};
+  if (TakeOp take =
+          findRowTake(product.first.getDefiningOp<ProductOp>(), side, shapes);
+      take && !isMemory(take) && llvm::all_of(take->getOperands(), isMemory)) {
+    window.views.push_back(take);
+    read.first = take.getSource();
+  }
   while (!isMemory(read.first)) {
     SmallVector<Value> chain = findUnpadded(read.first, shapes);
     ArrayRef<AffineExpr> index = read.second.getResults();

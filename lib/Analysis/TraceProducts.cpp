@@ -3,6 +3,7 @@
 
 #include "qgemm/Analysis/Boxes.h"
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Analysis/TakenRows.h"
 #include "qgemm/Dialect/TileOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -113,6 +114,13 @@ bool Tracer::canStage(Read product, unsigned side, AffineExpr rows) const {
 void Tracer::visitStaged(Read product, unsigned side) {
   Value value = product.first;
   Value operand = value.getDefiningOp()->getOperand(side);
+  if (TakeOp take = findRowTake(value.getDefiningOp<ProductOp>(), side, shapes);
+      take && !isMemory(take)) {
+    for (Value needed : take->getOperands())
+      if (!isMemory(needed))
+        return cut({needed, operand}, "a matmul's copies take rows with it");
+    share(take.getIndices());
+  }
   Read whole = rules().readMatrix(value, {1, 1});
   if (AffineExpr rows = shapes.getShape(value)[side];
       !canStage(whole, side, rows)) {

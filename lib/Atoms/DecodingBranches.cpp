@@ -46,9 +46,9 @@ static Value buildAnyIsRare(ImplicitLocOpBuilder &b,
   for (scf::IfOp branch : branches)
     own = own ? arith::OrIOp::create(b, own, branch.getCondition())
               : Value(branch.getCondition());
-  Value lanes = NVVM::VoteSyncOp::create(b, b.getI32Type(),
-                                         buildI32(b, b.getLoc(), -1), own,
-                                         NVVM::VoteSyncKind::ballot);
+  Value lanes =
+      NVVM::VoteSyncOp::create(b, b.getI32Type(), buildI32(b, b.getLoc(), -1),
+                               own, NVVM::VoteSyncKind::ballot);
   return arith::CmpIOp::create(b, arith::CmpIPredicate::ne, lanes,
                                buildI32(b, b.getLoc(), 0));
 }

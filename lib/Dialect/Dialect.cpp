@@ -90,7 +90,7 @@ void QGemmDialect::initialize() {
   registerAsyncOps();
   registerMemoryOps();
   addOperations<BlockFoldOp, ExchangeOp, FoldYieldOp, LoadScalarOp, LookupOp,
-                PrefetchRowsOp, SortedRowOp>();
+                PrefetchRowsOp, SortedRowOp, TakenStartOp>();
   registerPlanOps();
 }
 

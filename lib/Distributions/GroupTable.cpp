@@ -106,10 +106,10 @@ mlir::qgemm::boundTileRows(ForTilesOp op, int64_t groups, int64_t padding) {
           rows * (llvm::divideCeilSigned(padding, height) * cluster)};
 }
 
-Value mlir::qgemm::loadEntry(ImplicitLocOpBuilder &b, ForTilesOp op,
+Value mlir::qgemm::loadEntry(ImplicitLocOpBuilder &b, Value buffer,
                              Value number) {
-  Type type = op.getGroups().getType().getElementType();
-  Value pointer = castToPointer(b, b.getLoc(), op.getGroups());
+  Type type = cast<BufferType>(buffer.getType()).getElementType();
+  Value pointer = castToPointer(b, b.getLoc(), buffer);
   return LLVM::LoadOp::create(
       b, type,
       LLVM::GEPOp::create(b, pointer.getType(), type, pointer, number));
@@ -118,7 +118,7 @@ Value mlir::qgemm::loadEntry(ImplicitLocOpBuilder &b, ForTilesOp op,
 std::pair<Value, Value> mlir::qgemm::loadIndex(ImplicitLocOpBuilder &b,
                                                ForTilesOp op, Value number,
                                                int64_t groups) {
-  Value index = loadEntry(b, op, number);
+  Value index = loadEntry(b, op.getGroups(), number);
   Value isBad = arith::CmpIOp::create(
       b, Predicate::uge, index,
       arith::ConstantIntOp::create(b, index.getType(), groups));
@@ -127,13 +127,18 @@ std::pair<Value, Value> mlir::qgemm::loadIndex(ImplicitLocOpBuilder &b,
   return {index, isBad};
 }
 
+void mlir::qgemm::storeFault(ImplicitLocOpBuilder &b, Value status,
+                             ::qgemm::runtime::Fault fault) {
+  LLVM::StoreOp::create(b, i32(b, int64_t(fault)),
+                        castToPointer(b, b.getLoc(), status));
+}
+
 void mlir::qgemm::report(ImplicitLocOpBuilder &b, ForTilesOp op, Value isBad,
                          ::qgemm::runtime::Fault fault) {
   buildIf(b, isBad, [&] {
     if (op->hasAttr(kEarlyAttr))
       AwaitPredecessorOp::create(b);
-    LLVM::StoreOp::create(b, i32(b, int64_t(fault)),
-                          castToPointer(b, b.getLoc(), op.getStatus()));
+    storeFault(b, op.getStatus(), fault);
   });
 }
 

@@ -55,7 +55,7 @@ SmallVector<AffineExpr, 2> boundTileRows(ForTilesOp op, int64_t groups,
                                          int64_t padding);
 
 /// One of the integers that define the groups of `op`.
-Value loadEntry(ImplicitLocOpBuilder &b, ForTilesOp op, Value number);
+Value loadEntry(ImplicitLocOpBuilder &b, Value buffer, Value number);
 /// An entry that names one of `groups`, as an i32, and whether it is out of
 /// range.
 std::pair<Value, Value> loadIndex(ImplicitLocOpBuilder &b, ForTilesOp op,
@@ -67,6 +67,9 @@ LogicalResult verifyInner(function_ref<InFlightDiagnostic()> emitError,
                           WorkDistribution inner, int64_t groups);
 /// Checks that `loop` has groups of i32, or else i64 if they are `indices`.
 LogicalResult verifyEntries(Operation *loop, bool areIndices);
+
+void storeFault(ImplicitLocOpBuilder &b, Value status,
+                ::qgemm::runtime::Fault fault);
 
 } // namespace mlir::qgemm
 

@@ -39,13 +39,13 @@ static void fillTable(ImplicitLocOpBuilder &b, GroupedAttr distribution,
     turn.exists = arith::CmpIOp::create(b, Predicate::ult, own, i32(b, groups));
     turn.group = arith::MinUIOp::create(b, own, i32(b, groups - 1));
     Value at = arith::AddIOp::create(b, turn.group, i32(b, skipped));
-    turn.given = loadEntry(b, op, at);
+    turn.given = loadEntry(b, op.getGroups(), at);
     if (hasOffsets) {
       Value below = arith::MaxSIOp::create(
           b, arith::SubIOp::create(b, at, i32(b, 1)), zero);
       turn.previous = arith::SelectOp::create(
           b, arith::CmpIOp::create(b, Predicate::eq, at, zero), zero,
-          loadEntry(b, op, below));
+          loadEntry(b, op.getGroups(), below));
     }
   }
 

@@ -259,27 +259,59 @@ int64_t mlir::qgemm::countSortBytes(int64_t groups, int64_t capacity) {
 SortedRows::SortedRows(Operation *op, AffineMap window, ValueRange operands)
     : map(window.getResult(0)), symbols(operands) {
   auto tiles = op->getParentOfType<ForTilesOp>();
-  if (!tiles || !isa<SortedAttr>(tiles.getDistribution()))
+  if (!tiles || !tiles.getDistribution().hasGroups())
     return;
   count = tiles.getBody()->getArgument(3);
+  bool sorts = isa<SortedAttr>(tiles.getDistribution());
   for (auto [number, symbol] : llvm::enumerate(symbols))
-    if (symbol == tiles.getBody()->getArgument(2) &&
+    if ((symbol.getDefiningOp<TakenStartOp>() ||
+         (sorts && symbol == tiles.getBody()->getArgument(2))) &&
         map.isFunctionOfSymbol(number))
       start = symbol;
 }
 
+Value SortedRows::find(ImplicitLocOpBuilder &b, Value row) const {
+  Type i32 = b.getI32Type();
+  if (row.getType().isIndex())
+    row = arith::IndexCastUIOp::create(b, i32, row);
+  row = arith::MinUIOp::create(
+      b, row, arith::SubIOp::create(b, count, buildI32(b, b.getLoc(), 1)));
+  auto taken = start.getDefiningOp<TakenStartOp>();
+  if (!taken)
+    return SortedRowOp::create(b, i32, arith::AddIOp::create(b, start, row));
+  Value index = loadEntry(b, taken.getIndices(),
+                          arith::AddIOp::create(b, taken.getStart(), row));
+  if (index.getType() == i32)
+    return index;
+  // A wide index stays out of range.
+  Value most = arith::ConstantIntOp::create(b, index.getType(), INT32_MAX);
+  return arith::TruncIOp::create(b, i32,
+                                 arith::MinUIOp::create(b, index, most));
+}
+
+Value SortedRows::evaluateAt(ImplicitLocOpBuilder &b, Value found,
+                             Value column) const {
+  SmallVector<Value> given = symbols;
+  llvm::replace(given, start, found);
+  return buildAffine(b, b.getLoc(), map, {buildI32(b, b.getLoc(), 0), column},
+                     given);
+}
+
 Value SortedRows::evaluate(ImplicitLocOpBuilder &b, Value row,
                            Value column) const {
-  Location loc = b.getLoc();
-  if (row.getType().isIndex())
-    row = arith::IndexCastUIOp::create(b, b.getI32Type(), row);
-  Value last = arith::SubIOp::create(b, count, buildI32(b, loc, 1));
-  Value own = SortedRowOp::create(
-      b, b.getI32Type(),
-      arith::AddIOp::create(b, start, arith::MinUIOp::create(b, row, last)));
-  SmallVector<Value> given = symbols;
-  llvm::replace(given, start, own);
-  return buildAffine(b, loc, map, {buildI32(b, loc, 0), column}, given);
+  return evaluateAt(b, find(b, row), column);
+}
+
+Value SortedRows::check(ImplicitLocOpBuilder &b, Value found) const {
+  auto taken = start.getDefiningOp<TakenStartOp>();
+  if (!taken)
+    return found;
+  Value isBad =
+      arith::CmpIOp::create(b, Predicate::uge, found, taken.getRows());
+  buildIf(b, isBad, [&] {
+    storeFault(b, taken.getStatus(), ::qgemm::runtime::Fault::RowIndex);
+  });
+  return arith::SelectOp::create(b, isBad, buildI32(b, b.getLoc(), -1), found);
 }
 
 LogicalResult SortedAttr::verify(function_ref<InFlightDiagnostic()> emitError,

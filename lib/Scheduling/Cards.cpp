@@ -2,6 +2,8 @@
 #include "qgemm/Scheduling/Card.h"
 #include "qgemm/Scheduling/Costs.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -18,6 +20,12 @@ static constexpr Costs kH100 = [] {
 static constexpr Costs kH200 = [] {
   Costs costs = {};
 #include "Costs/H200.def"
+  return costs;
+}();
+
+static constexpr Costs kGroups = [] {
+  Costs costs = kH200;
+#include "Costs/Groups.def"
   return costs;
 }();
 
@@ -42,10 +50,25 @@ const CardModel &qgemm::findCardModel(StringRef name, bool hasTma) {
   static constexpr CardModel kOlder = {"", 132, 3350, &kWithoutTma};
   if (!hasTma)
     return kOlder;
+  // Tools fit that table as they do a card's.
+  if (static constexpr CardModel kFitted = {"Groups", 132, 4800, &kGroups};
+      name == kFitted.name)
+    return kFitted;
   for (const CardModel &model : kCards)
     if (name.contains(model.name))
       return model;
   return ArrayRef(kCards).back();
+}
+
+const CardModel &qgemm::findGroupModel(const CardModel &card) {
+  static const SmallVector<CardModel> kModels =
+      llvm::map_to_vector(kCards, [](CardModel model) {
+        model.costs = &kGroups;
+        return model;
+      });
+  const CardModel *found = llvm::find_if(
+      kModels, [&](const CardModel &model) { return model.name == card.name; });
+  return found == kModels.end() ? card : *found;
 }
 
 ArrayRef<NamedCost> qgemm::getCostNames() {

@@ -13,16 +13,33 @@ using namespace mlir::qgemm;
 using llvm::divideCeilSigned;
 
 /// On a fusion: the rows that its blocks sort, the K of a launch whose blocks
-/// may stay, and the blocks that share a column of tiles.
+/// may stay, the blocks that share a column of tiles, and the rows of an
+/// average group.
 static constexpr StringLiteral kSortsAttr = "qgemm.sorts",
                                kStaysAttr = "qgemm.stays",
-                               kColumnBlocksAttr = "qgemm.column_blocks";
+                               kColumnBlocksAttr = "qgemm.column_blocks",
+                               kMeanRowsAttr = "qgemm.mean_rows";
 
-/// Only those have been timed with groups.
+/// Whether the launch has such groups, and a chip and an atom that have been
+/// timed with them.
 static bool suitsGroups(const Accesses &accesses, const Chip &chip) {
   const Groups &groups = accesses.launch.groups;
   return groups && !groups.batchRows && accesses.atom &&
          accesses.atom->isTimed() && chip.has(Feature::Wgmma);
+}
+
+/// Of a group that has any.
+static int64_t countMeanRows(const Problem &problem) {
+  return problem.groupSizes
+             ? divideCeilSigned(problem.groupSizes->front().getTotal(),
+                                problem.groups)
+             : problem.extents[0];
+}
+
+bool qgemm::hasShortGroups(const Problem &problem) {
+  constexpr int64_t kMostRows = 128;
+  return suitsGroups(problem.accesses, problem.chip) &&
+         countMeanRows(problem) <= kMostRows;
 }
 
 /// The picks of one row of lhs usually differ, and so gain nothing from a sort.
@@ -139,31 +156,33 @@ ColumnShare qgemm::shareColumns(const Problem &problem, const Choice &choice) {
           divideCeilSigned(problem.countTiles(choice), clusters * size)};
 }
 
+/// Those of one set of warps, for each slice of K.
+static int64_t countMmas(const Problem &problem, const Choice &choice) {
+  return choice.columns * problem.countProducts() * problem.atom->warps /
+         (problem.atom->unit[1] * choice.warps);
+}
+
+static bool narrows(const Problem &problem, const Choice &choice) {
+  return problem.loadsWeights && problem.isAsync &&
+         (problem.promotes || !isTooDeepToNarrow(choice.rows, choice.depth,
+                                                 countMmas(problem, choice)));
+}
+
 /// What equal tiles of the mean width leave out, from timings on an H200.
 static double correctMean(const Problem &even, const Choice &choice) {
   constexpr double kFurtherTile = 0.15, kSerialized = 1.25;
-  constexpr int64_t kRoomyRows = 64, kTallRows = 208, kRoomyDepth = 64;
   // A group's second tile waits for weights that the first is still bringing.
   if (!even.isAsync)
     return 1 + kFurtherTile *
                    std::clamp(double(even.tileRows) / double(even.groups) - 1,
                               0.0, 1.0);
-  if (!even.loadsWeights)
-    return 1;
-  // The widest loop sets the registers of all.
-  int64_t mmas = choice.columns * even.countProducts() * even.atom->warps /
-                 (even.atom->unit[1] * choice.warps);
-  bool isCrowded =
-      mmas > 2 || (!even.promotes && choice.depth > kRoomyDepth &&
-                   choice.rows > (mmas > 1 ? kRoomyRows : kTallRows));
-  return isCrowded ? kSerialized : 1;
+  return narrows(even, choice) && countMmas(even, choice) > 2 ? kSerialized : 1;
 }
 
 /// Every sample counts as that many equal tiles, with MMAs of the mean width.
 double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
   // Not fitted: what a block takes to find the groups, and to sort a row.
   constexpr double kTable = 1500, kSortedRow = 0.5;
-  bool narrows = problem.loadsWeights && problem.isAsync;
   double logarithms = 0;
   for (const GroupSizes &sizes : *problem.groupSizes) {
     Problem even = problem;
@@ -175,7 +194,7 @@ double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
         std::max<int64_t>(
             std::llround(sizes.countTiles(choice.rows * choice.cluster)), 1);
     Choice mean = choice;
-    if (narrows)
+    if (narrows(problem, choice))
       mean.rows = std::llround(
           sizes.findMeanWidth(choice.rows, listNarrowerRows(choice.rows)));
     double setups = canStay(choice, problem.accesses.k)
@@ -192,15 +211,19 @@ double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
 void qgemm::markGroups(const Problem &problem) {
   FusionOp fusion = problem.accesses.fusion;
   Builder builder(fusion);
-  for (StringRef name : {kSortsAttr, kStaysAttr, kColumnBlocksAttr})
+  for (StringRef name :
+       {kSortsAttr, kStaysAttr, kColumnBlocksAttr, kMeanRowsAttr})
     fusion->removeAttr(name);
   if (const std::optional<Closing> &closing = problem.accesses.closing)
     fusion->setAttr(kColumnBlocksAttr,
                     builder.getI64IntegerAttr(closing->countBlocks()));
   if (problem.sortedRows)
     fusion->setAttr(kSortsAttr, builder.getI64IntegerAttr(problem.sortedRows));
-  if (suitsGroups(problem.accesses, problem.chip))
-    fusion->setAttr(kStaysAttr, builder.getI64IntegerAttr(problem.accesses.k));
+  if (!suitsGroups(problem.accesses, problem.chip))
+    return;
+  fusion->setAttr(kStaysAttr, builder.getI64IntegerAttr(problem.accesses.k));
+  fusion->setAttr(kMeanRowsAttr,
+                  builder.getI64IntegerAttr(countMeanRows(problem)));
 }
 
 static int64_t readNumber(FusionOp fusion, StringRef name) {
@@ -211,6 +234,11 @@ static int64_t readNumber(FusionOp fusion, StringRef name) {
 bool qgemm::keepsBlocks(FusionOp fusion, ScheduleAttr schedule) {
   int64_t k = readNumber(fusion, kStaysAttr);
   return k && canStay(Choice::of(schedule), k);
+}
+
+bool qgemm::readsWeightsOnce(FusionOp fusion, ScheduleAttr schedule) {
+  int64_t rows = readNumber(fusion, kMeanRowsAttr);
+  return rows && rows <= schedule.getRows();
 }
 
 bool qgemm::startsEarly(FusionOp fusion) { return fusion->hasAttr(kStaysAttr); }

@@ -6,6 +6,9 @@
 
 namespace mlir::qgemm {
 
+/// Whether most of the launch's groups fit one tile of the usual height.
+bool hasShortGroups(const Problem &problem);
+
 /// The workload of such a launch, if its function's range ends at `size`. None
 /// where the cost model was not checked on groups, or nothing is known of them.
 std::optional<Workload> guessGroups(const Accesses &accesses,
@@ -35,6 +38,9 @@ void markGroups(const Problem &problem);
 
 /// Whether blocks take tile after tile, so that each finds the groups once.
 bool keepsBlocks(FusionOp fusion, ScheduleAttr schedule);
+
+/// Whether one tile holds the rows of most groups.
+bool readsWeightsOnce(FusionOp fusion, ScheduleAttr schedule);
 
 /// Whether the blocks may prefetch weights before the previous launch ends.
 bool startsEarly(FusionOp fusion);

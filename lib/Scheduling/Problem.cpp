@@ -7,6 +7,7 @@
 #include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Distributions/Distributions.h"
+#include "qgemm/Scheduling/Costs.h"
 #include "qgemm/Scheduling/Stage.h"
 #include "qgemm/Scheduling/Variant.h"
 
@@ -29,6 +30,8 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
   ProductOp product = accesses.product;
   if (!atom)
     return;
+  if (hasShortGroups(*this))
+    model = &findGroupModel(*model);
   productDepth = int64_t(product.getDepth());
   promotes = product.promotesEachStep();
   isInvariant = isBatchInvariant(product);
@@ -189,13 +192,26 @@ static bool hasRoom(const Problem &problem) {
          });
 }
 
-static void dropClosing(Accesses &accesses) {
+/// Makes the closing of `accesses`, which are those of `problem`, a launch
+/// again unless the matmul has a schedule that loses nothing by it.
+static void reviewClosing(Accesses &accesses, const Problem &problem) {
+  // On an H200, a cluster meets only this much sooner than a launch starts.
+  constexpr double kSavedCycles = 400;
+  Operation *function = accesses.fusion->getParentOp();
+  bool fits = hasRoom(problem);
+  if (fits && function->hasAttr(kClosingRowsAttr))
+    return;
+  double cycles = fits ? rankChoices(problem, 1).cycles : HUGE_VAL;
+  std::optional<Closing> closing = std::exchange(accesses.closing, {});
+  if (fits && cycles <= rankChoices(problem, 1).cycles + kSavedCycles) {
+    accesses.closing = std::move(closing);
+    return;
+  }
   accesses.fusion->getNextNode()->removeAttr(kClosingAttr);
-  accesses.closing.reset();
-  if (givesRemarks(accesses.fusion->getParentOp()))
+  if (givesRemarks(function))
     emitRemark(accesses.fusion->getLoc())
-        << "this value goes through memory to another launch, because the "
-           "matmul's chip or schedule allows no closing";
+        << "this value goes through memory to another launch, because a "
+           "closing does not suit the matmul's chip or its fastest schedule";
 }
 
 std::unique_ptr<FunctionLaunches> FunctionLaunches::trace(func::FuncOp function,
@@ -224,8 +240,8 @@ std::unique_ptr<FunctionLaunches> FunctionLaunches::trace(func::FuncOp function,
     if (failed(closing))
       return nullptr;
     accesses.closing = std::move(*closing);
-    if (accesses.closing && !hasRoom(all->getProblem(all->size() - 1)))
-      dropClosing(accesses);
+    if (accesses.closing)
+      reviewClosing(accesses, all->getProblem(all->size() - 1));
     if (accesses.prologue.getSteps().empty() ||
         hasRoom(all->getProblem(all->size() - 1)))
       continue;
@@ -235,8 +251,10 @@ std::unique_ptr<FunctionLaunches> FunctionLaunches::trace(func::FuncOp function,
       emitRemark(accesses.prologue.getSteps().back().fusion->getLoc())
           << "this value goes through memory to another launch, because the "
              "matmul's schedule has no room for a prologue";
-    all->launches.back() =
+    auto alone =
         std::make_unique<Accesses>(fusion, accesses.launch, all->shapes);
+    alone->closing = std::move(accesses.closing);
+    all->launches.back() = std::move(alone);
   }
   return all;
 }

@@ -156,9 +156,11 @@ private:
     set(Decision::CopyWarps,
         countCopyWarps(*atom, Choice::of(schedule), bool(launch.groups)));
     if (launch.groups) {
-      // Groups stream their weights from memory, which prefers long pieces of
-      // rows.
-      set(Decision::Fetch, 256);
+      // Memory prefers long pieces of rows, unless they are evicted first.
+      if (readsWeightsOnce(fusion, schedule))
+        set(Decision::EvictFirst, true);
+      else
+        set(Decision::Fetch, 256);
       constexpr int64_t kEarlyGroupBytes = 128 << 10;
       if (startsEarly(fusion))
         set(Decision::EarlyBytes,
@@ -193,7 +195,10 @@ private:
     bool isRoomy =
         blocks * threads <= kRoomyThreads && (blocks == 1 || !hasFewRows());
     set(Decision::MinBlocks, blocks);
-    set(Decision::OpenBound, !isAsync() && !isRoomy && !leavesRoom());
+    // A block that waits for room would start all its tiles late.
+    bool needsRoom = leavesRoom() || (blocks > 1 && hasFewRows() &&
+                                      keepsBlocks(fusion, schedule));
+    set(Decision::OpenBound, !isAsync() && !isRoomy && !needsRoom);
   }
 
   FusionOp fusion;

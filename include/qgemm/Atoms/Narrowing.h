@@ -25,6 +25,13 @@ inline SmallVector<int64_t, 2> listNarrowerRows(int64_t rows) {
   return all;
 }
 
+/// Whether a step's `mmas`, which add to their sums in place, leave too few
+/// registers for those loops. ptxas would run them one at a time.
+inline bool isTooDeepToNarrow(int64_t rows, int64_t depth, int64_t mmas) {
+  constexpr int64_t kRoomyRows = 64, kTallRows = 208, kRoomyDepth = 64;
+  return depth > kRoomyDepth && rows > (mmas > 1 ? kRoomyRows : kTallRows);
+}
+
 } // namespace mlir::qgemm
 
 #endif // QGEMM_ATOMS_NARROWING_H

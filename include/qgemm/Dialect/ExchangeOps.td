@@ -59,6 +59,22 @@ def QGemm_SortedRowOp : QGemm_Op<"sorted_row", [Pure]> {
   let assemblyFormat = "$position attr-dict";
 }
 
+def QGemm_TakenStartOp : QGemm_Op<"taken_start", [Pure]> {
+  let summary = "Internal: a group's first row, as a place among the indices of a take";
+  let description = [{
+    A copy whose window depends on the result takes each row as the first of a group of
+    its own, which starts at that row's index. One that is not below `rows` copies
+    nothing, and is reported to `status`.
+  }];
+  let arguments = (ins I32:$start, QGemm_BufferType:$indices, I32:$rows,
+      QGemm_BufferType:$status);
+  let results = (outs I32:$result);
+  let assemblyFormat = [{
+    $start `in` $indices `below` $rows `status` $status attr-dict
+    `:` qualified(type($indices)) `,` qualified(type($status))
+  }];
+}
+
 def QGemm_PrefetchRowsOp : QGemm_WindowOp<"prefetch_rows"> {
   let summary = "Internal: one warp starts points of a window on their way to the L2 cache";
   let description = [{

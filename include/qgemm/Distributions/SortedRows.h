@@ -16,8 +16,9 @@ constexpr StringLiteral kEarlyAttr = "qgemm.early";
 /// The shared memory that this takes beside the table of groups.
 int64_t countSortBytes(int64_t groups, int64_t capacity);
 
-/// The rows of a window that depends on the first row of a sorted group. Those
-/// are not neighbours, so its map only holds for each as a group of its own.
+/// The rows of a window that depends on the first row of a sorted group, or on
+/// a `qgemm.taken_start`. Those are not neighbours, so its map only holds for
+/// each as a group of its own.
 class SortedRows {
 public:
   /// False for any other window.
@@ -31,6 +32,13 @@ public:
 
   /// The map at a row of the group, or at its last if that is nearer.
   Value evaluate(ImplicitLocOpBuilder &b, Value row, Value column) const;
+
+  /// Its two steps: where that row lies, and the map there.
+  Value find(ImplicitLocOpBuilder &b, Value row) const;
+  Value evaluateAt(ImplicitLocOpBuilder &b, Value found, Value column) const;
+  /// `found`, or -1 after a report if the buffer has no such row.
+  Value check(ImplicitLocOpBuilder &b, Value found) const;
+  Value getStart() const { return start; }
 
 private:
   AffineExpr map;

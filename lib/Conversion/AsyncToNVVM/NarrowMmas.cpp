@@ -155,6 +155,19 @@ void addVersions(ForTilesOp tiles, scf::ForOp loop, const Sums &sums) {
     op->erase();
 }
 
+bool isTooDeep(scf::ForOp loop, const Sums &sums) {
+  auto promotes = [](Value value) {
+    Operation *op = value.getDefiningOp();
+    return op && op->hasTrait<OpTrait::Elementwise>();
+  };
+  SharedType tile = (*loop.getOps<MmaStartOp>().begin()).getLhs().getType();
+  return llvm::none_of(sums.values, promotes) &&
+         isTooDeepToNarrow(tile.getRows(), tile.getColumns(),
+                           llvm::count_if(loop.getResults(), [&](Value result) {
+                             return sums.values.contains(result);
+                           }));
+}
+
 LogicalResult narrowMmas(gpu::GPUFuncOp kernel) {
   for (ForTilesOp tiles : collectOps<ForTilesOp>(kernel)) {
     scf::ForOp loop = findKLoop(tiles);
@@ -166,7 +179,7 @@ LogicalResult narrowMmas(gpu::GPUFuncOp kernel) {
              !op->hasAttr(kMmaRowsAttr);
     };
     if (std::optional<Sums> sums = findSums(loop);
-        sums && loop.getNumResults() &&
+        sums && loop.getNumResults() && !isTooDeep(loop, *sums) &&
         llvm::all_of(loop.getOps<MmaStartOp>(), fits))
       addVersions(tiles, loop, *sums);
   }

@@ -29,9 +29,13 @@ public:
       : create(create), chip(chip), b(create.getLoc(), create),
         depth(create.getDepth()), cluster(create.getBlocks()),
         warps(getRole(b).warps), slot(create.getType()) {
+    std::optional<WarpRole> storing;
     for (Operation *user : create->getUsers())
-      if (auto tile = dyn_cast<RingSlotOp>(user); tile && !tile.getAwaited())
+      if (auto tile = dyn_cast<RingSlotOp>(user); tile && !tile.getAwaited()) {
         copiedByLanes.insert(tile.getTile());
+        storing = WarpRole::of(user);
+      }
+    findCommitters(storing);
     for (auto [number, tile] : llvm::enumerate(create.getType().getTiles())) {
       if (tile.getDense())
         copiedByLanes.insert(number);
@@ -42,8 +46,6 @@ public:
     DenseSet<unsigned> consumers;
     for (Operation *user : create->getUsers()) {
       WarpRole role = WarpRole::of(user);
-      if (isa<RingCommitOp>(user))
-        producer = role;
       auto release = dyn_cast<RingReleaseOp>(user);
       if (!release || !consumers.insert(role.number).second)
         continue;
@@ -178,9 +180,22 @@ private:
                       create.getType().getTiles()[tile].getBytes());
   }
 
+  /// The role that is `storing` to the slots is the producer unless another one
+  /// commits too.
+  void findCommitters(std::optional<WarpRole> storing) {
+    std::optional<WarpRole> other;
+    for (Operation *user : create->getUsers()) {
+      if (!isa<RingCommitOp>(user))
+        continue;
+      WarpRole role = WarpRole::of(user);
+      (storing && role.number == storing->number ? gatherer : other) = role;
+    }
+    producer = other ? *other : std::exchange(gatherer, {}).value_or(producer);
+  }
+
   void initializePair(Value pair) {
-    int64_t writers =
-        (boxBytes ? 1 : 0) + (copiedByLanes.empty() ? 0 : kWarpSize);
+    int64_t lanes = kWarpSize * (gatherer ? gatherer->warps : 1);
+    int64_t writers = (boxBytes ? 1 : 0) + (copiedByLanes.empty() ? 0 : lanes);
     NVVM::MBarrierInitOp::create(b, getFull(pair), i32(writers), Value());
     NVVM::MBarrierInitOp::create(b, getEmpty(pair), i32(readers), Value());
   }
@@ -323,17 +338,20 @@ private:
     Value full = getFull(advance(written, producer.teams));
     Value bytes = arith::SubIOp::create(b, i32(boxBytes), read(missingBytes));
     LLVM::StoreOp::create(b, i32(0), missingBytes);
-    if (boxBytes)
+    bool gathers = gatherer && getRole(b).number == gatherer->number;
+    if (boxBytes && !gathers)
       buildIf(b, electLane(), [&] {
         NVVM::MBarrierArriveExpectTxOp::create(b, Type(), full, bytes,
                                                NVVM::MemScopeKind::CTA,
                                                /*relaxed=*/false, Value());
       });
-    if (!copiedByLanes.empty() && op.getStored())
+    if (copiedByLanes.empty() || (gatherer && !gathers))
+      return success();
+    if (op.getStored())
       NVVM::MBarrierArriveOp::create(b, Type(), full, Value(),
                                      NVVM::MemScopeKind::CTA,
                                      /*relaxed=*/false);
-    else if (!copiedByLanes.empty())
+    else
       NVVM::CpAsyncMBarrierArriveOp::create(b, full, /*noinc=*/true);
     return success();
   }
@@ -419,6 +437,9 @@ private:
   /// The blocks that multiply together. The first releases the slots for all.
   int64_t group = 1;
   WarpRole producer;
+  /// Its lanes copy what the producer's boxes leave, in place of the
+  /// producer's.
+  std::optional<WarpRole> gatherer;
   size_t consumerCount;
   SlotLayout slot;
   int64_t boxBytes = 0;

@@ -100,6 +100,31 @@ SmallVector<int64_t> shareRegisters(int64_t warps, int64_t copyWarps,
   return {computing, copying, (pool - warps * computing) / decodingWarps};
 }
 
+/// The copies of sorted rows that would hold up those of the copy engine.
+SmallVector<CopyOp> findLongGathers(gpu::GPUFuncOp kernel) {
+  constexpr int64_t kFewRows = 16;
+  return llvm::filter_to_vector(collectOps<CopyOp>(kernel), [](CopyOp op) {
+    auto isBox = [](Operation *user) {
+      return isa<CopyOp>(user) && !SortedRows(cast<CopyOp>(user));
+    };
+    return SortedRows(op) && llvm::any_of(op.getRing().getUsers(), isBox) &&
+           op.getRing().getType().getTiles()[op.getTile()].getRows() > kFewRows;
+  });
+}
+
+/// That role acquires and commits each of their slots too.
+void markGathers(ArrayRef<CopyOp> gathers, int64_t role) {
+  SetVector<Value> rings;
+  for (CopyOp op : gathers) {
+    mark(op, role);
+    rings.insert(op.getRing());
+  }
+  for (Value ring : rings)
+    for (Operation *user : llvm::to_vector(ring.getUsers()))
+      if (isa<RingAcquireOp, RingCommitOp>(user))
+        mark(OpBuilder(user).clone(*user), role);
+}
+
 /// All roles need the groups, so a prologue that computes those comes before
 /// them, up to its barrier. Without one, that is `otherwise`.
 Operation *findLastCommonOp(Block &entry, Operation *otherwise) {
@@ -172,7 +197,7 @@ LogicalResult assignRoles(gpu::GPUFuncOp kernel) {
   // Those that decode are a group of their own.
   copyWarps = std::max(decodes ? kDecodingWarps : copyWarps, working);
   if (copyWarps > working)
-    addRole(copyWarps - working);
+    markGathers(findLongGathers(kernel), addRole(copyWarps - working));
   SmallVector<int64_t> shares = shareRegisters(
       warps.front(), copyWarps, decodes ? kDecodingWarps : 0, holdsScales);
   if (decodes)

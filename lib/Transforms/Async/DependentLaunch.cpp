@@ -87,8 +87,10 @@ static bool isOutOfReach(PlannedLaunch &planned, Value source) {
 static SmallVector<CopyBoxOp> findSettledCopies(PlannedLaunch &planned,
                                                 scf::ForOp steps) {
   Value ring = planned.weightCopies.front().getRing();
-  auto commits =
-      llvm::filter_to_vector(ring.getUsers(), llvm::IsaPred<RingCommitOp>);
+  auto commits = llvm::filter_to_vector(ring.getUsers(), [&](Operation *user) {
+    return isa<RingCommitOp>(user) &&
+           WarpRole::of(user).number == WarpRole::of(steps).number;
+  });
   if (commits.size() != 1 || commits.front()->getParentOp() != steps ||
       steps.getNumResults() != 0)
     return {};

@@ -62,7 +62,8 @@ LogicalResult copyRole(OpBuilder &builder, iterator_range<Block::iterator> ops,
         needs, [&](Value value) { return mapping.contains(value); });
     if (isAvailable &&
         (isScalarArithmetic(&op) ||
-         isa<LoadScalarOp, arith::ConstantOp, ConstantBufferOp>(op) ||
+         isa<LoadScalarOp, TakenStartOp, arith::ConstantOp, ConstantBufferOp>(
+             op) ||
          getRole(&op) == role)) {
       builder.clone(op, mapping);
       continue;

@@ -4,6 +4,7 @@
 
 #include "qgemm/Analysis/Closing.h"
 #include "qgemm/Analysis/IndexMath.h"
+#include "qgemm/Analysis/TakenRows.h"
 #include "qgemm/Dialect/Constants.h"
 #include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/MemoryOps.h"
@@ -242,9 +243,23 @@ Value TileBuilder::stage(Read product, unsigned side, Value k, int64_t depth,
   auto type = SharedType::get(op.getContext(), shape[0], shape[1],
                               op.getCodeType(side), run,
                               /*dense=*/false, window.isTransposed);
+  SmallVector<Value> own = symbols;
+  if (TakeOp take = findRowTake(op, side, kernel.shapes);
+      take && !kernel.buffers.contains(take)) {
+    Value &first = own[rules.countSymbols() - kGroupSymbols];
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointAfterValue(first);
+    AffineExpr rows = kernel.shapes.getShape(take.getSource())[0];
+    first = TakenStartOp::create(
+        builder, take.getLoc(), first.getType(), first,
+        kernel.buffers.lookup(take.getIndices()),
+        buildAffineI32(builder, take.getLoc(), rows, {},
+                       ArrayRef(symbols).take_front(rules.countSymbols())),
+        kernel.status);
+  }
   return StageOp::create(
       builder, op.getLoc(), type, kernel.buffers.lookup(window.buffer),
-      start[0], start[1], symbols, getMap(2, window.offset),
+      start[0], start[1], own, getMap(2, window.offset),
       getMap(0, {window.rows, op.countCodes(side, window.columns)}), multicast);
 }
 

@@ -365,7 +365,8 @@ def _moe(arguments: list[Any], options: dict[str, Any]) -> list[Tensor]:
         layer, operands = describe_layer(*arguments, **options)
         layers.append(layer)
         # The example decides who sorts.
-        layer = dataclasses.replace(layer, sorts=layers[0].sorts, range_ends=layers[0].range_ends)
+        chosen = {name: getattr(layers[0], name) for name in ("sorts", "gathers", "range_ends")}
+        layer = dataclasses.replace(layer, **chosen)
         y = _Plain((*arguments[0].shape[:-1], layer.down.shape[1]), layer.real)
         return layer.write(), operands, [y, *[_Plain((), "float32")] * layer.observes_amax]
 

@@ -15,6 +15,7 @@
 // CHECK-NOT: qgemm.plan.launch
 // CHECK-LABEL: qgemm.plan @one_token
 // CHECK-LABEL: qgemm.plan @two_products
+// CHECK-LABEL: qgemm.plan @taken
 
 // CHECK-LABEL: gpu.func @qgemm_bounded(
 // CHECK: qgemm.for_tiles{{.*}} by #qgemm.sorted<inner = #qgemm.persistent<{{.*}}>, groups = 4, capacity = 64>
@@ -59,4 +60,25 @@ func.func @two_products(%x: tensor<2x256xbf16>, %w: tensor<4x256x256xbf16>, %pic
   %y = qgemm.matmul %h, %w groups(%picks : tensor<2x2xi32>, #picks)
       : tensor<2x2x256xbf16>, tensor<4x256x256xbf16> -> tensor<2x2x256xf32>
   return %y : tensor<2x2x256xf32>
+}
+
+// The copies follow a take of rows, and three more warps make them for a tall tile.
+// CHECK-LABEL: gpu.func @qgemm_taken(
+// CHECK: qgemm.roles warps [8, 1, 3]
+// CHECK: qgemm.copy_box
+// CHECK: qgemm.ring.commit
+// CHECK: }, {
+// CHECK: nvvm.cp.async
+// CHECK: qgemm.ring.commit
+// PTX-LABEL: .entry qgemm_taken(
+// A slot is full with the boxes and 96 lanes.
+// PTX: mov.b32 [[WRITERS:%r[0-9]+]], 97;
+// PTX: mbarrier.init{{.*}}, [[WRITERS]];
+// PTX-NOT: .entry
+func.func @taken(%x: tensor<9x256xbf16>, %owners: tensor<512xi32>, %w: tensor<4x256x256xbf16>, %counts: tensor<4xi32>) -> tensor<512x256xf32>
+    attributes {qgemm.skip_unused_rows, qgemm.schedule = #qgemm.schedule<atom = wgmma, rows = 128, columns = 128, warps = 8, cluster = 1>} {
+  %rows = qgemm.take %x[%owners] : tensor<9x256xbf16>, tensor<512xi32> -> tensor<512x256xbf16>
+  %y = qgemm.matmul %rows, %w groups(%counts : tensor<4xi32>, #qgemm.grouping<counts>)
+      : tensor<512x256xbf16>, tensor<4x256x256xbf16> -> tensor<512x256xf32>
+  return %y : tensor<512x256xf32>
 }

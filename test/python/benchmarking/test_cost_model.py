@@ -31,6 +31,14 @@ def test_picks_on_held_out_shapes_are_near_the_best(card):
     assert regrets.max() <= 1.25
 
 
+def test_picks_for_held_out_groups_are_near_the_best():
+    shapes = read_shapes(timings.HELD_OUT_SEED, "Groups")
+    with Model("Groups", shapes) as model, Model("H200", shapes[:1]) as dense:
+        own, other = (np.log(model.find_regrets(each)).mean() for each in ({}, dense.costs))
+    assert len(shapes) >= 25
+    assert own <= np.log(1.04) and own < other
+
+
 def test_the_fit_finds_a_constant_again():
     pytest.importorskip("scipy")
     with Model("H100", read_shapes(timings.FITTED_SEED)) as model:

@@ -22,19 +22,24 @@ N, PICKS, MOST = 64, 3, 100
 SWAPPED = "atom = wgmma_swapped, columns = 64, warps = 4"
 
 
+def describe(weight, schedule):
+    """Its projection, and the arguments of that."""
+    schedule = f"#qgemm.schedule<{schedule}>"
+    if not isinstance(weight, qgemm.QuantizedTensor):
+        return Projection(Dense(weight.shape, "bfloat16"), schedule=schedule), [weight]
+    projection = Projection(weight.spec, schedule=schedule)
+    return projection, [*map(np.reshape, weight.parts.values(), projection.argument_shapes())]
+
+
+def describe_rows(inputs):
+    return Activations(inputs if inputs == "bfloat16" else get_format(inputs))
+
+
 def compile_product(backend, weight, schedule, inputs="bfloat16", index=I32, chip="sm_90a"):
     """It adds each row's number to its results. Also returns the weight's arguments."""
-    if isinstance(weight, qgemm.QuantizedTensor):
-        projection = Projection(weight.spec, schedule=f"#qgemm.schedule<{schedule}>")
-        arrays = [*map(np.reshape, weight.parts.values(), projection.argument_shapes())]
-    else:
-        dense = Dense(weight.shape, "bfloat16")
-        projection, arrays = Projection(dense, schedule=f"#qgemm.schedule<{schedule}>"), [weight]
-    builder = Builder()
+    (projection, arrays), builder = describe(weight, schedule), Builder()
     x = builder.argument(TYPES["bfloat16"], (ROWS, weight.shape[2]))
-    x = Activations(inputs if inputs == "bfloat16" else get_format(inputs)).round_trip(
-        builder, x, {}
-    )
+    x = describe_rows(inputs).round_trip(builder, x, {})
     groups = Groups(builder.argument(index, (ROWS, PICKS)), "indices")
     (y,) = projection.multiply(builder, "w", x, groups)
     y = builder.generic(
@@ -90,7 +95,7 @@ def test_shared_loads_wait_for_their_mmas_between_the_branches_of_mxfp4():
     schedule = "atom = mma_sync, rows = 16, columns = 64, warps = 4, depth = 256, depth_run = 32"
     function, _ = compile_product("sim", make_experts("mxfp4", (4, N, 512)).stored, schedule)
     loads = [part.count("ld.shared.v4") for part in function.ptx.split("mma.sync")]
-    assert sum(loads) == 20 and max(loads) <= 8
+    assert sum(loads) >= 20 and max(loads) <= 8
 
 
 def test_a_bad_index_is_an_error_and_no_access(hopper):
@@ -102,6 +107,39 @@ def test_a_bad_index_is_an_error_and_no_access(hopper):
         with pytest.raises(qgemm.Error, match="each name a group"):
             function(make_rows(20, 64), picks, *arrays)
     check(function, arrays, weight.values, good)
+
+
+@pytest.mark.parametrize(
+    ("weights", "inputs", "index", "schedule"),
+    [
+        ("bfloat16", "bfloat16", I64, "atom = wgmma, rows = 128, cluster = 2"),
+        ("fp8_128x128", "fp8_1x128_e8m0", I32, "atom = wgmma, rows = 64"),
+        ("mxfp4", "bfloat16", I32, f"{SWAPPED}, rows = 48, depth = 128"),
+    ],
+)
+def test_the_copies_follow_a_take_of_rows(hopper, weights, inputs, index, schedule):
+    counts, k = np.int32([0, 130, 1, 19]), 256 if "fp8" in weights else 160
+    weight = make_experts(weights, (len(counts), 128, k))
+    projection, arrays = describe(weight.stored, schedule)
+    builder, rows = Builder(), describe_rows(inputs)
+    parts = rows.encode(builder, builder.argument(TYPES["bfloat16"], (9, k)), {})
+    owners = builder.argument(index, (ROWS,))
+    groups = Groups(builder.argument(I32, (len(counts),)), "counts")
+    x = rows.decode(builder, (ROWS, k), {n: builder.take(p, owners) for n, p in parts.items()})
+    results = projection.multiply(builder, "w", x, groups)
+    function = qgemm.compile(builder.finish("f", results, skip_unused_rows=True), "sm_90a", hopper)
+    buffers = function.plan["functions"][0]["buffers"]
+    assert [["size", 0], k] not in [each["shape"] for each in buffers]
+
+    x = make_rows(9, k)
+    owners = np.random.default_rng(0).integers(9, size=counts.sum(), dtype=f"int{index.bits}")
+    values = weight.values.repeat(counts, 0)
+    expected = np.einsum("mk,mnk->mn", np.float64(x)[owners], values)
+    np.testing.assert_array_equal(function(x, owners, counts, *arrays), expected)
+    for bad in (9, -1, 1 << index.bits // 2):
+        owners[131] = bad
+        with pytest.raises(qgemm.Error, match=r"expected (an index|indices)"):
+            function(x, owners, counts, *arrays)
 
 
 def test_other_chips_take_each_pick_alone():

@@ -13,6 +13,7 @@ import qgemm
 from qgemm.epilogue import relu
 from qgemm.ir import Builder
 from qgemm.ir.types import I32, ROWS
+from qgemm.ops.moe import sorting
 from qgemm.ops.moe.call import describe_layer
 from qgemm.ops.moe.routing import write_sort
 from support import moe_reference as reference
@@ -140,6 +141,18 @@ def test_exact_inputs_give_exact_results(backend, sort):
     for count, is_skewed in [(0, False), (1, False), (5, True), *[(131, True)] * sort]:
         x, picks, weights = make_tokens(count, is_skewed)
         run_exactly(backend, x, np.int64(picks), weights, sort=sort, weigh_hidden=True)
+
+
+def test_many_tokens_stay_where_they_lie(hopper, monkeypatch):
+    monkeypatch.setattr(sorting, "list_range_ends", lambda *_: (1,))
+    model, (x, picks, weights) = MODELS["deepseek_v3"], make_tokens(37, True)
+    arguments = model.list_arguments(x, picks, weights)
+    run = functools.partial(qgemm.moe, inputs=model.activations, chip="sm_90a", backend=hopper)
+    assert describe_layer(*arguments, inputs=model.activations, chip="sm_90a")[0].gathers
+    model.check(run(*arguments), x, picks, weights)
+    picks[20, 1] = E
+    with pytest.raises(qgemm.Error, match=r"expected (a group's index|an index|indices)"):
+        run(*model.list_arguments(x, picks, weights))
 
 
 @pytest.mark.parametrize("sort", [True, False])

@@ -34,6 +34,7 @@ class Layer:
 
     `mapped` is the length of the expert map, and `parts` is 1 for experts without a gate.
     `range_ends` bound the tokens, which lets the products sort the picks of a layer that does not.
+    One that sorts and `gathers` leaves the tokens where they lie. It must have no empty slots.
     """
 
     real: str
@@ -47,6 +48,7 @@ class Layer:
     inputs: Activations
     hidden: Activations
     sorts: bool = True
+    gathers: bool = False
     weighs_hidden: bool = False
     observes_amax: bool = False
     has_empty_slots: bool = False
@@ -139,6 +141,9 @@ class Layer:
             # Empty slots are one more group.
             slack = (experts + self.has_empty_slots) * (align - 1)
             size = builder.extent((builder.size(count) + slack) / align * align)
+        groups = Groups(counts, "counts", align)
+        if self.gathers:
+            return self._gather(builder, x, flat, scale), groups, rows
 
         builder.comment("Encode each token once per pick, and store it in that pick's row.")
         pick, k = ir.loops(2)
@@ -147,8 +152,19 @@ class Layer:
             name: part if name in scale else builder.scatter(part, flat, size)
             for name, part in self.inputs.encode(builder, copies, scale).items()
         }
-        x = self.inputs.decode(builder, (size, x.shape[1]), parts)
-        return x, Groups(counts, "counts", align), rows
+        return self.inputs.decode(builder, (size, x.shape[1]), parts), groups, rows
+
+    def _gather(self, builder: Builder, x: Value, rows: Value, scale: Parts) -> Value:
+        builder.comment("Encode each token once, and name it in the rows of its picks.")
+        owners = builder.generic(
+            rows.shape, [], lambda pick: (pick / self.picks).cast(I32), takes_loops=True
+        )
+        owners = builder.scatter(owners, rows, rows.shape[0])
+        parts = {
+            name: part if name in scale else builder.take(part, owners)
+            for name, part in self.inputs.encode(builder, x, scale).items()
+        }
+        return self.inputs.decode(builder, (rows.shape[0], x.shape[1]), parts)
 
     def _run_shared(
         self, builder: Builder, tokens: Value, input_scale: Parts, hidden_scale: Parts

@@ -16,12 +16,16 @@ _SORTING_CHIP = "sm_90a"
 _MOST_PICKS = 4096
 # The picks of an average expert, up to which each range of tokens has kernels of its own.
 _MEAN_ROWS = 2, 8, 32, 128
+# Up to so many tokens, a prologue can route and encode them.
+_FEW_TOKENS = 4
+# Each tile of gate and up gathers its rows again, so wider ones are better off with a sorted copy.
+_MOST_GATHERING_COLUMNS = 1536
 
 
 def list_range_ends(experts: int, picks: int) -> tuple[int, ...]:
     """One token's picks name different experts, so its range has no sort."""
     ends = {min(rows * experts, _MOST_PICKS) // picks for rows in (*_MEAN_ROWS, _MOST_PICKS)}
-    return tuple(sorted((ends | {1}) - {0}))
+    return tuple(sorted((ends | {1, _FEW_TOKENS}) - {0}))
 
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
@@ -47,10 +51,15 @@ def _is_tuned(layer: Layer, tokens: int, chip: str | None, tuning: tuple[bytes, 
 def choose_sort(layer: Layer, tokens: int, chip: str | None) -> Layer:
     """For a layer that needs no sort. A program that the user has tuned keeps running."""
     general = replace(layer, sorts=tokens != 1)
+    if (chip or gpu_chip() or _SORTING_CHIP) != _SORTING_CHIP:
+        return general
     ends = list_range_ends(layer.gate_up.shape[0], layer.picks)
-    if tokens > ends[-1] or (chip or gpu_chip() or _SORTING_CHIP) != _SORTING_CHIP:
+    if tokens <= ends[-1]:
+        faster = replace(layer, sorts=False, range_ends=ends)
+    else:
+        is_narrow = layer.gate_up.shape[1] <= _MOST_GATHERING_COLUMNS
+        faster = replace(general, gathers=is_narrow and not layer.has_empty_slots)
+    tuning = read_tuning(None)
+    if _is_tuned(general, tokens, chip, tuning) and not _is_tuned(faster, tokens, chip, tuning):
         return general
-    bounded, tuning = replace(layer, sorts=False, range_ends=ends), read_tuning(None)
-    if _is_tuned(general, tokens, chip, tuning) and not _is_tuned(bounded, tokens, chip, tuning):
-        return general
-    return bounded
+    return faster

@@ -53,4 +53,22 @@ gpu.module @kernels {
     }
     gpu.return
   }
+
+  // Further loops would take the registers that this one needs.
+  // CHECK-LABEL: @deep
+  // CHECK-NOT: scf.if
+  gpu.func @deep(%p: !llvm.ptr, %g: !integers, %s: !integers, %x: !qgemm.shared<256x128xbf16>, %w: vector<32xi32>, %n: i32)
+      kernel attributes {qgemm.warps = 4} {
+    qgemm.for_tiles() within #limits shape [256, 64] by #groups groups(%g : !integers) status(%s : !integers) {
+    ^bb0(%i: i32, %j: i32, %start: i32, %count: i32, %number: i32):
+      %zeros = arith.constant dense<0.0> : vector<128xf32>
+      %total = scf.for %k = %n to %n step %n iter_args(%sum = %zeros) -> vector<128xf32> : i32 {
+        %started = qgemm.mma.start wgmma_swapped %x, %w into %sum : !qgemm.shared<256x128xbf16>, vector<32xi32> -> vector<128xf32>
+        %next = qgemm.mma.wait pending 0(%started : vector<128xf32>)
+        scf.yield %next : vector<128xf32>
+      }
+      llvm.store %total, %p : vector<128xf32>, !llvm.ptr
+    }
+    gpu.return
+  }
 }
