@@ -221,7 +221,8 @@ bool qgemm::canEvaluate(AffineExpr expr) {
 }
 
 bool qgemm::movesBits(AffineExpr expr, int64_t count, int64_t limit) {
-  constexpr int64_t kMaxCount = 4096;
+  // A single row may stand for all of the largest tile.
+  constexpr int64_t kMaxCount = 256 * 256;
   if (!llvm::isPowerOf2_64(count) || count > kMaxCount || !canEvaluate(expr))
     return false;
   SmallVector<int64_t> values = {0};
