@@ -50,6 +50,8 @@ def steps_table(options: argparse.Namespace) -> str:
         if case.format != "bf16" or case.backend == options.backends[0]
     ]
     results = {}
+    # The time of Inductor's workers would not be counted.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     with ProcessPoolExecutor(options.jobs, SPAWN, max_tasks_per_child=1) as pool:
         futures = {pool.submit(run_case, case, options): case for case in cases}
         for future in as_completed(futures):

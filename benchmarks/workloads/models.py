@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import os
 import statistics
 import time
 import timeit
@@ -75,6 +76,11 @@ def wait() -> float:
     if DEVICE == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter()
+
+
+def _count_processor_seconds() -> float:
+    """With those of the assemblers that have ended. Other models that compile do not count."""
+    return sum(os.times()[:4])
 
 
 def build(case: Case, layers: int | None, is_tiny: bool, quantizes_head: bool) -> Any:
@@ -207,9 +213,9 @@ def measure(case: Case, model: Any, steps: int) -> Result:
             torch._foreach_copy_(arguments[:2], following)
         return logits, states
 
-    begin = wait()
+    begin = _count_processor_seconds()
     logits, states = step()
-    compile_seconds = wait() - begin
+    compile_seconds = _count_processor_seconds() - begin
     errors = (
         _compare(logits, expected),
         _compare_layers(model, functools.partial(predict, *start()), logits, states),
