@@ -131,9 +131,12 @@ private:
         choice.depth > 128 && (promotes || countProducts() > 1))
       return countLoopRegisters(choice) + kEarlyRegisters >
              getLoopRegisterRoom(choice);
-    if (!isFitted || !isAsync || !loadsWeights || given.rows || given.columns)
+    if (!isFitted || !isAsync || given.rows || given.columns)
       return false;
     int64_t sums = countAccumulators(choice);
+    // The epilogue needs the sums of all products at once.
+    if (!loadsWeights)
+      return countProducts() > 1 && sums > 176;
     int64_t columnsOfWarp = choice.columns * countProducts() / choice.warps;
     if (columnsOfWarp > 64 || (choice.split > 1 && sums > 112))
       return true;

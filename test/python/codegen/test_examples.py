@@ -1,5 +1,6 @@
 """Every example compiles to one clean kernel, and computes what the evaluator says."""
 
+import itertools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ import qgemm
 from support.element_types import DTYPES
 from support.gemm_programs import BF16, NVFP4, Gemm, count_launches
 from support.gemm_reference import assert_same_bits
-from support.known_chips import ALL_CHIPS, CHIPS, RELATIVES
+from support.known_chips import ALL_CHIPS, CHIPS
 from support.moving_programs import Program
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "examples").glob("*.mlir"))
@@ -38,9 +39,11 @@ def assert_assembles_cleanly(ptx, tool, tmp_path, chip="sm_90a"):
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_a_call_of_an_example_is_one_kernel(path, tool):
+def test_a_call_of_an_example_is_one_clean_kernel(path, tool, tmp_path):
     text = path.read_text()
-    lowered = tool("qgemm-opt", path, "--qgemm-lower-to-nvvm=chip=sm_90a").stdout
+    lowering = tool("qgemm-opt", path, "--qgemm-lower-to-nvvm=chip=sm_90a")
+    assert "general path" not in lowering.stderr
+    lowered = lowering.stdout
     ptx = tool("qgemm-translate", "--emit-ptx", input=lowered).stdout
     if written := len(re.findall(r"^ *gpu\.func ", text, re.MULTILINE)):
         assert ptx.count(".entry ") == written
@@ -51,13 +54,17 @@ def test_a_call_of_an_example_is_one_kernel(path, tool):
     if "matmul" in text:
         assert "wgmma.mma_async" in ptx
         assert "cp.async.bulk.tensor" in ptx
+    assert_assembles_cleanly(ptx, tool, tmp_path)
 
 
 def list_targets():
-    """Each example takes one of the relatives, or all of them with QGEMM_TEST_ALL_CHIPS=1."""
-    for turn, path in enumerate(EXAMPLES + LAYERS):
-        some = [*CHIPS, list(RELATIVES)[turn % len(RELATIVES)]]
-        for chip in ALL_CHIPS if os.environ.get("QGEMM_TEST_ALL_CHIPS") == "1" else some:
+    """Each example takes two other chips, or all of them with QGEMM_TEST_ALL_CHIPS=1."""
+    others = [chip for chip in ALL_CHIPS if chip != "sm_90a"]
+    turns = itertools.cycle(others)
+    for path in EXAMPLES + LAYERS:
+        takes_all = os.environ.get("QGEMM_TEST_ALL_CHIPS") == "1"
+        chips = others if takes_all else [next(turns), next(turns)]
+        for chip in [*chips, "sm_90a"] if path in LAYERS else chips:
             yield pytest.param(path, chip, id=f"{path.stem}-{chip}")
 
 
