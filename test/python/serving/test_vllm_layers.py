@@ -197,6 +197,23 @@ def test_two_ranks_share_the_experts(tmp_path, messages, scheme, by_expert):
     assert error < ROUNDING + SCHEMES[scheme].noise
 
 
+@pytest.mark.skipif(DEVICE == "cuda", reason="it runs no kernel")
+def test_loading_compiles_experts_for_any_number_of_tokens(tmp_path, messages, monkeypatch):
+    from qgemm.torch import _products
+
+    layers, most = [], 4096
+    monkeypatch.setattr(_products, "compile_layer", lambda layer, *_: layers.append(layer))
+    monkeypatch.setattr(_products, "warn_if_slow", lambda *_: None)
+    monkeypatch.setattr(_products.Call, "run", lambda call: torch.zeros(call.shapes[0]))
+    write_experts(tmp_path, "fp8_blocks")
+    model, _ = load(tmp_path, messages, max_num_batched_tokens=most)
+    rehearsed = {*layers}
+    layers.clear()
+    for rows in (1, 2, 7, 16, 100, 1000, 2048, 2049, most):
+        run_experts(model, *draw_routing(rows))
+    assert {*layers} == rehearsed and len(rehearsed) > 1
+
+
 def test_a_static_scale_clips_the_input(tmp_path, messages):
     values = write(tmp_path, "fp8_static")
     model, _ = load(tmp_path, messages)
