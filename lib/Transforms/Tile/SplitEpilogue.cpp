@@ -65,7 +65,7 @@ int64_t countHeldRegisters(Operation *op) {
     return passesBetweenThreads(exchange) ? countRegisters(exchange) : 0;
   // Dividing by a scale takes its inverse and a factor too.
   if (Reduction(op))
-    return 3 * countRegisters(op->getResult(0));
+    return 3 * llvm::sum_of(llvm::map_range(op->getResults(), countRegisters));
   if (isPiecewise(op))
     return 2 * countRegisters(op->getResult(0));
   return 0;
@@ -76,7 +76,7 @@ public:
   Planner(ForTilesOp tiles, scf::ForOp loop, int64_t least, int64_t blocks)
       : tiles(tiles), least(least) {
     // Copying warps take an eighth, and addresses and counters some more.
-    constexpr int64_t kForComputing = 56 << 10, kMost = 224, kOthers = 28;
+    constexpr int64_t kForComputing = 56 << 10, kMost = 224, kOthers = 36;
     constexpr int64_t kAlwaysSpare = 32;
     int64_t warps = WarpRole::of(tiles).warps;
     room = std::min(kForComputing / (warps * kWarpSize * blocks), kMost);

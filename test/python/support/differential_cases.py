@@ -538,8 +538,9 @@ def draw_schedules(case, seed, atom=None):
     for _ in range(12 if atoms else 0):
         given = dict(random.choice(by_atom[random.choice(atoms)]))
         if source == "listed":
-            # The list is for one launch, and the pieces of an f32 may take two.
-            is_whole = len(searches) == 1 and "four accumulators" not in str(default.remarks)
+            # The list is for one launch. Slices of a product, or pieces of an f32, may take two.
+            is_apart = re.search("four accumulators|needs another launch", str(default.remarks))
+            is_whole = len(searches) == 1 and not is_apart
             yield _spell(given), case == plain and is_whole
             continue
         names = list(given if random.random() < 0.9 else FIELDS)[1:]

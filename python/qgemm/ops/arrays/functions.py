@@ -188,7 +188,7 @@ def _spread(name: str, library: str) -> Callable[..., Any]:
 
 
 def _rms_norm(x: Array, normalized_shape: Any, weight: Any = None, eps: float | None = None) -> Any:
-    squares = _mean(x * x, _list_last_axes(x, normalized_shape), keepdims=True)
+    squares = _mean(cast(Array, x * x), _list_last_axes(x, normalized_shape), keepdims=True)
     normal = x * rsqrt(squares + (2.0**-23 if eps is None else eps))
     return normal if weight is None else normal * weight
 
