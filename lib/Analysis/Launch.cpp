@@ -45,8 +45,10 @@ int64_t Launch::getPartUnit() const {
 }
 
 int64_t Launch::getLongestRun() const {
-  return llvm::isPowerOf2_64(minTile[1]) ? kMaxAccumulatorColumns
-                                         : (minTile[1] & -minTile[1]) / 4;
+  // Where that can be, the halves of a block are in the same lanes.
+  return llvm::isPowerOf2_64(minTile[1])
+             ? kMaxAccumulatorColumns
+             : std::max<int64_t>((minTile[1] & -minTile[1]) / 8, 2);
 }
 
 bool qgemm::canMergeInTile(Extents block, int64_t columns) {

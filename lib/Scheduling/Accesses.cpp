@@ -55,6 +55,9 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
   hasFloatWeights = llvm::all_of(launch.operandLoads[1], [](Read read) {
     return isa<FloatType>(getElementTypeOrSelf(read.first));
   });
+  looksUp = llvm::any_of(fusion.getBody()->getOps<TakeOp>(), [&](Value take) {
+    return ReadRules::classify(take, shapes) == Rule::Lookup;
+  });
   wordRun = findWordRun();
   storeRun = SharedType::kPlainRun;
   hasFineScales = llvm::any_of(launch.operandLoads[1], [&](Read read) {
@@ -96,10 +99,6 @@ int64_t Accesses::findWordRun() const {
   int64_t natural = 4 / operandBytes, run = natural;
   // Lookups are faster in short runs, and a scale that the longest runs of four
   // lanes share is loaded just as often.
-  bool looksUp = llvm::any_of(
-      FusionOp(fusion).getBody()->getOps<TakeOp>(), [&](Value take) {
-        return ReadRules::classify(take, shapes) == Rule::Lookup;
-      });
   for (Read read : launch.operandLoads[1]) {
     AffineExpr offset = rules.getOffset(read);
     if (looksUp && getConstantRun(offset, 1, 64) == 64)

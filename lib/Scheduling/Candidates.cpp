@@ -556,7 +556,9 @@ private:
               : kMaxStages)};
     choice.stages = chooseDecodingStages(choice);
     Options all = {choice.stages};
-    if (countBlocksOnSm(choice) > choice.blocks || !isCrowded(choice))
+    // Lookups hold a slot for too long to do with fewer.
+    if (countBlocksOnSm(choice) > choice.blocks || !isCrowded(choice) ||
+        accesses.looksUp)
       return all;
     // Also a ring that leaves half of an SM to the next kernel, if that still
     // has a slot to spare. Many teams need more.

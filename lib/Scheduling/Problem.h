@@ -77,6 +77,8 @@ public:
   bool decodesNothing = false;
   /// Whether all weights and what is multiplied into them are floats.
   bool hasFloatWeights = false;
+  /// Whether codes index a table in shared memory.
+  bool looksUp = false;
   /// The neighbouring codes that fill a word of memory, or share a scale.
   int64_t wordRun = 0;
   /// Whether each 16 or 32 weights have a scale that is multiplied into them.
