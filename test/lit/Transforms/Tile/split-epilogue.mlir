@@ -81,10 +81,10 @@ gpu.module @kernels {
 
   // The sums and the load take 128 registers each.
   // CHECK-LABEL: @rows_as_registers_need
-  // CHECK: qgemm.load {{.*}} -> tensor<64x64xf32
+  // CHECK: qgemm.load {{.*}} -> tensor<32x64xf32
   // CHECK-NOT: qgemm.load
-  // CHECK: qgemm.store {{.*}} : tensor<64x64xf32
-  // CHECK: qgemm.load {{.*}} -> tensor<64x64xf32
+  // CHECK: qgemm.store {{.*}} : tensor<32x64xf32
+  // CHECK: qgemm.load {{.*}} -> tensor<32x64xf32
   gpu.func @rows_as_registers_need(%b: !floats, %n: i32) kernel attributes {qgemm.warps = 4} {
     qgemm.for_tiles() within #limits shape [256, 64] by #qgemm.persistent<> {
     ^bb0(%i: i32, %j: i32):
