@@ -71,6 +71,32 @@ struct Remark {
   bool isRead = false;
 };
 
+/// Whether the compiler made `value` to prepare an operand of a product. Such
+/// values have the location of their matmul.
+bool isOperandCopy(Value value) {
+  SetVector<Operation *> later(value.user_begin(), value.user_end());
+  for (size_t next = 0; next < later.size(); ++next) {
+    Operation *op = later[next];
+    if (op->getLoc() != value.getLoc())
+      continue;
+    if (isa<ProductOp>(op))
+      return !isa<UnknownLoc>(op->getLoc());
+    later.insert_range(op->getUsers());
+  }
+  return false;
+}
+
+Remark explainValue(Value value, size_t group, StringRef reason, bool isRead) {
+  std::string text =
+      isOperandCopy(value)
+          ? "an operand of this matmul is copied in another launch, because "
+            "the tensor cores cannot read it as it is stored"
+      : isRead ? "this value goes through memory to another launch, because " +
+                     reason.str()
+               : "this value needs another launch, because " + reason.str();
+  return {value.getLoc(), group, text, isRead};
+}
+
 /// Decides which values go to memory, and which launch stores each. Values are
 /// placed in program order; when one needs another to be stored first, that one
 /// is added and the placement goes back to it.
@@ -100,16 +126,12 @@ public:
           continue;
         hasCause = true;
         if (explained.insert(input).second)
-          remarks.push_back(
-              {input.getLoc(), owners.lookup(input),
-               "this value goes through memory to another launch, because " +
-                   reasons.lookup(input).str(),
-               true});
+          remarks.push_back(explainValue(input, owners.lookup(input),
+                                         reasons.lookup(input), true));
       }
       if (Value first = group.stored.front(); !hasCause)
         remarks.push_back(
-            {first.getLoc(), owners.lookup(first),
-             "this value needs another launch, because " + group.apart.str()});
+            explainValue(first, owners.lookup(first), group.apart, false));
     }
     return remarks;
   }
@@ -468,11 +490,13 @@ LogicalResult fuse(func::FuncOp function) {
   if (failed(markPrologues(function, hosts, refusals)) ||
       failed(markClosings(function, grouped)))
     return failure();
+  DenseSet<std::pair<Location, StringRef>> said;
   for (const Remark &remark : remarks) {
     Operation *own = fusions[remark.group];
     if (own->hasAttr(kPrologueAttr) ||
         (remark.isRead ? own->getNextNode() : own)->hasAttr(kClosingAttr) ||
-        (!remark.isRead && own->getPrevNode()->hasAttr(kPrologueAttr)))
+        (!remark.isRead && own->getPrevNode()->hasAttr(kPrologueAttr)) ||
+        !said.insert({remark.loc, remark.text}).second)
       continue;
     InFlightDiagnostic note = emitRemark(remark.loc, remark.text);
     if (StringRef why = refusals.lookup(own); !why.empty())

@@ -141,3 +141,16 @@ func.func @only_the_shape_of_a_product(%a: !a, %w: !w) -> !c {
   } -> !c
   return %y : !c
 }
+
+// -----
+
+// What the compiler adds for a matmul has its location, and gets one remark.
+// CHECK-LABEL: @copied_operands
+// CHECK-COUNT-3: qgemm.fusion
+func.func @copied_operands(%a: tensor<?x64xi8>, %w: tensor<32x64xi8>) -> tensor<?x32xf32> {
+  %x = arith.sitofp %a : tensor<?x64xi8> to tensor<?x64xf16> loc("matmul")
+  %y = arith.sitofp %w : tensor<32x64xi8> to tensor<32x64xf16> loc("matmul")
+  %c = qgemm.product wgmma %x, %y depth 64 : tensor<?x64xf16>, tensor<32x64xf16> -> tensor<?x32xf32> loc("matmul")
+  return %c : tensor<?x32xf32>
+}
+// expected-remark @unknown {{an operand of this matmul is copied in another launch}}
