@@ -30,6 +30,8 @@ from workloads.inputs import Tensor, make_parts
 from workloads.moe import make_experts
 
 ROUTINGS = 4
+# Taller groups take the constants of the card.
+MOST_MEAN_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,9 @@ def draw_products(count: int) -> Iterator[tuple[int, Product]]:
     generators = {seed: random.Random(f"groups {seed}") for seed in (FITTED_SEED, HELD_OUT_SEED)}
     for number in range(1, count + 1):
         seed = FITTED_SEED if number % HELD_OUT_EVERY else HELD_OUT_SEED
-        yield from ((seed, each) for each in split(draw_case(generators[seed], number)))
+        case = draw_case(generators[seed], number)
+        if case.tokens * case.picks <= MOST_MEAN_ROWS * case.experts:
+            yield from ((seed, each) for each in split(case))
 
 
 def describe(seed: int, product: Product, schedules: list[Record], gpu: Record) -> Record:

@@ -423,9 +423,13 @@ double qgemm::estimate(const Problem &problem, const Choice &choice) {
   constexpr double kGathering = 4;
   if (problem.groupSizes)
     return estimateGroups(problem, choice);
-  if (problem.usesRing)
-    return Estimator(problem, choice).estimateLaunch() *
-           (problem.accesses.gathersWeights ? kGathering : 1);
-  return problem.hasOpaqueSums ? Estimator(problem, choice).estimateOpaque()
-                               : 0;
+  if (!problem.usesRing)
+    return problem.hasOpaqueSums ? Estimator(problem, choice).estimateOpaque()
+                                 : 0;
+  double cycles = Estimator(problem, choice).estimateLaunch() *
+                  (problem.accesses.gathersWeights ? kGathering : 1);
+  // On an H200, a cluster meets this much sooner than another launch starts.
+  constexpr double kClosingGain = 1200;
+  return cycles -
+         (problem.accesses.closing ? std::min(kClosingGain, cycles / 2) : 0);
 }

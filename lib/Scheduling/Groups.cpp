@@ -37,7 +37,7 @@ static int64_t countMeanRows(const Problem &problem) {
 }
 
 bool qgemm::hasShortGroups(const Problem &problem) {
-  constexpr int64_t kMostRows = 128;
+  constexpr int64_t kMostRows = 64;
   return suitsGroups(problem.accesses, problem.chip) &&
          countMeanRows(problem) <= kMostRows;
 }
@@ -179,31 +179,46 @@ static double correctMean(const Problem &even, const Choice &choice) {
   return narrows(even, choice) && countMmas(even, choice) > 2 ? kSerialized : 1;
 }
 
-/// Every sample counts as that many equal tiles, with MMAs of the mean width.
-double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
+/// As equal tiles with MMAs of the mean width, if `more` groups than expected
+/// have rows.
+static double estimateSample(const Problem &problem, const Choice &choice,
+                             const GroupSizes &sizes, int64_t more) {
   // Not fitted: what a block takes to find the groups, and to sort a row.
   constexpr double kTable = 1500, kSortedRow = 0.5;
+  auto count = [&](double expected) {
+    return std::max<int64_t>(std::llround(expected), 1) + more;
+  };
+  Problem even = problem;
+  even.groupSizes = nullptr;
+  even.groups = count(sizes.countAbove(0));
+  even.extents[0] = divideCeilSigned(sizes.getTotal(), even.groups);
+  even.tileRows =
+      choice.cluster * count(sizes.countTiles(choice.rows * choice.cluster));
+  Choice mean = choice;
+  if (narrows(problem, choice))
+    mean.rows = std::llround(
+        sizes.findMeanWidth(choice.rows, listNarrowerRows(choice.rows)));
+  double setups = canStay(choice, problem.accesses.k)
+                      ? 1
+                      : double(even.countBlocksOnSm(choice)) /
+                            double(even.countTogether(choice));
+  return estimate(even, mean) * correctMean(even, choice) +
+         setups * (kTable + kSortedRow * double(problem.sortedRows));
+}
+
+double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
   double logarithms = 0;
   for (const GroupSizes &sizes : *problem.groupSizes) {
-    Problem even = problem;
-    even.groupSizes = nullptr;
-    even.groups = std::max<int64_t>(std::llround(sizes.countAbove(0)), 1);
-    even.extents[0] = divideCeilSigned(sizes.getTotal(), even.groups);
-    even.tileRows =
-        choice.cluster *
-        std::max<int64_t>(
-            std::llround(sizes.countTiles(choice.rows * choice.cluster)), 1);
-    Choice mean = choice;
-    if (narrows(problem, choice))
-      mean.rows = std::llround(
-          sizes.findMeanWidth(choice.rows, listNarrowerRows(choice.rows)));
-    double setups = canStay(choice, problem.accesses.k)
-                        ? 1
-                        : double(even.countBlocksOnSm(choice)) /
-                              double(even.countTogether(choice));
-    logarithms +=
-        std::log(estimate(even, mean) * correctMean(even, choice) +
-                 setups * (kTable + kSortedRow * double(problem.sortedRows)));
+    double cycles = estimateSample(problem, choice, sizes, 0);
+    // Tiles that just fill a wave would often need another.
+    double used = sizes.countAbove(0);
+    double variance =
+        std::min(used * (1 - used / double(problem.launch.groups.count)),
+                 double(sizes.getTotal()) - used);
+    if (variance >= 1)
+      cycles += estimateSample(problem, choice, sizes,
+                               std::llround(std::sqrt(variance)));
+    logarithms += std::log(variance >= 1 ? cycles / 2 : cycles);
   }
   return std::exp(logarithms / double(problem.groupSizes->size()));
 }

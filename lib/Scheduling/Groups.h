@@ -6,7 +6,7 @@
 
 namespace mlir::qgemm {
 
-/// Whether most of the launch's groups fit one tile of the usual height.
+/// Whether the launch has groups like those that their table was fitted to.
 bool hasShortGroups(const Problem &problem);
 
 /// The workload of such a launch, if its function's range ends at `size`. None

@@ -195,15 +195,13 @@ static bool hasRoom(const Problem &problem) {
 /// Makes the closing of `accesses`, which are those of `problem`, a launch
 /// again unless the matmul has a schedule that loses nothing by it.
 static void reviewClosing(Accesses &accesses, const Problem &problem) {
-  // On an H200, a cluster meets only this much sooner than a launch starts.
-  constexpr double kSavedCycles = 400;
   Operation *function = accesses.fusion->getParentOp();
   bool fits = hasRoom(problem);
   if (fits && function->hasAttr(kClosingRowsAttr))
     return;
   double cycles = fits ? rankChoices(problem, 1).cycles : HUGE_VAL;
   std::optional<Closing> closing = std::exchange(accesses.closing, {});
-  if (fits && cycles <= rankChoices(problem, 1).cycles + kSavedCycles) {
+  if (fits && cycles <= rankChoices(problem, 1).cycles) {
     accesses.closing = std::move(closing);
     return;
   }

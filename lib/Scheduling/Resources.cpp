@@ -232,6 +232,10 @@ int64_t Resources::countOperandRegisters(const Choice &choice) const {
     registers = 36 + (32 * choice.columns * countProducts() / threads +
                       std::min<int64_t>(choice.rows, 64)) /
                          (choice.rows >= 64 && accesses.decodesNothing ? 2 : 1);
+  // So many leave no slack for what a block knows of its group.
+  if (!isAsync && launch.groups && choice.rows > 8 &&
+      choice.columns * countProducts() >= 2 * threads)
+    registers += 24;
   // Four lanes share a row: they divide its codes, and each has its factors.
   // What is not staged is loaded a step ahead, in registers of its own.
   Extents ownRows = {std::min<int64_t>(choice.rows, 128) / 4,

@@ -30,7 +30,7 @@
 // The copying warp fetches the scales, whose rows are too short to be staged.
 // PTX-DAG: prefetch.global.L2
 func.func @bounded(%x: !x, %codes: tensor<4x64x80xi8>, %scales: tensor<4x64x5xf8E8M0FNU>, %picks: tensor<32x2xi32>) -> !y
-    attributes {qgemm.schedule = #qgemm.schedule<atom = wgmma_swapped, rows = 16, columns = 64, depth = 64, warps = 4>} {
+    attributes {qgemm.schedule = #qgemm.schedule<atom = wgmma_swapped, rows = 16, columns = 64, depth = 64, warps = 4, split = 1>} {
   %fp4 = qgemm.unpack %codes : tensor<4x64x80xi8> -> tensor<4x64x160xf4E2M1FN>
   %w = qgemm.dequantize %fp4, %scales format(#fp4) : tensor<4x64x160xf4E2M1FN>, tensor<4x64x5xf8E8M0FNU> -> !w
   %y = qgemm.matmul %x, %w groups(%picks : tensor<32x2xi32>, #picks) : !x, !w -> !y

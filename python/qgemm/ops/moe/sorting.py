@@ -18,7 +18,8 @@ _MOST_PICKS = 4096
 _MEAN_ROWS = 2, 8, 32, 128
 # Up to so many tokens, a prologue can route and encode them.
 _FEW_TOKENS = 4
-# Each tile of gate and up gathers its rows again, so wider ones are better off with a sorted copy.
+# Each tile of gate and up gathers its rows again. On an H200 that slows 8-bit products by a tenth,
+# which with more columns costs more than a sorted copy.
 _MOST_GATHERING_COLUMNS = 1536
 
 
@@ -58,7 +59,8 @@ def choose_sort(layer: Layer, tokens: int, chip: str | None) -> Layer:
         faster = replace(layer, sorts=False, range_ends=ends)
     else:
         is_narrow = layer.gate_up.shape[1] <= _MOST_GATHERING_COLUMNS
-        faster = replace(general, gathers=is_narrow and not layer.has_empty_slots)
+        gains = is_narrow or isinstance(layer.inputs.format, str)
+        faster = replace(general, gathers=gains and not layer.has_empty_slots)
     tuning = read_tuning(None)
     if _is_tuned(general, tokens, chip, tuning) and not _is_tuned(faster, tokens, chip, tuning):
         return general
