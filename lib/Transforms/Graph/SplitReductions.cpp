@@ -92,8 +92,9 @@ void splitMatrix(Reduction op, bool afterProduct) {
         (stages >= kMaxDynamicStages && ShapedType::isDynamicShape(shape)))
       return;
     for (unsigned dim : {0, 1})
-      block[dim] = spans(block[dim], shape[dim]) ? kWholeDimension
-                                                 : block[dim] / stage[dim];
+      if (block[dim] != 1)
+        block[dim] = spans(block[dim], shape[dim]) ? kWholeDimension
+                                                   : block[dim] / stage[dim];
     op->setOperands(
         op.rebuild(builder, op->getOperands(), stage)->getResults());
     op.setBlock(block);

@@ -8,7 +8,7 @@ import pytest
 
 from codegen import test_integer_matmul as integers
 from differential import check_seed, compare, compile_case, list_families
-from support.differential_cases import Case, Epilogue, Integers
+from support.differential_cases import Case, Epilogue, Integers, Moves
 from support.gemm_programs import F16, FP8_1X128, FP8_128X128, Format, Gemm
 
 FP4 = Format("f4E2M1FN", (1, 16), "f8E4M3FN")
@@ -60,6 +60,7 @@ FOUND = {
         "",
     ),
     "a_probe_of_no_rows": (Case(Epilogue(Gemm(32, 64, FP4, FP4, static_m=0)), (0,), "sm_120a"), ""),
+    "an_ordered_fold_of_one_row": (Case(Moves(4203, 1, False, False), (1,), "sm_100a"), ""),
 }
 
 
