@@ -61,8 +61,9 @@ void qgemm::buildThreadsToNVVMPipeline(OpPassManager &moduleManager,
   kernels.addPass(createLowerMathPass({chip.str()}));
   kernels.addPass(createLowerConversionsPass({chip.str()}));
   kernels.addPass(createThreadsToLLVMPass());
-  kernels.addPass(createConvertNVVMToLLVMPass());
-  kernels.addPass(createReconcileUnrealizedCastsPass());
-  kernels.addPass(createCSEPass());
+  OpPassManager &functions = kernels.nest<LLVM::LLVMFuncOp>();
+  functions.addPass(createConvertNVVMToLLVMPass());
+  functions.addPass(createReconcileUnrealizedCastsPass());
+  functions.addPass(createCSEPass());
   moduleManager.addPass(createVerifyLoweredPass());
 }
