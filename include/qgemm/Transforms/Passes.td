@@ -113,6 +113,7 @@ def SplitEpiloguePass : QGemm_Pass<"split-epilogue"> {
   let summary = "Run what follows the K loop on one strip of columns at a time";
   let description = [{
     Only one strip's share of the epilogue's other inputs is then in registers.
+    It cuts more strips than the schedule asks for if the registers need that.
   }];
 }
 
@@ -180,7 +181,8 @@ def LookAheadPass : QGemm_Pass<"look-ahead"> {
   let description = [{
     Acts on a `horizon` of 2. Scales are awaited and read behind the
     first MMA. Between the end of one MMA and the start of the next, a warp then
-    only adds the partial sums.
+    only adds the partial sums. With a `horizon` of 3, a step's MMAs also take two
+    sets of partial sums in turn.
   }];
 }
 
