@@ -116,10 +116,8 @@ def _find_objection(model: Any, device: Any) -> str | None:
 class _Fusing:
     """Stands in for vLLM's last pass. By then its norms are plain ops, and nothing has effects."""
 
-    def __init__(self, last: Any, config: Any):
-        # Before its norm, a row may not fit in f16.
-        is_wide = getattr(config.model_config, "dtype", None) == torch.bfloat16
-        self._fusion = qgemm.torch.FusionPass(few_rows=True, defer_norms=is_wide)
+    def __init__(self, last: Any):
+        self._fusion = qgemm.torch.FusionPass(few_rows=True)
         self._last = last
 
     def uuid(self) -> str:
@@ -179,7 +177,7 @@ def _add_fusions() -> None:
     def configure(manager: Any, config: Any) -> None:
         usual(manager, config)
         if hasattr(manager, "fix_functionalization"):
-            manager.fix_functionalization = _Fusing(manager.fix_functionalization, config)
+            manager.fix_functionalization = _Fusing(manager.fix_functionalization)
         else:
             log.warning("qgemm fuses nothing, because this vLLM's passes differ")
 

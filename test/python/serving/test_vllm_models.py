@@ -60,7 +60,7 @@ def test_a_compiled_model_has_the_right_logits(
     assert len(re.findall("(?:before|after): .*rsqrt", report)) >= 2
     if architecture == "llama":
         assert len(re.findall("after: .*exp", report)) == 1
-        # The MLP's norm has left only its factor to the product that follows.
-        assert "before: mean, add, rsqrt\n" in report
+        # No user has allowed another rounding, so the MLP's norm stays whole.
+        assert "before: 2 convert_element_type, pow, mean, add, rsqrt, 2 mul\n" in report
     else:
         assert f"{EXPERTS}x{HIDDEN}" in report
