@@ -1,7 +1,7 @@
 """Times vLLM's engine with and without the plugin, on random weights of real models' shapes.
 
 All engines start side by side, each in a process of its own and with the same settings. They are
-then timed in turn. A decode step is the median time between two results of the engine.
+then timed in turn. A decode step is the median time between two results of the engine's core.
 """
 
 import argparse
@@ -41,9 +41,6 @@ def start(name: str, side: str, options: argparse.Namespace) -> float:
             for stream in (1, 2):
                 os.dup2(file.fileno(), stream)
     os.environ |= {"VLLM_QGEMM": str(SIDES.index(side)), "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
-    # For experts, vLLM 0.26 would choose its older runner. The host then takes 2.3 ms or more for
-    # a step, and hides how long the GPU takes.
-    os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "1")
     from vllm import LLM, ModelRegistry
 
     import qgemm.vllm
@@ -61,7 +58,9 @@ def start(name: str, side: str, options: argparse.Namespace) -> float:
     folder = Path(tempfile.gettempdir(), f"qgemm-serving-{os.getuid()}-{name}-{layers}-{side}")
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
-    tokens = max(max(options.batches) * (PROMPT + STEPS + 24), 2 * PREFILL) + 4 * PREFILL
+    tokens = max(max(options.batches) * (PROMPT + STEPS + 24), 4 * PREFILL) + PREFILL
+    # A key and a value, of two bytes an element.
+    token_bytes = 4 * layers * config["num_key_value_heads"] * config["head_dim"]
     _engine = LLM(
         str(folder),
         load_format="random",
@@ -71,11 +70,7 @@ def start(name: str, side: str, options: argparse.Namespace) -> float:
         max_num_seqs=max(*options.batches, 16),
         max_num_batched_tokens=2 * PREFILL,
         gpu_memory_utilization=0.01,
-        kv_cache_memory_bytes=tokens
-        * layers
-        * config["num_key_value_heads"]
-        * config["head_dim"]
-        * 4,
+        kv_cache_memory_bytes=tokens * token_bytes,
         enable_prefix_caching=False,
         compilation_config={"cudagraph_capture_sizes": options.batches},
     )
@@ -101,12 +96,17 @@ def generate(prompts: list[list[int]], tokens: int, **options: Any) -> Any:
 
 
 def time_decoding(batch: int) -> float:
-    core, ends = _engine.llm_engine, []
+    engine, steps, unfinished = _engine.llm_engine, [], batch
     for index, prompt in enumerate(_draw_prompts(batch, PROMPT)):
-        core.add_request(str(index), {"prompt_token_ids": prompt}, _sample(STEPS + 8))
-    while core.has_unfinished_requests():
-        if len(core.step()) == batch:
-            ends.append(time.perf_counter())
+        engine.add_request(str(index), {"prompt_token_ids": prompt}, _sample(STEPS + 8))
+    while unfinished:
+        outputs = engine.engine_core.get_output().outputs
+        steps.append((outputs, time.perf_counter()))
+        unfinished -= sum(output.finished for output in outputs)
+    # A server does this in another process, so it is no part of a step.
+    for outputs, _ in steps:
+        engine.output_processor.process_outputs(outputs)
+    ends = [end for outputs, end in steps if len(outputs) == batch]
     # Pairs of steps, because the engine may return results in bursts.
     return 500 * statistics.median(b - a for a, b in zip(ends[4:], ends[6:-2], strict=False))
 
