@@ -30,7 +30,7 @@ import qgemm
 import qgemm.torch
 from qgemm import Error, epilogue
 from qgemm.vllm import SKIP, SWITCH, log
-from qgemm.vllm._products import build
+from qgemm.vllm._products import build, keep_weights_exact
 from qgemm.vllm._stored import Experts, Linear, Matrix, Tensor
 from qgemm.vllm._takeover import take_over
 
@@ -41,10 +41,14 @@ Scheme = tuple[Tensors, dict[str, Any]]
 _FUSED_ROWS = 16
 # What compiled graphs depend on, for the keys of vLLM's caches.
 _choices = hashlib.sha256()
+_process_as_usual = base_loader.process_weights_after_loading
+
+
+# Switching on.
 
 
 def check_interfaces() -> None:
-    """Raises `TypeError` unless what we replace has the parameters that ours has."""
+    """Raises `TypeError` or `AttributeError` unless what we replace looks like ours."""
     for theirs, ours in (
         (base_loader.process_weights_after_loading, _process_model),
         (linear.LinearMethodBase.apply, _LinearMethod.apply),
@@ -57,13 +61,15 @@ def check_interfaces() -> None:
         found, wanted = (list(inspect.signature(f).parameters) for f in (theirs, ours))
         if found != wanted:
             raise TypeError(f"expected {theirs.__qualname__} to take {wanted}, but got {found}")
-    for name in ("is_monolithic", "skip_forward_padding", "has_unpadded_output"):
-        getattr(FusedMoEMethodBase, name)
     found = list(inspect.signature(MoERunner._forward_impl).parameters)
     if found[1:3] != (wanted := ["hidden_states", "router_logits"]):
         raise TypeError(f"expected MoERunner._forward_impl to start with {wanted}, but got {found}")
-    for name in ("VLLM_BATCH_INVARIANT", "VLLM_MOE_SKIP_PADDING"):
-        getattr(envs, name)
+    for owner, names in (
+        (FusedMoEMethodBase, ("is_monolithic", "skip_forward_padding", "has_unpadded_output")),
+        (envs, ("VLLM_BATCH_INVARIANT", "VLLM_MOE_SKIP_PADDING")),
+    ):
+        for name in names:
+            getattr(owner, name)
 
 
 def install() -> None:
@@ -78,12 +84,13 @@ def install() -> None:
         vars(importlib.import_module(name))["direct_reload_refusal"] = lambda config: "qgemm"
 
 
-_process_as_usual = base_loader.process_weights_after_loading
-
-
 def _process_model(model: Any, model_config: Any, target_device: Any) -> None:
-    if reason := _find_objection(model, target_device):
-        log.warning("qgemm stays off, because %s", reason)
+    try:
+        objection = _find_objection(model, target_device)
+    except AttributeError as problem:
+        objection = f"this vLLM's interfaces differ: {problem}"
+    if objection:
+        log.warning("qgemm stays off, because %s", objection)
     elif taken := take_over(
         _Candidate(name, layer) for name, layer in model.named_modules() if _is_quantized(layer)
     ):
@@ -93,6 +100,11 @@ def _process_model(model: Any, model_config: Any, target_device: Any) -> None:
         if not envs.VLLM_BATCH_INVARIANT:
             _prepare_fusions(model)
     _process_as_usual(model, model_config, target_device)
+
+
+def _is_quantized(layer: Any) -> bool:
+    is_product = isinstance(layer, linear.LinearBase | RoutedExperts | ParallelLMHead)
+    return is_product and not type(layer.quant_method).__name__.startswith("Unquantized")
 
 
 def _find_objection(model: Any, device: Any) -> str | None:
@@ -113,36 +125,59 @@ def _find_objection(model: Any, device: Any) -> str | None:
     return None
 
 
+# Fusing.
+
+
 class _Fusing:
     """Stands in for vLLM's last pass. By then its norms are plain ops, and nothing has effects."""
 
-    def __init__(self, last: Any):
+    def __init__(self, last: Any, get_context: Callable[[], Any]):
         self._fusion = qgemm.torch.FusionPass(few_rows=True)
-        self._last = last
+        self._last, self._get_context = last, get_context
 
     def uuid(self) -> str:
         return f"{self._fusion.uuid()}{self._last.uuid()}"
 
     def __call__(self, graph: Any) -> None:
-        from vllm.compilation.passes.inductor_pass import get_pass_context
-
-        if get_pass_context().compile_range.end <= _FUSED_ROWS:
+        if self._get_context().compile_range.end <= _FUSED_ROWS:
+            keep_weights_exact(graph)
             self._fusion(graph)
             log.debug("qgemm fused:\n%s", self._fusion.reports.pop())
         self._last(graph)
 
 
 def _prepare_fusions(model: Any) -> None:
-    _add_fusions()
-    _split_rows(get_current_vllm_config().compilation_config)
-    for runner in model.modules():
-        if isinstance(runner, MoERunner):
-            _expose_gate(runner)
+    try:
+        _add_pass()
+        _split_rows(get_current_vllm_config().compilation_config)
+        for runner in model.modules():
+            if isinstance(runner, MoERunner):
+                _expose_gate(runner)
+    except (ImportError, AttributeError) as problem:
+        log.warning("qgemm fuses less, because this vLLM's interfaces differ: %s", problem)
+
+
+@functools.cache
+def _add_pass() -> None:
+    # Importing these takes seconds, which only a worker should spend.
+    from vllm.compilation.passes.inductor_pass import get_pass_context
+    from vllm.compilation.passes.pass_manager import PostGradPassManager
+
+    usual = PostGradPassManager.configure
+
+    def configure(manager: Any, config: Any) -> None:
+        usual(manager, config)
+        if hasattr(manager, "fix_functionalization"):
+            manager.fix_functionalization = _Fusing(manager.fix_functionalization, get_pass_context)
+        else:
+            log.warning("qgemm fuses nothing, because this vLLM's passes differ")
+
+    PostGradPassManager.configure = configure
 
 
 def _split_rows(config: Any) -> None:
     """Has vLLM compile a graph of its own for few rows."""
-    ends = getattr(config, "compile_ranges_endpoints", None)
+    ends = config.compile_ranges_endpoints
     if ends and max(ends) > _FUSED_ROWS:
         config.compile_ranges_endpoints = sorted({*ends, _FUSED_ROWS})
 
@@ -167,43 +202,26 @@ def _expose_gate(runner: Any) -> None:
     runner._forward_entry = lambda x, _, *rest: enter(x, gate(x)[0], *rest)
 
 
-@functools.cache
-def _add_fusions() -> None:
-    # Importing it takes seconds, which only a worker should spend.
-    from vllm.compilation.passes.pass_manager import PostGradPassManager
-
-    usual = PostGradPassManager.configure
-
-    def configure(manager: Any, config: Any) -> None:
-        usual(manager, config)
-        if hasattr(manager, "fix_functionalization"):
-            manager.fix_functionalization = _Fusing(manager.fix_functionalization)
-        else:
-            log.warning("qgemm fuses nothing, because this vLLM's passes differ")
-
-    PostGradPassManager.configure = configure
+# Schemes. Each gives the tensors and the config of a matrix as its producer would store it.
 
 
-def _is_quantized(layer: Any) -> bool:
-    is_product = isinstance(layer, linear.LinearBase | RoutedExperts | ParallelLMHead)
-    return is_product and not type(layer.quant_method).__name__.startswith("Unquantized")
-
-
-# Each of these gives the tensors and the config of a matrix as its producer would store it.
+def _keep_order(layer: Any, tensors: Tensors, is_reordered: bool) -> Tensors:
+    """vLLM creates a `g_idx` also for checkpoints that have none."""
+    if is_reordered and isinstance(layer, RoutedExperts):
+        raise Error("each expert has its own activation order")
+    if is_reordered and isinstance(layer, linear.RowParallelLinear) and layer.tp_size > 1:
+        raise Error("its activation order scatters each group over the ranks")
+    return {name: t for name, t in tensors.items() if is_reordered or "g_idx" not in name}
 
 
 def _as_gptq(layer: Any, method: Any, tensors: Tensors, columns: int) -> Scheme:
     own = method.quant_config
-    if own.desc_act and isinstance(layer, RoutedExperts):
-        raise Error("each expert has its own activation order")
     if not own.is_sym:
         raise Error("expected symmetric GPTQ weights")
-    tensors = {name: t for name, t in tensors.items() if own.desc_act or "g_idx" not in name}
-    # vLLM never reads the stored zero points. Each byte of these has only the middle code.
-    middles = {4: 0x88, 8: 0x80}[own.weight_bits]
-    zeros = tensors["qzeros"]
-    tensors["qzeros"] = zeros.new_full((*zeros.shape, 4), middles, dtype=torch.uint8)
-    tensors["qzeros"] = tensors["qzeros"].view(torch.int32)[..., 0]
+    tensors = _keep_order(layer, tensors, own.desc_act)
+    # vLLM never reads the stored zero points, and those of experts are not even integers.
+    middles = {4: 0x88888888, 8: 0x80808080}[own.weight_bits] - 2**32
+    tensors["qzeros"] = torch.full_like(tensors["qzeros"], middles, dtype=torch.int32)
     config = {"bits": own.weight_bits, "group_size": own.group_size, "desc_act": own.desc_act}
     return tensors, {"quant_method": "gptq", "format": "gptq_v2", **config}
 
@@ -246,8 +264,7 @@ def _as_modelopt(layer: Any, method: Any, tensors: Tensors, columns: int) -> Sch
 
 
 def _as_compressed_tensors(layer: Any, method: Any, tensors: Tensors, columns: int) -> Scheme:
-    is_experts = isinstance(layer, RoutedExperts)
-    name = f"{layer.layer_name}.0.down_proj" if is_experts else layer.prefix
+    name = f"{layer.layer_name}.0.down_proj" if isinstance(layer, RoutedExperts) else layer.prefix
     group = {
         key: value.model_dump(mode="json") if hasattr(value, "model_dump") else value
         for key, value in layer.quant_config.get_scheme_dict(layer, name).items()
@@ -255,10 +272,7 @@ def _as_compressed_tensors(layer: Any, method: Any, tensors: Tensors, columns: i
     weights = group["weights"]
     if weights["strategy"] == "tensor":
         weights["strategy"] = "channel"
-    is_reordered = weights.get("actorder") in ("group", "dynamic")
-    if is_reordered and is_experts:
-        raise Error("each expert has its own activation order")
-    tensors = {name: t for name, t in tensors.items() if is_reordered or "g_idx" not in name}
+    tensors = _keep_order(layer, tensors, weights.get("actorder") in ("group", "dynamic"))
     if not group.get("input_activations"):
         tensors.pop("input_global_scale", None)
     if "weight_shape" in tensors:
@@ -300,6 +314,25 @@ _ACTIVATIONS: dict[str, dict[str, Any]] = {
 }
 
 
+def _read_activation(layer: Any) -> dict[str, Any]:
+    name, limit = layer.activation.value, layer.swiglu_limit
+    is_changed = layer.swiglu_alpha or layer.swiglu_beta or (limit is not None and name != "silu")
+    if name not in _ACTIVATIONS or is_changed:
+        raise Error(f"qgemm has no counterpart of this {name}")
+    return _ACTIVATIONS[name] if limit is None else {"activation": qgemm.SwiGLU(limit)}
+
+
+# Layers.
+
+
+def _check_not_skipped(name: str) -> None:
+    try:
+        if (pattern := os.environ.get(SKIP)) and re.search(pattern, name):
+            raise Error(f"{SKIP} matches")
+    except re.error as problem:
+        raise Error(f"expected a regular expression in {SKIP}, but got: {problem}") from None
+
+
 def _list_loaded(layer: Any) -> Tensors:
     """The parameters that the layer's quantization method created."""
     prefixes = ("w13_", "w2_") if isinstance(layer, RoutedExperts) else ""
@@ -311,7 +344,8 @@ def _list_loaded(layer: Any) -> Tensors:
 
 
 def _list_replaced(layer: Any) -> list[str]:
-    """Each merged part brings the same small tensors, even once a reload counts as complete."""
+    """Those that ours replace. The others must stay: a reload brings them once for each merged
+    part, also after vLLM counts the layer as complete."""
     return [name for name in _list_loaded(layer) if not name.endswith(("g_idx", "weight_shape"))]
 
 
@@ -325,27 +359,26 @@ def _join_experts(stack: Tensor, is_by_column: bool) -> Tensor:
 
 
 class _Candidate:
+    """What `take_over` needs of a layer. `method` stays the one that vLLM chose."""
+
     def __init__(self, name: str, layer: Any):
         self.name, self.layer, self.method = name, layer, layer.quant_method
 
     def describe(self) -> Linear | Experts:
+        _check_not_skipped(self.name)
         layer = self.layer
-        try:
-            if (pattern := os.environ.get(SKIP)) and re.search(pattern, self.name):
-                raise Error(f"{SKIP} matches")
-        except re.error as problem:
-            raise Error(f"expected a regular expression in {SKIP}, but got: {problem}") from None
         is_compressed = type(self.method).__name__ == "CompressedTensorsLinearMethod"
         scheme = type(layer.scheme if is_compressed else self.method).__name__
         if scheme not in _SCHEMES:
-            raise Error(f"it has no counterpart of {scheme}")
-        describe = self._describe_experts if isinstance(layer, RoutedExperts) else self._describe
+            raise Error(f"qgemm has no counterpart of {scheme}")
+        is_experts = isinstance(layer, RoutedExperts)
+        describe = self._describe_experts if is_experts else self._describe_linear
         try:
             return describe(functools.partial(_SCHEMES[scheme], layer, self.method))
         except (AttributeError, KeyError) as problem:
             raise Error(f"this vLLM's {scheme} differs: {problem!r}") from None
 
-    def _describe(self, read: Callable[[Tensors, int], Scheme]) -> Linear:
+    def _describe_linear(self, read: Callable[[Tensors, int], Scheme]) -> Linear:
         layer = self.layer
         if type(layer).forward.__module__ != linear.__name__:
             raise Error(f"a {type(layer).__name__} is no plain linear")
@@ -366,19 +399,11 @@ class _Candidate:
             raise Error("load balancing moves its weights")
         if layer.apply_router_weight_on_input:
             raise Error("it applies the routing weights to its input")
-        activation = layer.activation.value
-        if activation not in _ACTIVATIONS or layer.swiglu_alpha or layer.swiglu_beta:
-            raise Error(f"it has no counterpart of this {activation}")
-        options = _ACTIVATIONS[activation] | {
+        options = _read_activation(layer) | {
             "expert_map": layer.expert_map,
             "empty_slots": envs.VLLM_MOE_SKIP_PADDING,
             "batch_invariant": envs.VLLM_BATCH_INVARIANT,
         }
-        if (limit := layer.swiglu_limit) is not None:
-            if activation != "silu":
-                raise Error(f"it has no counterpart of {activation} with a limit")
-            options["activation"] = qgemm.SwiGLU(limit)
-
         count, loaded, matrices = layer.local_num_experts, _list_loaded(layer), []
         outer, inner = config.hidden_dim, config.intermediate_size_per_partition
         parts = 2 if options.get("gated", True) else 1
@@ -416,6 +441,8 @@ class _Candidate:
 
 
 class _Method:
+    """What our two quantization methods share."""
+
     candidate: _Candidate
     product: Any
 

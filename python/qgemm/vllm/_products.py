@@ -156,3 +156,17 @@ def build(stored: Linear | Experts, like: Product | None = None) -> Product:
             "they have zero points, an activation order or a global scale for each part"
         )
     return product
+
+
+def keep_weights_exact(graph: Any) -> None:
+    """Has a graph's linears multiply by the checkpoint's own values.
+
+    A module rounds decoded integer weights, as their producer does, because that is faster with
+    many rows. With few, decoding sets the pace, and rounding adds to it.
+    """
+    linear = torch.ops.qgemm.linear.default
+    place = [each.name for each in linear._schema.arguments].index("round_weights")
+    for node in graph.find_nodes(op="call_function", target=linear):
+        # A graph leaves out the last arguments if they have their defaults.
+        if place < len(node.args):
+            node.update_arg(place, False)

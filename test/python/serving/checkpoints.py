@@ -35,16 +35,17 @@ def draw_integers(n, k, bits, group, is_symmetric=True, groups=None):
     return codes, zeros, scales, (codes - zeros[:, groups]) * scales.float()[:, groups]
 
 
-def gptq(bits, is_reordered=False):
+def gptq(bits, is_reordered=False, group=64):
     def draw(n, k):
         # Merged parts have one input, and so one order.
         order = torch.randperm(k, generator=torch.Generator().manual_seed(k))
-        groups = (order if is_reordered else torch.arange(k)) // 64
-        codes, zeros, scales, values = draw_integers(n, k, bits, 64, groups=groups)
+        size = k if group == -1 else group
+        groups = (order if is_reordered else torch.arange(k)) // size
+        codes, zeros, scales, values = draw_integers(n, k, bits, size, groups=groups)
         tensors = {"qweight": pack(codes, bits).T, "qzeros": pack(zeros.T - 1, bits)}
         return tensors | {"scales": scales.T, "g_idx": groups.int()}, values
 
-    config = {"bits": bits, "group_size": 64, "sym": True, "desc_act": is_reordered}
+    config = {"bits": bits, "group_size": group, "sym": True, "desc_act": is_reordered}
     return Scheme({"quant_method": "gptq", **config}, draw)
 
 
@@ -143,6 +144,7 @@ _BY_TOKEN = {"strategy": "token", "bits": 8, "dynamic": True}
 SCHEMES = {
     "gptq": gptq(4),
     "gptq_8_bits": gptq(8),
+    "gptq_ungrouped": gptq(4, group=-1),
     "gptq_reordered": gptq(4, is_reordered=True),
     "awq": Scheme(
         {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True, "version": "gemm"}
@@ -195,14 +197,16 @@ SCHEMES = {
     "modelopt_nvfp4_weights": Scheme(modelopt("W4A16_NVFP4"), nvfp4(is_modelopt=True)),
     "gpt_oss": Scheme({"quant_method": "mxfp4"}, draw_mxfp4),
 }
+_ROUTED = {"num_experts": EXPERTS, "moe_intermediate_size": INNER, "num_experts_per_tok": PICKS}
 _ARCHITECTURES = {
     "llama": {"architectures": ["LlamaForCausalLM"]},
     "qwen3": {"architectures": ["Qwen3ForCausalLM"], "attention_bias": True},
-    "qwen3_moe": {
-        "architectures": ["Qwen3MoeForCausalLM"],
-        "num_experts": EXPERTS,
-        "moe_intermediate_size": INNER,
-        "num_experts_per_tok": PICKS,
+    "qwen3_moe": {"architectures": ["Qwen3MoeForCausalLM"], **_ROUTED},
+    "qwen2_moe": {
+        "architectures": ["Qwen2MoeForCausalLM"],
+        "shared_expert_intermediate_size": INNER,
+        "head_dim": HIDDEN // HEADS,
+        **_ROUTED,
     },
     "gpt_oss": {
         "architectures": ["GptOssForCausalLM"],
@@ -262,16 +266,19 @@ def write(folder, scheme, architecture="qwen3", seed=0, **changes):
     shapes = {"q": (width, hidden), "k": (width // 2, hidden), "v": (width // 2, hidden)}
     for part, (n, k) in (shapes | {"o": (hidden, width)}).items():
         add_linear(f"{layer}.self_attn.{part}_proj", n, k)
-        if is_gpt_oss or (architecture == "qwen3" and part != "o"):
+        if is_gpt_oss or (architecture in ("qwen3", "qwen2_moe") and part != "o"):
             add_plain(f"{layer}.self_attn.{part}_proj.bias", n, spread=2)
     for part in "qk" if architecture.startswith("qwen3") else ():
         add_plain(f"{layer}.self_attn.{part}_norm.weight", head, mean=1)
     if architecture in ("llama", "qwen3"):
         add_mlp(f"{layer}.mlp")
-    elif architecture == "qwen3_moe":
+    elif architecture.endswith("_moe"):
         add_plain(f"{layer}.mlp.gate.weight", EXPERTS, hidden)
         for expert in range(EXPERTS):
             add_mlp(f"{layer}.mlp.experts.{expert}")
+        if architecture == "qwen2_moe":
+            add_mlp(f"{layer}.mlp.shared_expert")
+            add_plain(f"{layer}.mlp.shared_expert_gate.weight", 1, hidden)
     else:
         add_plain(f"{layer}.self_attn.sinks", HEADS)
         add_plain(f"{layer}.mlp.router.weight", EXPERTS, hidden)

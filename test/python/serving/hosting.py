@@ -30,6 +30,7 @@ def pretend_to_have_a_gpu(folder):
     ctypes.CDLL(driver)
     # PyTorch must not find this one, and qgemm looks only where it is told.
     os.environ["QGEMM_CUDA_DRIVER"] = os.path.join(folder, "none")
+    os.environ["VLLM_DISABLE_SHARED_EXPERTS_STREAM"] = "1"
     flags = sys.getdlopenflags()
     sys.setdlopenflags(os.RTLD_LAZY)
     import vllm._C_stable_libtorch
@@ -70,6 +71,7 @@ def start():
     for name in (
         "GptOssForCausalLM",
         "LlamaForCausalLM",
+        "Qwen2MoeForCausalLM",
         "Qwen3ForCausalLM",
         "Qwen3MoeForCausalLM",
     ):
@@ -116,8 +118,8 @@ def load(config):
         return get_model(vllm_config=config)
 
 
-def reload(model, config, folder, key=None):
-    """What the model runner's `reload_weights` does. `key` sorts the tensors."""
+def reload(model, config, folder, by_size=False):
+    """What the model runner's `reload_weights` does. The tensors come sorted by name or size."""
     from safetensors.torch import load_file
     from vllm.config import set_current_vllm_config
     from vllm.model_executor.model_loader import reload as layerwise
@@ -128,7 +130,8 @@ def reload(model, config, folder, key=None):
             layerwise.start_reload(model)
         else:
             layerwise.initialize_layerwise_reload(model)
-        model.load_weights(sorted(load_file(folder / "model.safetensors").items(), key=key))
+        tensors = load_file(folder / "model.safetensors").items()
+        model.load_weights(sorted(tensors, key=lambda t: t[1].numel() if by_size else t[0]))
         if has_choice:
             layerwise.finish_reload(model, config.model_config, torch.device(DEVICE))
         else:

@@ -75,13 +75,14 @@ def run_experts(model, x, picks, shares):
     return experts.forward_modular(*(each.to(DEVICE) for each in arguments))[:, :256]
 
 
-def mix_experts(values, x, picks, shares):
+def mix_experts(values, x, picks, shares, limit=torch.inf):
     def apply(expert, x):
         name = f"{LAYER}.mlp.experts"
         if f"{name}.down_proj" not in values:
             gate, up = (
                 multiply(values, f"mlp.experts.{expert}.{p}_proj", x) for p in ("gate", "up")
             )
+            gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
             return multiply(values, f"mlp.experts.{expert}.down_proj", gate * gate.sigmoid() * up)
         both = (
             values[f"{name}.gate_up_proj"][expert] @ x + values[f"{name}.gate_up_proj_bias"][expert]
@@ -135,7 +136,8 @@ def test_linears_load_and_reload(tmp_path, messages, scheme):
     # A CUDA graph has these addresses.
     addresses = {name: each.data_ptr() for name, each in model.named_parameters()}
     values = write(tmp_path / "next", scheme, seed=1)
-    hosting.reload(model, config, tmp_path / "next")
+    # vLLM counts each part's g_idx, and would take so few last scales for surplus.
+    hosting.reload(model, config, tmp_path / "next", by_size=scheme == "gptq_ungrouped")
     check_linears(model, values)
     assert addresses == {name: each.data_ptr() for name, each in model.named_parameters()}
 
@@ -149,7 +151,7 @@ def test_experts_load_and_reload(tmp_path, messages, scheme):
         return  # vLLM's loader compares these scales, and so cannot reload them.
     values = write_experts(tmp_path / "next", scheme, seed=1)
     # vLLM counts static input scales twice, and would take the last scales for surplus.
-    hosting.reload(model, config, tmp_path / "next", key=lambda item: item[1].numel())
+    hosting.reload(model, config, tmp_path / "next", by_size=True)
     check_experts(model, values, scheme)
 
 
@@ -179,6 +181,32 @@ def test_two_ranks_share_the_linears(tmp_path, messages, scheme):
         for rank, found in enumerate(shares[name]):
             halves = torch.cat([each.chunk(2, 1)[rank] for each in wanted], 1)
             assert measure_error(found, halves) < ROUNDING
+
+
+@needs_two_ranks
+def test_an_activation_order_across_ranks_stays_with_vllm(tmp_path, messages, monkeypatch):
+    from qgemm.vllm import _internals
+
+    skip_what_vllm_refuses("gptq_reordered")
+    monkeypatch.setattr(_internals, "_process_as_usual", lambda *_: None)
+    write(tmp_path, "gptq_reordered")
+    with hosting.as_rank(1, 2):
+        hosting.load(hosting.configure(tmp_path, tensor_parallel_size=2))
+    assert messages[0] == (
+        f"qgemm leaves {LAYER}.self_attn.o_proj, {LAYER}.mlp.down_proj to vLLM: "
+        "its activation order scatters each group over the ranks"
+    )
+
+
+def test_experts_keep_the_limit_of_their_activation(tmp_path, messages, monkeypatch):
+    from vllm.model_executor.layers.fused_moe.routed_experts import RoutedExperts
+
+    own = property(lambda _: 0.5, lambda *_: None)
+    monkeypatch.setattr(RoutedExperts, "swiglu_limit", own, raising=False)
+    values, routing = write_experts(tmp_path, "compressed_mxfp4"), draw_routing(5)
+    model, _ = load(tmp_path, messages)
+    wanted = mix_experts(values, *routing, limit=0.5)
+    assert measure_error(run_experts(model, *routing), wanted) < ROUNDING
 
 
 @needs_two_ranks
@@ -330,6 +358,17 @@ def test_it_stays_off_with_lora(tmp_path, messages, vllms_turns):
     hosting.load(hosting.configure(tmp_path, enable_lora=True))
     assert len(vllms_turns) == 4
     assert messages == ["qgemm stays off, because LoRA needs vLLM's kernels"]
+
+
+def test_it_stays_off_if_the_config_lacks_a_field(tmp_path, messages, monkeypatch, vllms_turns):
+    from qgemm.vllm import _internals
+
+    monkeypatch.setattr(_internals, "get_current_vllm_config", object)
+    write(tmp_path, "fp8_static")
+    hosting.load(hosting.configure(tmp_path))
+    assert len(vllms_turns) == 4
+    (message,) = messages
+    assert message.startswith("qgemm stays off, because this vLLM's interfaces differ")
 
 
 def test_the_layers_that_it_took_key_vllms_caches(tmp_path, messages):

@@ -9,6 +9,7 @@ import torch
 pytest.importorskip("transformers")
 import transformers
 
+from qgemm.torch.compiler import fusion
 from serving import hosting
 from serving.checkpoints import EXPERTS, HIDDEN, SCHEMES, VOCABULARY, write
 
@@ -35,6 +36,19 @@ def compute_reference(folder, values, tokens):
         return model(tokens[None]).logits[0]
 
 
+def measure_error(folder, values, model, config, count):
+    tokens = torch.randint(VOCABULARY, (count,))
+    wanted = compute_reference(folder, values, tokens)
+    return (hosting.compute_logits(model, config, tokens) - wanted).norm() / wanted.norm()
+
+
+def test_a_shared_expert_joins_the_routed_ones(plugin, tmp_path, messages):
+    values = write(tmp_path, "gptq", "qwen2_moe")
+    config = hosting.configure(tmp_path)
+    assert measure_error(tmp_path, values, hosting.load(config), config, 5) < 0.02
+    assert messages[0].startswith("qgemm took 5 of 5")
+
+
 @pytest.mark.parametrize(
     ("scheme", "architecture", "layers"), [("gptq", "llama", 4), ("fp8_blocks", "qwen3_moe", 3)]
 )
@@ -42,6 +56,8 @@ def test_a_compiled_model_has_the_right_logits(
     plugin, tmp_path, monkeypatch, caplog, messages, scheme, architecture, layers
 ):
     monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "cache"))
+    programs, usual = [], fusion.start_compiling
+    monkeypatch.setattr(fusion, "start_compiling", lambda t, d: programs.append(t) or usual(t, d))
     values = write(tmp_path, scheme, architecture)
     options = {"enforce_eager": False, "compilation_config": {"cudagraph_mode": "NONE"}}
     config = hosting.configure(tmp_path, **options)
@@ -49,9 +65,7 @@ def test_a_compiled_model_has_the_right_logits(
     caplog.set_level("DEBUG", "vllm.qgemm")
     model = hosting.load(config)
     for count in (20, 7, 1):
-        tokens = torch.randint(VOCABULARY, (count,))
-        wanted = compute_reference(tmp_path, values, tokens)
-        error = (hosting.compute_logits(model, config, tokens) - wanted).norm() / wanted.norm()
+        error = measure_error(tmp_path, values, model, config, count)
         assert error < 0.02 + 4 * SCHEMES[scheme].noise
     assert messages[0].startswith(f"qgemm took {layers} of {layers}")
     # In the graph for few rows, the products have taken in the norms and the activation.
@@ -62,5 +76,9 @@ def test_a_compiled_model_has_the_right_logits(
         assert len(re.findall("after: .*exp", report)) == 1
         # No user has allowed another rounding, so the MLP's norm stays whole.
         assert "before: 2 convert_element_type, pow, mean, add, rsqrt, 2 mul\n" in report
+        # Nor are the weights rounded.
+        assert {*re.findall(r"qgemm.dequantize.* -> tensor<.*x(\w+)>", "".join(programs))} == {
+            "f32"
+        }
     else:
         assert f"{EXPERTS}x{HIDDEN}" in report

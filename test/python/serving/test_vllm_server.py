@@ -5,6 +5,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -47,11 +48,12 @@ def declare_entry_point(folder):
 
 
 class Server:
-    def __init__(self, folder, switch):
+    def __init__(self, folder, name, **variables):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self._port = probe.getsockname()[1]
-        self.log = folder / f"server{switch}.log"
+        self.log = folder / f"{name}.log"
+        self.kernels = folder / name
         options = {
             "host": "127.0.0.1",
             "port": self._port,
@@ -63,21 +65,18 @@ class Server:
             "attention-backend": "TRITON_ATTN",
         }
         command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", MODEL]
+        command += ["--no-enable-prefix-caching", *(f"--{k}={v}" for k, v in options.items())]
         environment = os.environ | {
-            "VLLM_QGEMM": switch,
+            **variables,
             "VLLM_HOST_IP": "127.0.0.1",
             "VLLM_NO_USAGE_STATS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
-            "QGEMM_CACHE_DIR": str(folder / "kernels"),
+            "QGEMM_CACHE_DIR": str(self.kernels),
             "PYTHONPATH": f"{os.environ['PYTHONPATH']}{os.pathsep}{folder}",
         }
         with self.log.open("w") as log:
             self._process = subprocess.Popen(
-                [*command, *(f"--{name}={value}" for name, value in options.items())],
-                env=environment,
-                stdout=log,
-                stderr=log,
-                process_group=0,
+                command, env=environment, stdout=log, stderr=log, process_group=0
             )
 
     def request(self, path, body=None):
@@ -90,7 +89,8 @@ class Server:
         for _ in range(1200):
             assert self._process.poll() is None, self.log.read_text()[-8000:]
             with contextlib.suppress(OSError):
-                return self.request("v1/models")
+                self.request("v1/models")
+                return self
             time.sleep(0.5)
         pytest.fail("the server did not start")
 
@@ -105,19 +105,33 @@ class Server:
         self._process.wait()
 
 
-def test_the_same_server_gives_the_same_log_probabilities(tmp_path):
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    """They start side by side."""
+    folder = tmp_path_factory.mktemp("servers")
     if "qgemm" not in importlib.metadata.entry_points(group=GROUP).names:
-        declare_entry_point(tmp_path)
+        declare_entry_point(folder)
+    variables = {
+        "usual": {"VLLM_QGEMM": "0"},
+        # The second one adds the route for reloading.
+        "ours": {"VLLM_QGEMM": "1", "VLLM_SERVER_DEV_MODE": "1"},
+        "invariant": {"VLLM_QGEMM": "1", "VLLM_BATCH_INVARIANT": "1"},
+    }
     with contextlib.ExitStack() as stack:
-        usual, ours = (stack.enter_context(contextlib.closing(Server(tmp_path, s))) for s in "01")
-        usual.wait(), ours.wait()
-        compiled = sorted((tmp_path / "kernels").rglob("*.zip"))
+        yield {
+            name: stack.enter_context(contextlib.closing(Server(folder, name, **own)))
+            for name, own in variables.items()
+        }
 
-        # Ours decodes, in CUDA graphs, and the usual one scores that text.
-        found = ours.complete(TEXT, 24)
-        wanted = usual.complete(found["text"], 1)
-        for words in (1, 3, 20):
-            ours.complete([" ".join(TEXT.split()[:words])] * 3, 2)
+
+def test_the_same_server_gives_the_same_log_probabilities(servers):
+    usual, ours = servers["usual"].wait(), servers["ours"].wait()
+    compiled = sorted(ours.kernels.rglob("*.zip"))
+    # Ours decodes, in CUDA graphs, and the usual one scores that text.
+    found = ours.complete(TEXT, 24)
+    wanted = usual.complete(found["text"], 1)
+    for words in (1, 3, 20):
+        ours.complete([" ".join(TEXT.split()[:words])] * 3, 2)
 
     assert found["logprobs"]["tokens"] == wanted["logprobs"]["tokens"][:-1]
     scores = found["logprobs"]["token_logprobs"][1:], wanted["logprobs"]["token_logprobs"][1:-1]
@@ -128,4 +142,30 @@ def test_the_same_server_gives_the_same_log_probabilities(tmp_path):
     assert "qgemm took" in ours.log.read_text() and "qgemm leaves" not in ours.log.read_text()
     assert "qgemm took" not in usual.log.read_text()
     # Nothing was compiled during a request.
-    assert compiled and compiled == sorted((tmp_path / "kernels").rglob("*.zip"))
+    assert compiled and compiled == sorted(ours.kernels.rglob("*.zip"))
+
+
+def test_cuda_graphs_see_reloaded_weights(servers, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    def score_after_reloading(folder):
+        kwargs = {"weights_path": str(folder)}
+        ours.request("collective_rpc", {"method": "reload_weights", "kwargs": kwargs})
+        return ours.complete("The river", 8)["logprobs"]["token_logprobs"]
+
+    changed = shutil.copytree(MODEL, tmp_path / "changed")
+    for path in changed.glob("*.safetensors"):
+        tensors = load_file(path).items()
+        save_file({name: t * 1.1 if "scale" in name else t.clone() for name, t in tensors}, path)
+    ours = servers["ours"].wait()
+    first = ours.complete("The river", 8)["logprobs"]["token_logprobs"]
+    assert score_after_reloading(changed)[-1] != first[-1]
+    assert score_after_reloading(MODEL) == first
+
+
+def test_a_batch_invariant_answer_does_not_depend_on_the_others(servers):
+    server = servers["invariant"].wait()
+    alone = server.complete("The river", 16)
+    together = server.complete(["The river", TEXT, TEXT[:99], TEXT[:300]], 16)
+    assert alone["logprobs"]["token_logprobs"] == together["logprobs"]["token_logprobs"]
+    assert "qgemm took" in server.log.read_text()
