@@ -46,11 +46,8 @@ def is_tensor(value: Any) -> bool:
 
 def simplify(size: Size) -> Size:
     """A symbol whose value is known becomes an integer."""
-    return int(size.node.expr) if isinstance(size, torch.SymInt) and _is_known(size) else size
-
-
-def _is_known(size: Size) -> bool:
-    return bool(size.node.expr.is_number)
+    is_known = isinstance(size, torch.SymInt) and size.node.expr.is_number
+    return int(size.node.expr) if is_known else size
 
 
 def get_shape(node: Node) -> tuple[Size, ...]:

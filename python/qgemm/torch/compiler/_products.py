@@ -145,8 +145,10 @@ def join_weights(products: Sequence[Product]) -> list[list[Weight]]:
     weights = [weight for product in products for weight in product.weights]
     runs: list[list[Weight]] = []
     for weight in sorted(weights, key=_find_offset):
-        run = next((run for run in runs if run[-1].precedes(weight)), None)
-        runs.append([weight]) if run is None else run.append(weight)
+        if run := next((run for run in runs if run[-1].precedes(weight)), None):
+            run.append(weight)
+        else:
+            runs.append([weight])
     return runs
 
 

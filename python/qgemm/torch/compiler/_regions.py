@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -59,7 +60,7 @@ def _judge(text: str, device: Any) -> Verdict:
             function = compile(text, backend="eval")
         launches, remarks = function.plan["functions"][0]["launches"], function.remarks
     except Error as error:
-        return Verdict(float("inf"), True, (str(error).splitlines()[0].split(": error: ")[-1],))
+        return Verdict(math.inf, True, (str(error).splitlines()[0].split(": error: ")[-1],))
     reasons = tuple(
         dict.fromkeys(each.split(", because ")[-1].split(": remark: ")[-1] for each in remarks)
     )
@@ -121,7 +122,7 @@ class Region:
         """Verdicts are for the example's rows, which take one kernel instead of many."""
         if type(self.count) is not int:
             verdict = _judge(self._write(ROWS, "array<i64>")[0], fake(self.products[0].x).device)
-            if verdict.launches == float("inf"):
+            if verdict.launches == math.inf:
                 raise Unsupported(verdict.reasons[0])
 
     @functools.cached_property
@@ -129,7 +130,7 @@ class Region:
         try:
             return _judge(self._write(self.example_rows)[0], fake(self.products[0].x).device)
         except Unsupported as problem:
-            return Verdict(float("inf"), True, (str(problem),))
+            return Verdict(math.inf, True, (str(problem),))
 
     def fits(self, other: "Region", extra: int) -> bool:
         """Whether it takes at most `extra` more launches than a smaller one."""
@@ -201,9 +202,9 @@ def _find_prologue(products: Sequence[Product]) -> list[Node]:
     return sorted({*prologue, *(n for n in roundings - needed if n < products[0].node)})
 
 
-def _grow(seed: Region, end: Node, refuse: Callable[[Node], str | None]) -> Region:
+def _grow(seed: Region, end: Node, refuse: Callable[[Any], str | None] = lambda _: None) -> Region:
     """Adds what follows from the products, up to `end`. Nothing that it adds depends on a node
-    that depends on the region but stays outside."""
+    that depends on the region but stays outside. `refuse` says why an op must stay outside."""
     writer, given = Writer(seed.products, seed.example_rows), set(seed.nodes)
     region = Region(seed.products, [])
     products = {product.node for product in seed.products}
@@ -223,7 +224,7 @@ def _grow(seed: Region, end: Node, refuse: Callable[[Node], str | None]) -> Regi
                 is_next = is_product(node) or FOR_NEXT_PRODUCT in node.meta
                 if is_blocked or is_next or followers.isdisjoint(inputs):
                     raise Unsupported("")
-                if problem := refuse(node):
+                if problem := refuse(get_op(node)):
                     raise Unsupported(problem)
                 writer.add(node)
                 region.nodes.append(node)
@@ -273,6 +274,22 @@ def _explain(larger: Region, smaller: Region) -> str:
     return "; ".join(reasons or larger.verdict.reasons) or "it takes another launch"
 
 
+def _retreat(seed: Region, largest: Region, end: Node) -> Region:
+    """Gives up kinds of ops after the products, until the rest takes no launch of its own."""
+
+    def is_free(region: Region) -> bool:
+        epilogue = [node for node in region.nodes if node not in seed.nodes]
+        return region.fits(seed, _ends_in_reduction(epilogue))
+
+    if is_free(largest):
+        return largest
+    reason = _explain(largest, seed)
+    for ops in _RETREATS:
+        if is_free(region := _grow(seed, end, dict.fromkeys(ops, reason).get)):
+            return region
+    return _grow(seed, end, lambda _: reason)
+
+
 def find_region(products: Sequence[Product], end: Node) -> Region:
     """The largest region, before the node `end`, that takes no more launches than its parts."""
     bare = Region(products, [product.node for product in products])
@@ -283,27 +300,16 @@ def find_region(products: Sequence[Product], end: Node) -> Region:
     # Elsewhere, a prologue with a reduction would take a launch too.
     extra = int(any(get_op(node) in REDUCTIONS for node in prologue))
     try:
-        largest = _grow(seed, end, lambda _: None)
+        largest = _grow(seed, end)
         if largest.verdict.launches == 1 and not largest.verdict.is_slow:
             return largest
         if prologue and not seed.fits(bare, extra):
             raise Unsupported(_explain(seed, bare))
     except Unsupported as problem:
         seed, refusals = bare, {prologue[-1]: str(problem)} if prologue else {}
-        largest = _grow(seed, end, lambda _: None)
-
-    region = largest
-    for ops in (set(), *_RETREATS, None):
-        reason = "" if ops == set() else _explain(largest, seed)
-
-        def refuse(node: Node, ops: Any = ops, reason: str = reason) -> str | None:
-            return reason if ops is None or get_op(node) in ops else None
-
-        region = _grow(seed, end, refuse) if reason else largest
-        epilogue = [node for node in region.nodes if node not in seed.nodes]
-        if region.fits(seed, _ends_in_reduction(epilogue)):
-            break
-    if region.verdict.launches == float("inf"):
+        largest = _grow(seed, end)
+    region = _retreat(seed, largest, end)
+    if region.verdict.launches == math.inf:
         raise Unsupported(region.verdict.reasons[0])
     region.refusals |= refusals
     return region

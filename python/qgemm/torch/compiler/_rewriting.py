@@ -112,8 +112,18 @@ class Rewriter:
         options = {"dtype": fake(node).dtype, "device": fake(node).device}
         return self.call(aten.empty.memory_format, shape, is_shared=False, **options)
 
-    def replace(self, region: Region, settled: str) -> Node:
-        """Returns the node that stands for the region. If this fails, all that it added is dead."""
+    def follows_call(self, node: Node) -> bool:
+        """Whether it depends on a region that has been replaced."""
+        seen, waiting = {node}, [node]
+        while waiting:
+            if (node := waiting.pop()) in self._pending:
+                return True
+            waiting += [each for each in node.all_input_nodes if each not in seen]
+            seen.update(node.all_input_nodes)
+        return False
+
+    def replace(self, region: Region, settled: str) -> None:
+        """`settled` is its program as in `Recipe`. If this fails, all that it added is dead."""
         (text, writer), graph, count = region.write(), self._graph, region.count
         device, replacements = fake(region.products[0].x).device, {}
         caches = {node: node.args[0] for node in region.results if node in writer.updates}
@@ -146,7 +156,6 @@ class Rewriter:
         for node, replacement in replacements.items():
             node.replace_all_uses_with(replacement)
         self._erase(region.nodes)
-        return call
 
     def _detach_size(self, size: Node) -> None:
         """Takes an extent from the inputs instead, so that its tensor can go."""

@@ -74,17 +74,6 @@ def _describe(region: Region, program: str) -> Fusion:
     return Fusion(shapes, launches, names[0], names[1], tuple(dict.fromkeys(notes)), program)
 
 
-def _follows(nodes: Sequence[Node], calls: set[Node]) -> bool:
-    """Whether any of `nodes` depends on one of `calls`."""
-    seen, waiting = set(nodes), list(nodes)
-    while waiting:
-        if (node := waiting.pop()) in calls:
-            return True
-        waiting += [each for each in node.all_input_nodes if each not in seen]
-        seen.update(node.all_input_nodes)
-    return False
-
-
 class FusionPass(CustomGraphPass):
     """Grows each product of a functional graph into the largest region that the compiler fuses.
 
@@ -105,12 +94,12 @@ class FusionPass(CustomGraphPass):
 
     def __call__(self, graph: Any) -> None:
         self.reports.append(report := Report())
-        for node in graph.nodes if self._has_few_rows else ():
-            if node.target in PRODUCTS or is_plain_linear(node):
+        for node in graph.nodes:
+            if self._has_few_rows and (node.target in PRODUCTS or is_plain_linear(node)):
                 node.meta[HAS_FEW_ROWS] = True
         if not any(node.target in PRODUCTS or HAS_FEW_ROWS in node.meta for node in graph.nodes):
             return
-        rewriter, calls = Rewriter(graph), set[Node]()
+        rewriter = Rewriter(graph)
         # Nothing may move across a write to memory. A functional graph has them all at its end.
         last = next(node for node in graph.nodes if is_mutation(node) or node.op == "output").prev
         with graph.inserting_after(last):
@@ -119,7 +108,7 @@ class FusionPass(CustomGraphPass):
             defer_factors(graph, rewriter, end)
         waiting = [node for node in graph.nodes if is_product(node)]
         while waiting:
-            nodes, fusion = self._fuse_first(waiting, end, rewriter, calls)
+            nodes, fusion = self._fuse_first(waiting, end, rewriter)
             report.fusions.append(fusion)
             waiting = [node for node in waiting if node not in nodes]
         tidy(graph, end)
@@ -127,24 +116,22 @@ class FusionPass(CustomGraphPass):
         rewriter.finish()
 
     def _fuse_first(
-        self, waiting: Sequence[Node], end: Node, rewriter: Rewriter, calls: set[Node]
+        self, waiting: Sequence[Node], end: Node, rewriter: Rewriter
     ) -> tuple[list[Node], Fusion]:
         """With the other products of its input, or else alone."""
         first = waiting[0]
         group = [node for node in waiting if get_input(node) is get_input(first) and node < end]
         if len(group) > 1:
             with contextlib.suppress(Unsupported):
-                return group, self._fuse(group, end, rewriter, calls)
+                return group, self._fuse(group, end, rewriter)
         try:
             if end < first:
                 raise Unsupported("it comes after an op that writes to memory")
-            return [first], self._fuse([first], end, rewriter, calls)
+            return [first], self._fuse([first], end, rewriter)
         except Unsupported as problem:
             return [first], Fusion((_name_shape(first),), notes=(f"because {problem}",))
 
-    def _fuse(
-        self, nodes: Sequence[Node], end: Node, rewriter: Rewriter, calls: set[Node]
-    ) -> Fusion:
+    def _fuse(self, nodes: Sequence[Node], end: Node, rewriter: Rewriter) -> Fusion:
         products = [read_product(node) for node in nodes]
         region = find_region(products, end)
         is_plain = all(node.target not in PRODUCTS for node in nodes)
@@ -155,11 +142,10 @@ class FusionPass(CustomGraphPass):
             raise Unsupported("its weight is not quantized, and no reduction would join it")
         # A kernel lets its successor start only once its own predecessor has ended. So after one
         # of ours, nothing runs any more that came before this graph and could write its inputs.
-        settles = _follows([products[0].x], calls)
-        program = region.write(settles=settles)[0]
+        program = region.write(settles=rewriter.follows_call(products[0].x))[0]
         region.check_any_rows()
         fusion = _describe(region, program)
-        calls.add(rewriter.replace(region, program))
+        rewriter.replace(region, program)
         start_compiling(program, fake(products[0].x).device)
         return fusion
 
