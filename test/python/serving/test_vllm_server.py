@@ -1,6 +1,5 @@
 """`vllm serve` with and without the switch, on the checkpoint that QGEMM_TEST_VLLM_MODEL names."""
 
-import contextlib
 import importlib.metadata
 import importlib.util
 import json
@@ -13,6 +12,7 @@ import sys
 import time
 import tomllib
 import urllib.request
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -49,9 +49,11 @@ def declare_entry_point(folder):
 
 class Server:
     def __init__(self, folder, name, **variables):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self._port = probe.getsockname()[1]
+        # It takes the server many seconds to bind, in which others must not get this port.
+        self._holder = socket.socket()
+        self._holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._holder.bind(("127.0.0.1", 0))
+        self._port = self._holder.getsockname()[1]
         self.log = folder / f"{name}.log"
         self.kernels = folder / name
         options = {
@@ -88,7 +90,7 @@ class Server:
     def wait(self):
         for _ in range(1200):
             assert self._process.poll() is None, self.log.read_text()[-8000:]
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 self.request("v1/models")
                 return self
             time.sleep(0.5)
@@ -100,32 +102,32 @@ class Server:
         return answer["choices"][0]
 
     def close(self):
-        with contextlib.suppress(ProcessLookupError):
+        with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+        self._holder.close()
 
 
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    """They start side by side."""
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("servers")
     if "qgemm" not in importlib.metadata.entry_points(group=GROUP).names:
         declare_entry_point(folder)
-    variables = {
-        "usual": {"VLLM_QGEMM": "0"},
-        # The second one adds the route for reloading.
-        "ours": {"VLLM_QGEMM": "1", "VLLM_SERVER_DEV_MODE": "1"},
-        "invariant": {"VLLM_QGEMM": "1", "VLLM_BATCH_INVARIANT": "1"},
-    }
-    with contextlib.ExitStack() as stack:
-        yield {
-            name: stack.enter_context(contextlib.closing(Server(folder, name, **own)))
-            for name, own in variables.items()
-        }
+    return folder
+
+
+@pytest.fixture(scope="module")
+def servers(folder):
+    """They start side by side. The development mode adds the route for reloading."""
+    with (
+        closing(Server(folder, "usual", VLLM_QGEMM="0")) as usual,
+        closing(Server(folder, "ours", VLLM_QGEMM="1", VLLM_SERVER_DEV_MODE="1")) as ours,
+    ):
+        yield usual.wait(), ours.wait()
 
 
 def test_the_same_server_gives_the_same_log_probabilities(servers):
-    usual, ours = servers["usual"].wait(), servers["ours"].wait()
+    usual, ours = servers
     compiled = sorted(ours.kernels.rglob("*.zip"))
     # Ours decodes, in CUDA graphs, and the usual one scores that text.
     found = ours.complete(TEXT, 24)
@@ -157,15 +159,15 @@ def test_cuda_graphs_see_reloaded_weights(servers, tmp_path):
     for path in changed.glob("*.safetensors"):
         tensors = load_file(path).items()
         save_file({name: t * 1.1 if "scale" in name else t.clone() for name, t in tensors}, path)
-    ours = servers["ours"].wait()
+    _, ours = servers
     first = ours.complete("The river", 8)["logprobs"]["token_logprobs"]
     assert score_after_reloading(changed)[-1] != first[-1]
     assert score_after_reloading(MODEL) == first
 
 
-def test_a_batch_invariant_answer_does_not_depend_on_the_others(servers):
-    server = servers["invariant"].wait()
-    alone = server.complete("The river", 16)
-    together = server.complete(["The river", TEXT, TEXT[:99], TEXT[:300]], 16)
+def test_a_batch_invariant_answer_does_not_depend_on_the_others(folder):
+    with closing(Server(folder, "invariant", VLLM_QGEMM="1", VLLM_BATCH_INVARIANT="1")) as server:
+        alone = server.wait().complete("The river", 16)
+        together = server.complete(["The river", TEXT, TEXT[:99], TEXT[:300]], 16)
     assert alone["logprobs"]["token_logprobs"] == together["logprobs"]["token_logprobs"]
     assert "qgemm took" in server.log.read_text()
