@@ -80,27 +80,32 @@ def describe(model: Model, costs: Mapping[str, float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("card", help="such as H200")
+    parser.add_argument("--groups", action="store_true", help="fit the table of short groups")
     parser.add_argument("--timings", type=Path, help="instead of the card's committed ones")
     parser.add_argument("--steps", type=int, default=40, help="of the optimizer")
     parser.add_argument("--write", action="store_true", help="the card's table")
     options = parser.parse_args()
+    name = "Groups" if options.groups else options.card
     try:
-        shapes = timings.read_shapes(options.timings or timings.find_file(options.card))
+        shapes = timings.read_shapes(options.timings or timings.find_file(name))
     except OSError as error:
         parser.error(f"cannot read {error.filename}: {error.strerror}")
     fitted, held_out = (
         [shape for shape in shapes if shape["seed"] == seed]
         for seed in (timings.FITTED_SEED, timings.HELD_OUT_SEED)
     )
-    with Model(options.card, fitted) as model, Model(options.card, held_out) as unseen:
+    with (
+        Model(options.card, fitted, options.groups) as model,
+        Model(options.card, held_out, options.groups) as unseen,
+    ):
         costs = fit(model, model.costs, options.steps)
         print("The pick's time over the best:")
-        for name, each in ("fitted", model), ("held-out", unseen):
-            print(f"- {len(each.starts)} {name} shapes, before: {describe(each, {})}")
-            print(f"- {len(each.starts)} {name} shapes, after: {describe(each, costs)}")
-    table = HEADING + "".join(f"COST({name}, {value:g})\n" for name, value in costs.items())
+        for kind, each in ("fitted", model), ("held-out", unseen):
+            print(f"- {len(each.starts)} {kind} shapes, before: {describe(each, {})}")
+            print(f"- {len(each.starts)} {kind} shapes, after: {describe(each, costs)}")
+    table = HEADING + "".join(f"COST({cost}, {value:g})\n" for cost, value in costs.items())
     if options.write:
-        (TABLES / f"{options.card}.def").write_text(table)
+        (TABLES / f"{name}.def").write_text(table)
     else:
         print(table, end="")
 

@@ -102,6 +102,8 @@ class Product:
         text = self.write()
         (launch,) = qgemm.tune(text, list_only=True, limit=20 * count, progress=None)
         ranked = [each["schedule"] for each in launch["candidates"]]
+        # The cost model never compares that atom with the others.
+        ranked = [each for each in ranked if read_fields(each)["atom"] != "wmma"]
         if self.case.format != FP8:
             # That atom decodes the weights through shared memory, which no group repays.
             ranked = [each for each in ranked if read_fields(each)["atom"] != "wgmma"]

@@ -17,12 +17,12 @@ Floats = NDArray[np.float64]
 class Model:
     """A running qgemm-estimate that knows the shapes. Arrays have an entry for each schedule."""
 
-    def __init__(self, card: str, shapes: Sequence[Record]) -> None:
+    def __init__(self, card: str, shapes: Sequence[Record], groups: bool = False) -> None:
         tool = qgemm.library_path().parents[1] / "bin" / "qgemm-estimate"
         self._tool = subprocess.Popen(
             tool, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
-        self.costs: dict[str, float] = self._ask(card=card)
+        self.costs: dict[str, float] = self._ask(card=card, groups=groups)
         # Constants that say how a shape's kernels worked, where today's differ.
         self._fixed = np.array([json.dumps(shape.get("fixed", {})) for shape in shapes])
         self.defaults: list[str] = [

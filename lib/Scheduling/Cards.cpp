@@ -2,8 +2,6 @@
 #include "qgemm/Scheduling/Card.h"
 #include "qgemm/Scheduling/Costs.h"
 
-#include "llvm/ADT/SmallVectorExtras.h"
-
 #include <cmath>
 
 using namespace mlir;
@@ -40,35 +38,21 @@ static constexpr Costs kWithoutTma = [] {
 /// The first whose name is part of the GPU's counts, and the last is the
 /// default. Only the first and the last have been timed.
 static constexpr CardModel kCards[] = {
-    {"H200", 132, 4800, &kH200},
-    {"H100 PCIe", 114, 2000, &kH100},
-    {"H100 NVL", 132, 3900, &kH100},
-    {"H100", 132, 3350, &kH100},
+    {"H200", 132, 4800, &kH200, &kGroups},
+    {"H100 PCIe", 114, 2000, &kH100, &kGroups},
+    {"H100 NVL", 132, 3900, &kH100, &kGroups},
+    {"H100", 132, 3350, &kH100, &kGroups},
 };
 
 const CardModel &qgemm::findCardModel(StringRef name, bool hasTma) {
-  static constexpr CardModel kOlder = {"", 132, 3350, &kWithoutTma};
+  static constexpr CardModel kOlder = {"", 132, 3350, &kWithoutTma,
+                                       &kWithoutTma};
   if (!hasTma)
     return kOlder;
-  // Tools fit that table as they do a card's.
-  if (static constexpr CardModel kFitted = {"Groups", 132, 4800, &kGroups};
-      name == kFitted.name)
-    return kFitted;
   for (const CardModel &model : kCards)
     if (name.contains(model.name))
       return model;
   return ArrayRef(kCards).back();
-}
-
-const CardModel &qgemm::findGroupModel(const CardModel &card) {
-  static const SmallVector<CardModel> kModels =
-      llvm::map_to_vector(kCards, [](CardModel model) {
-        model.costs = &kGroups;
-        return model;
-      });
-  const CardModel *found = llvm::find_if(
-      kModels, [&](const CardModel &model) { return model.name == card.name; });
-  return found == kModels.end() ? card : *found;
 }
 
 ArrayRef<NamedCost> qgemm::getCostNames() {

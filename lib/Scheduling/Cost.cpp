@@ -26,7 +26,7 @@ double findSoftMaximum(std::initializer_list<double> limits, double norm) {
 class Estimator : Resources {
 public:
   Estimator(const Problem &problem, const Choice &choice)
-      : Resources(problem), choice(choice), costs(*model->costs),
+      : Resources(problem), choice(choice), costs(*problem.costs),
         together(countTogether(choice)), depth(getDepth(choice)),
         share(choice.stream > 1 ? shareSteps(choice) : BlockWork{}) {}
 

@@ -185,6 +185,7 @@ ScheduleAnalysis::makePricer(ArrayRef<ScheduleAttr> schedules) const {
           choices = llvm::map_to_vector<0>(schedules, Choice::of)](
              const CardModel &model, SmallVectorImpl<double> &cycles) mutable {
     problem.model = &model;
+    problem.costs = model.costs;
     for (const Choice &choice : choices)
       cycles.push_back(qgemm::estimate(problem, choice));
   };

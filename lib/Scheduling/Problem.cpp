@@ -7,7 +7,6 @@
 #include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Dialect/FoldOps.h"
 #include "qgemm/Distributions/Distributions.h"
-#include "qgemm/Scheduling/Costs.h"
 #include "qgemm/Scheduling/Stage.h"
 #include "qgemm/Scheduling/Variant.h"
 
@@ -20,6 +19,7 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
     : accesses(accesses), launch(accesses.launch), atom(accesses.atom),
       chip(chip),
       model(&findCardModel(card.name, chip.has(Feature::TensorCopy))),
+      costs(model->costs),
       multiprocessors(card.smCount > 0 ? card.smCount : chip.multiprocessors),
       filler(getFiller(chip)),
       givenAtom(schedule ? schedule.getAtom() : std::nullopt),
@@ -31,7 +31,7 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
   if (!atom)
     return;
   if (hasShortGroups(*this))
-    model = &findGroupModel(*model);
+    costs = model->groupCosts;
   productDepth = int64_t(product.getDepth());
   promotes = product.promotesEachStep();
   isInvariant = isBatchInvariant(product);

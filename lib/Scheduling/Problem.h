@@ -194,6 +194,8 @@ struct Problem {
   const TensorAtom *atom;
   const Chip &chip;
   const CardModel *model;
+  /// The one of its tables that prices this launch.
+  const Costs *costs;
   int64_t multiprocessors;
   Filler filler;
   /// What the user fixed.

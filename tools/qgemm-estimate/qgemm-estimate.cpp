@@ -1,7 +1,8 @@
 // qgemm-estimate: the cost model's cycles for given schedules and constants.
 //
 // It answers each line of JSON on its input with one on its output.
-//   {"card": NAME}                 Selects a card, and gives its constants.
+//   {"card": NAME, "groups": BOOL} Selects a card, and gives its constants or
+//                                  those of short groups.
 //   {"program": TEXT, "sm_count": N, "schedules": [TEXT...]}
 //                                  Keeps a case, and gives its default
 //                                  schedule.
@@ -42,7 +43,7 @@ public:
     if (!request)
       return createStringError("expected an object on each line");
     if (std::optional<StringRef> name = request->getString("card"))
-      return selectCard(*name);
+      return selectCard(*name, request->getBoolean("groups").value_or(false));
     if (const json::Object *costs = request->getObject("costs"))
       return estimate(*costs);
     return addCase(*request);
@@ -56,11 +57,13 @@ private:
     ScheduleAnalysis::Pricer price = nullptr;
   };
 
-  json::Value selectCard(StringRef name) {
+  json::Value selectCard(StringRef name, bool forGroups) {
     card.name = name.str();
+    const CardModel &model = findCardModel(name);
+    table = forGroups ? model.groupCosts : model.costs;
     json::Object costs;
     for (const NamedCost &cost : getCostNames())
-      costs[cost.name] = findCardModel(name).costs->*cost.field;
+      costs[cost.name] = table->*cost.field;
     return costs;
   }
 
@@ -105,7 +108,7 @@ private:
 
   json::Value estimate(const json::Object &given) {
     CardModel model = findCardModel(card.name);
-    Costs costs = *model.costs;
+    Costs costs = *table;
     for (const NamedCost &cost : getCostNames())
       costs.*cost.field =
           given.getNumber(cost.name).value_or(costs.*cost.field);
@@ -123,6 +126,7 @@ private:
 
   MLIRContext context;
   Card card = {kDefaultChip.str()};
+  const Costs *table = findCardModel(card.name).costs;
   std::vector<Batch> batches;
 };
 

@@ -27,7 +27,9 @@ struct CardModel {
   StringLiteral name;
   int64_t smCount;
   double bandwidth;
-  const Costs *costs;
+  /// The second table is for launches whose rows are in short groups. Their
+  /// blocks take tile after tile, each with other weights.
+  const Costs *costs, *groupCosts;
 };
 
 /// A GPU with TMA that is not known is taken for an H100.

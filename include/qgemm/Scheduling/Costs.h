@@ -122,12 +122,6 @@ struct NamedCost {
 
 ArrayRef<NamedCost> getCostNames();
 
-struct CardModel;
-
-/// `card` with the constants of launches whose rows are in short groups.
-/// Their blocks take tile after tile, each with other weights.
-const CardModel &findGroupModel(const CardModel &card);
-
 } // namespace mlir::qgemm
 
 #endif // QGEMM_SCHEDULING_COSTS_H

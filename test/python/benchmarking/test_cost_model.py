@@ -35,7 +35,7 @@ def test_picks_on_held_out_shapes_are_near_the_best(card):
     ("seed", "limit"), [(timings.FITTED_SEED, 1.03), (timings.HELD_OUT_SEED, 1.05)]
 )
 def test_picks_for_groups_are_near_the_best(seed, limit):
-    with Model("Groups", read_shapes(seed, "Groups")) as model:
+    with Model("H200", read_shapes(seed, "Groups"), groups=True) as model:
         regrets = model.find_regrets({})
     assert len(regrets) >= 25 and np.exp(np.log(regrets).mean()) <= limit
 
