@@ -1,3 +1,5 @@
+#include "IdleWarps.h"
+
 #include "qgemm/Conversion/KernelPasses.h"
 #include "qgemm/Emission/Threads.h"
 
@@ -170,6 +172,8 @@ bool isTooDeep(scf::ForOp loop, const Sums &sums) {
 
 LogicalResult narrowMmas(gpu::GPUFuncOp kernel) {
   for (ForTilesOp tiles : collectOps<ForTilesOp>(kernel)) {
+    if (succeeded(restIdleWarps(tiles)))
+      continue;
     scf::ForOp loop = findKLoop(tiles);
     if (!loop || !tiles.getGroups() ||
         listNarrowerRows(tiles.getShape()[0]).empty())
