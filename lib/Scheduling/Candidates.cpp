@@ -125,6 +125,12 @@ private:
     if (loadsWeights && !isAsync && !given.rows && choice.rows > kLowRows &&
         accesses.epilogueBytes > 0 && !launch.exchanges.empty())
       return true;
+    // A warp with several sets of columns keeps a group's addresses beside the
+    // early loads of a deep step.
+    if (loadsWeights && !isAsync && launch.groups && !given.warps &&
+        choice.rows > 8 && choice.depth > 128 &&
+        choice.columns * choice.teams > 16 * choice.warps)
+      return true;
     // For the newest chips, it starts more of a deep step's loads early.
     constexpr int64_t kEarlyRegisters = 48;
     if (chip.has(Feature::Fp4Conversion) && loadsWeights && !given.depth &&
@@ -163,6 +169,11 @@ private:
 
   // The tile.
 
+  bool isIndexedVector() const {
+    return !accesses.product && launch.hasIndices && launch.domain[0] == 1 &&
+           launch.minTile[1] == 1 && !getConstant(launch.domain[1]);
+  }
+
   /// Without tensor cores, each thread takes a vector of the widest tensor, or
   /// a whole small block so that its scale is computed once.
   int64_t choosePlainRun() const {
@@ -184,6 +195,9 @@ private:
     if (!accesses.product && launch.hasSerialReduction &&
         launch.minTile[1] == 1)
       return 1;
+    // Each element of a vector with indices is an access of its own.
+    if (isIndexedVector())
+      return 1;
     int64_t run = accesses.product
                       ? 4
                       : std::max(kVectorBytes / widest,
@@ -199,6 +213,8 @@ private:
     constexpr size_t kManyLoads = 4;
     if (!accesses.product && launch.hasSerialReduction)
       perThread = std::max(run, launch.minTile[0] > 1 ? 4 : int64_t{1});
+    else if (isIndexedVector())
+      perThread = run;
     else if (!accesses.product && launch.loads.size() >= kManyLoads)
       perThread = std::max<int64_t>(run, 4);
     int64_t area = orElse(given.warps, kPlainWarps) * kWarpSize * perThread;

@@ -353,6 +353,18 @@ bool shortensSteps(const Placement &placement) {
              });
 }
 
+/// Whether groups of `rows` gain from a copy of their weights in FP8. In
+/// registers, those are decoded again for every 64 or 96 rows. Scales for each
+/// column and step would cost the copy's tiles as much.
+bool repaysCopy(MatmulOp op, const Placement &placement, int64_t rows) {
+  constexpr int64_t kLeastRows = 192, kMostBytes = 1 << 30;
+  RankedTensorType weights = op.getRhs().getType();
+  GroupKind kind = op.getGroupingAttr().getKind();
+  return (kind == GroupKind::Counts || kind == GroupKind::Offsets) &&
+         rows >= kLeastRows && placement.scales[1] == ScalePlace::AfterLoop &&
+         weights.hasStaticShape() && weights.getNumElements() <= kMostBytes;
+}
+
 /// Whether the atom would need a copy of the weights in memory that costs more
 /// than it saves.
 bool needsCostlyCopy(MatmulOp op, const Placement &placement, int64_t rows) {
@@ -365,11 +377,13 @@ bool needsCostlyCopy(MatmulOp op, const Placement &placement, int64_t rows) {
   if (placement.atom->decodes() || placement.sharesRhs ||
       (!widens && !isRepacked(rhs.codes)))
     return false;
-  return op.getGroups() || isSmall(op, rows) || isBatchInvariant(op) ||
+  return isSmall(op, rows) || isBatchInvariant(op) ||
          !placement.atom->isProven || (widens && shortensSteps(placement)) ||
          (widens &&
           !isa<Float8E4M3FNType, Float8E5M2Type>(placement.types[1])) ||
-         findLeastRows(op, rows) <= (widens ? kMostUnwidened : kMostUnordered);
+         (op.getGroups() ? !widens || !repaysCopy(op, placement, rows)
+                         : findLeastRows(op, rows) <=
+                               (widens ? kMostUnwidened : kMostUnordered));
 }
 
 /// Whether the weights are FP6 in bytes that threads could only load one by

@@ -286,9 +286,12 @@ int64_t Resources::countSpareRegisters(const Choice &choice) const {
                        accesses.wordRun > 4 / accesses.operandBytes;
     // A tile between two powers of two is chosen to fill the registers, and
     // ptxas needs some for the products of the factors.
+    // Groups have only a few such heights, which need none.
     if (promotes && !llvm::isPowerOf2_64(choice.rows))
-      return (choice.horizon > 2 ? 4 : 16) +
-             (launch.factorLoads[0].empty() ? 0 : choice.rows / 2) +
+      return (launch.groups && !launch.factorLoads[0].empty()
+                  ? 0
+                  : (choice.horizon > 2 ? 4 : 16) +
+                        (launch.factorLoads[0].empty() ? 0 : choice.rows / 2)) +
              8 * std::max<int64_t>(int64_t(launch.factorLoads[1].size() +
                                            launch.operandLoads[1].size()) -
                                        2,

@@ -194,11 +194,6 @@ private:
     int64_t threads = (schedule.getWarps() + atom->warps) * kWarpSize;
     bool isRoomy =
         blocks * threads <= kRoomyThreads && (blocks == 1 || !hasFewRows());
-    // Left to itself, ptxas makes room for four blocks of three warps, and
-    // spills a group's addresses if their tiles are tall.
-    if (launch.groups && !startsEarly(fusion) && blocks > 3 &&
-        threads <= 3 * kWarpSize && schedule.getRows() > 8)
-      return set(Decision::MinBlocks, 3);
     set(Decision::MinBlocks, blocks);
     // A block that waits for room would start all its tiles late.
     bool needsRoom = leavesRoom() || (blocks > 1 && hasFewRows() &&
