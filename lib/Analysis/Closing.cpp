@@ -2,6 +2,7 @@
 
 #include "qgemm/Analysis/Prologue.h"
 #include "qgemm/Dialect/FoldOps.h"
+#include "qgemm/Dialect/Reshapes.h"
 #include "qgemm/Dialect/TileOps.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -25,39 +26,74 @@ static bool storesPlainly(const Launch &launch) {
          });
 }
 
-/// Whether its blocks can take tile after tile, and leave all of their results
-/// in the rows of those tiles.
+/// Whether it is a grouped matmul that leaves all of its results in the rows
+/// and columns of their tiles.
 static bool canHost(FusionOp host, const Launch &launch, const Shapes &shapes) {
-  if (launch.products.empty() || !launch.groups ||
-      launch.groups.grouping.getKind() != GroupKind::Indices ||
+  if (launch.products.empty() || !launch.groups || launch.groups.batchRows ||
       !storesPlainly(launch) || readsOverwritten(host, launch))
     return false;
-  MmaAtom atom =
-      launch.products.front().first.getDefiningOp<ProductOp>().getMmaAtom();
   ReadRules rules = launch.getRules(shapes);
-  return !atom.isElementwise() && !atom.runsAlone() &&
-         llvm::all_of(launch.outputs, [&](const Output &output) {
-           return areEqual(rules.getOffset(output.read),
-                           rules.getRow() * launch.domain[1] +
-                               getAffineDimExpr(1, host.getContext()));
-         });
+  return llvm::all_of(launch.outputs, [&](const Output &output) {
+    return areEqual(rules.getOffset(output.read),
+                    rules.getRow() * launch.domain[1] +
+                        getAffineDimExpr(1, host.getContext()));
+  });
 }
 
-/// Whether only `fusion` needs the results of `host`, each in its own column.
-static bool keepsColumns(FusionOp host, FusionOp fusion, const Launch &traced,
-                         const Shapes &shapes) {
+/// Whether `read`, which is one of `traced`, needs no result of `host` in
+/// another column than its own.
+static bool staysInColumn(Read read, FusionOp host, const Launch &traced,
+                          const ReadRules &rules) {
+  AffineExpr columns = traced.domain[1];
+  if (read.first.getDefiningOp() == host)
+    return bool(findRowOfColumn(rules.getOffset(read), columns));
+  auto take = read.first.getDefiningOp<TakeOp>();
+  if (!take || !traced.computed.contains(take))
+    return true;
+  Value source = take.getSource();
+  while (traced.computed.contains(source) && isReshape(source.getDefiningOp()))
+    source = source.getDefiningOp()->getOperand(0);
+  Indexing indexing = rules.getIndexing(take, read);
+  return source.getDefiningOp() != host ||
+         (findRowOfColumn(indexing.offset, columns) &&
+          divideExactly(indexing.stride, columns));
+}
+
+/// Whether only `fusion` needs the results of `host`, and it only combines
+/// their rows.
+static bool combinesRows(FusionOp host, const Launch &launch, FusionOp fusion,
+                         const Launch &traced, const Shapes &shapes) {
+  if (!canHost(host, launch, shapes) || fusion->hasAttr(kPrologueAttr) ||
+      !traced.products.empty() || traced.groups || traced.hasSerialReduction ||
+      traced.minTile != Extents{1, 1} || !storesPlainly(traced) ||
+      !traced.loopLoads.empty() || !getConstant(traced.domain[1]) ||
+      traced.domain[1] != launch.domain[1] ||
+      !llvm::all_of(host->getUsers(),
+                    [&](Operation *user) { return fusion->isAncestor(user); }))
+    return false;
   ReadRules rules = traced.getRules(shapes);
-  return llvm::all_of(
-             host->getUsers(),
-             [&](Operation *user) { return fusion->isAncestor(user); }) &&
-         llvm::none_of(host->getResults(),
-                       [&](Value result) {
-                         return traced.sharedInputs.contains(result);
-                       }) &&
-         llvm::all_of(traced.loads, [&](Read read) {
-           return read.first.getDefiningOp() != host ||
-                  findRowOfColumn(rules.getOffset(read), traced.domain[1]);
-         });
+  SetVector<Read> reads;
+  for (const Output &output : traced.outputs)
+    reads.insert(output.read);
+  for (size_t next = 0; next < reads.size(); ++next) {
+    Read read = reads[next];
+    if (!staysInColumn(read, host, traced, rules))
+      return false;
+    if (!traced.computed.contains(read.first))
+      continue;
+    if (Reduction(read.first.getDefiningOp()))
+      return false;
+    reads.insert_range(rules.getOperandReads(read));
+  }
+  return true;
+}
+
+/// Whether its blocks can take tile after tile, and each row has a tile.
+static bool canClose(const Launch &launch) {
+  MmaAtom atom =
+      launch.products.front().first.getDefiningOp<ProductOp>().getMmaAtom();
+  return launch.groups.grouping.getKind() == GroupKind::Indices &&
+         !atom.isElementwise() && !atom.runsAlone();
 }
 
 /// Only one block stores the results of a prologue, and no other waits for it.
@@ -71,33 +107,27 @@ static bool readsPrologue(FusionOp host, const Launch &traced) {
   return false;
 }
 
-/// Blocks that each take several tiles of a column are loaded too unevenly.
 static bool isWanted(const Closing &closing, func::FuncOp function) {
   auto given = function->getAttrOfType<IntegerAttr>(kClosingRowsAttr);
-  return given ? given.getValue().uge(closing.rows)
-               : closing.hostRows <= kMaxClusterBlocks;
+  return !given || given.getValue().uge(closing.rows);
 }
 
 std::optional<Closing> Closing::find(FusionOp host, const Launch &launch,
                                      FusionOp fusion, Launch traced,
                                      const Shapes &shapes) {
   auto function = host->getParentOfType<func::FuncOp>();
-  if (!canHost(host, launch, shapes) || fusion->hasAttr(kPrologueAttr) ||
-      !traced.products.empty() || traced.groups || traced.hasSerialReduction ||
-      traced.minTile != Extents{1, 1} || !storesPlainly(traced) ||
-      !getConstant(traced.domain[1]) || traced.domain[1] != launch.domain[1] ||
-      !keepsColumns(host, fusion, traced, shapes) ||
+  if (!combinesRows(host, launch, fusion, traced, shapes) ||
+      !canClose(launch) ||
+      llvm::any_of(
+          host->getResults(),
+          [&](Value result) { return traced.sharedInputs.contains(result); }) ||
       readsPrologue(host, traced) ||
       !haveRowsTogether(traced, launch, function))
     return std::nullopt;
   int64_t rows = findMost(traced.domain[0], function);
   Closing closing = {host, fusion, std::move(traced), rows,
                      findMost(launch.domain[0], function)};
-  // No tile is narrower, and a block must have room for its ring too.
-  constexpr int64_t kLeastColumns = 16, kMostBytes = 32 << 10;
-  if (rows < 1 || rows > kMaxPrologueRows || closing.hostRows > kMostBytes ||
-      closing.countBytes(kLeastColumns) > kMostBytes ||
-      !isWanted(closing, function))
+  if (rows < 1 || rows > kMaxPrologueRows || !isWanted(closing, function))
     return std::nullopt;
   return closing;
 }
@@ -122,13 +152,20 @@ Closing::trace(FusionOp host, const Launch &launch, const Shapes &shapes) {
   return closing;
 }
 
-int64_t Closing::countBlocks() const {
-  return std::min(hostRows, kMaxClusterBlocks);
-}
+bool Closing::isInCluster() const { return hostRows <= kMaxClusterBlocks; }
 
 int64_t Closing::countBytes(int64_t columns) const {
   int64_t bytes = 0;
   for (Value result : host->getResults())
     bytes += hostRows * columns * getStorageBytes(getElementTypeOrSelf(result));
-  return bytes;
+  return isInCluster() ? bytes : 0;
+}
+
+bool qgemm::suitsSlabs(FusionOp host, const Launch &launch, const Launch &next,
+                       const Shapes &shapes) {
+  auto fusion = dyn_cast_if_present<FusionOp>(host->getNextNode());
+  Operation *before = host->getPrevNode();
+  return fusion && !fusion->hasAttr(kClosingAttr) &&
+         !(before && before->hasAttr(kPrologueAttr)) &&
+         combinesRows(host, launch, fusion, next, shapes);
 }

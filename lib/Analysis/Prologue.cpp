@@ -13,6 +13,9 @@ static constexpr int64_t kBankBytes = 128;
 /// On an H200, so many elements take a block as long as a launch of their own
 /// takes.
 static constexpr int64_t kMostElements = 8192;
+/// A block of a grouped matmul stays for many tiles, and its ring fills
+/// meanwhile.
+static constexpr int64_t kMostElementsOfGroups = 32768;
 
 /// The values of `expr` in the range of `function`; none if those are not
 /// known, or too many.
@@ -219,7 +222,7 @@ std::optional<StringRef> Prologue::prepend(FusionOp fusion, Launch traced) {
       traced.minTile[0] > int64_t(llvm::bit_ceil<uint64_t>(most[0])) ||
       !haveRowsTogether(traced, *launch, function))
     return "it covers more than the matmul's rows";
-  if (launch->groups && rows > 1 && most[0] * most[1] > kMostElements &&
+  if (launch->groups && rows > 1 && most[0] * most[1] > kMostElementsOfGroups &&
       !function->hasAttr(kPrologueRowsAttr))
     return "it takes longer than a launch of its own";
 

@@ -26,6 +26,7 @@ qgemm_add_library(QGemmConversion
   TileToThread/ColumnExchanges.cpp
   TileToThread/Combine.cpp
   TileToThread/Copies.cpp
+  TileToThread/Counters.cpp
   TileToThread/Distribute.cpp
   TileToThread/Exchange.cpp
   TileToThread/Gather.cpp

@@ -89,8 +89,8 @@ void QGemmDialect::initialize() {
   registerTileOps();
   registerAsyncOps();
   registerMemoryOps();
-  addOperations<BlockFoldOp, ExchangeOp, FoldYieldOp, LoadScalarOp, LookupOp,
-                PrefetchRowsOp, SortedRowOp, TakenStartOp>();
+  addOperations<ArriveOp, BlockFoldOp, ExchangeOp, FoldYieldOp, LoadScalarOp,
+                LookupOp, PrefetchRowsOp, SortedRowOp, TakenStartOp>();
   registerPlanOps();
 }
 

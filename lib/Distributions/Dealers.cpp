@@ -80,10 +80,11 @@ Share PersistentAttr::buildShare(ImplicitLocOpBuilder &b, Value tiles, int64_t,
 }
 
 LogicalResult ColumnsAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                  int64_t blocks) {
-  if (blocks >= 1 && blocks <= kMaxClusterBlocks)
+                                  int64_t blocks, bool cluster) {
+  int64_t most = cluster ? kMaxClusterBlocks : kMostBlocksOfColumn;
+  if (blocks >= 1 && blocks <= most)
     return success();
-  return emitError() << "expected 1 to " << kMaxClusterBlocks
+  return emitError() << "expected 1 to " << most
                      << " blocks for a column of tiles, but got " << blocks;
 }
 
@@ -92,8 +93,8 @@ Dealing ColumnsAttr::getDealing() const {
           /*isPersistent=*/true};
 }
 
-/// Tiles are numbered along their rows, and there are as many clusters as a row
-/// has tiles.
+/// Tiles are numbered along their rows, and there are as many sets of blocks as
+/// a row has tiles.
 Share ColumnsAttr::buildShare(ImplicitLocOpBuilder &b, Value tiles, int64_t,
                               bool) const {
   Value block = NVVM::BlockIdXOp::create(b, b.getI32Type());
@@ -106,10 +107,10 @@ Share ColumnsAttr::buildShare(ImplicitLocOpBuilder &b, Value tiles, int64_t,
   return {enterLoop(b, first, tiles, all)};
 }
 
-int64_t mlir::qgemm::countBlocksOfColumns(WorkDistribution distribution) {
-  int64_t blocks = 0;
-  distribution.walk([&](ColumnsAttr columns) { blocks = columns.getBlocks(); });
-  return blocks;
+ColumnsAttr mlir::qgemm::findColumns(WorkDistribution distribution) {
+  ColumnsAttr found;
+  distribution.walk([&](ColumnsAttr columns) { found = columns; });
+  return found;
 }
 
 LogicalResult StreamKAttr::verify(function_ref<InFlightDiagnostic()> emitError,

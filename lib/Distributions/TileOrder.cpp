@@ -1,5 +1,7 @@
 #include "TileOrder.h"
 
+#include "qgemm/Distributions/Columns.h"
+
 using namespace mlir;
 using namespace mlir::qgemm;
 
@@ -27,8 +29,14 @@ SmallVector<Value> qgemm::buildTileLoop(ImplicitLocOpBuilder &b, ForTilesOp op,
                                         Value rows, bool isExact,
                                         GroupFinder find) {
   Location loc = b.getLoc();
-  Value columns =
-      buildAffineI32(b, loc, op.countTiles()[1], {}, op.getSymbols());
+  ValueRange symbols = op.getSymbols();
+  bool takesSlab = op->hasAttr(kSlabAttr) && symbols.size() >= 2;
+  Value columns = buildAffineI32(
+      b, loc,
+      takesSlab
+          ? b.getAffineSymbolExpr(symbols.size() - 1).ceilDiv(op.getShape()[1])
+          : op.countTiles()[1],
+      {}, symbols);
   Share share = op.getDistribution().buildShare(
       b, arith::MulIOp::create(b, rows, columns), int64_t(op.getSteps()),
       isExact);
@@ -47,6 +55,10 @@ SmallVector<Value> qgemm::buildTileLoop(ImplicitLocOpBuilder &b, ForTilesOp op,
     origin = arith::MulIOp::create(b, number, buildI32(b, loc, extent),
                                    arith::IntegerOverflowFlags::nsw |
                                        arith::IntegerOverflowFlags::nuw);
+  if (takesSlab)
+    arguments[1] = arith::AddIOp::create(
+        b, arguments[1], symbols[symbols.size() - 2],
+        arith::IntegerOverflowFlags::nsw | arith::IntegerOverflowFlags::nuw);
   if (op.getSteps())
     arguments.append({share.begin, share.end, share.place, share.sharers});
   return arguments;

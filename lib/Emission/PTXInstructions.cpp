@@ -223,6 +223,16 @@ qgemm::buildWgmmaFromRegisters(ImplicitLocOpBuilder &b, Type type,
       });
 }
 
+Value ptx::raiseAndIncrement(ImplicitLocOpBuilder &b, Value address,
+                             Value least) {
+  return buildAssembly(b, b.getI64Type(),
+                       "red.relaxed.gpu.global.max.s64 [$1], $2; "
+                       "atom.acq_rel.gpu.global.add.u64 $0, [$1], 1;",
+                       "=l,l,l,~{memory}", {address, least},
+                       /*hasEffects=*/true)
+      .getRes();
+}
+
 Value qgemm::joinWords(ImplicitLocOpBuilder &b, Value low, Value high) {
   return buildAssembly(b, b.getI64Type(), "mov.b64 $0, {$1, $2};", "=l,r,r",
                        {low, high}, /*hasEffects=*/false)

@@ -6,6 +6,7 @@ qgemm_add_library(QGemmPipeline
   Pipeline.cpp
   PlanKernels.cpp
   Registration.cpp
+  RepeatSlabs.cpp
   LINK
   QGemmConversion
   QGemmEvaluator

@@ -91,6 +91,7 @@ void qgemm::buildLowerToNVVMPipeline(OpPassManager &manager,
       {options.chip, options.smCount, options.card, options.unproven}));
   buildKernelStages(manager, getCard(options));
   manager.addPass(createJoinFallbacksPass());
+  manager.addPass(createRepeatSlabsPass());
   manager.addPass(createPlanKernelsPass());
   buildThreadsToNVVMPipeline(manager, options.chip);
   manager.addPass(createReleaseFunctionsPass());

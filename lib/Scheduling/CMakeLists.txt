@@ -26,6 +26,7 @@ qgemm_add_library(QGemmScheduling
   Resources.cpp
   RowSlices.cpp
   SelectSchedule.cpp
+  Slabs.cpp
   Stage.cpp
   TuningFile.cpp
   UnfoldSchedule.cpp

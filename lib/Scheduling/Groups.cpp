@@ -4,7 +4,7 @@
 
 #include "qgemm/Analysis/Ranges.h"
 #include "qgemm/Atoms/Narrowing.h"
-#include "qgemm/Distributions/Distributions.h"
+#include "qgemm/Distributions/Columns.h"
 #include "qgemm/Distributions/SortedRows.h"
 #include "qgemm/Scheduling/Variant.h"
 
@@ -13,11 +13,12 @@ using namespace mlir::qgemm;
 using llvm::divideCeilSigned;
 
 /// On a fusion: the rows that its blocks sort, the K of a launch whose blocks
-/// may stay, the blocks that share a column of tiles, and the rows of an
-/// average group.
+/// may stay, the blocks that share a column of tiles, whether those are a
+/// cluster, and the rows of an average group.
 static constexpr StringLiteral kSortsAttr = "qgemm.sorts",
                                kStaysAttr = "qgemm.stays",
                                kColumnBlocksAttr = "qgemm.column_blocks",
+                               kInClusterAttr = "qgemm.in_cluster",
                                kMeanRowsAttr = "qgemm.mean_rows";
 
 /// Whether the launch has such groups, and a chip and an atom that have been
@@ -145,15 +146,33 @@ static bool canStay(const Choice &choice, int64_t k) {
 bool qgemm::suitsClosing(const Problem &problem, const Choice &choice) {
   return suitsGroups(problem.accesses, problem.chip) &&
          canStay(choice, problem.accesses.k) && !choice.stores &&
-         llvm::isPowerOf2_64(choice.columns);
+         (llvm::isPowerOf2_64(choice.columns) ||
+          !problem.accesses.closing->isInCluster());
+}
+
+/// Of a launch with a closing. All run at once, if they can.
+static int64_t countBlocksOfColumn(const Problem &problem,
+                                   const Choice &choice) {
+  const Closing &closing = *problem.accesses.closing;
+  if (closing.isInCluster())
+    return closing.hostRows;
+  int64_t room = problem.multiprocessors * std::max<int64_t>(choice.blocks, 1) /
+                 divideCeilSigned(problem.extents[1], choice.columns);
+  return std::clamp<int64_t>(room, 1,
+                             std::min(closing.hostRows, kMostBlocksOfColumn));
 }
 
 ColumnShare qgemm::shareColumns(const Problem &problem, const Choice &choice) {
-  const std::optional<Closing> &closing = problem.accesses.closing;
-  int64_t size = closing ? closing->countBlocks() : 1;
-  int64_t clusters = divideCeilSigned(problem.extents[1], choice.columns);
-  return {divideCeilSigned(clusters * size, problem.countUsableSms(size)),
-          divideCeilSigned(problem.countTiles(choice), clusters * size)};
+  int64_t size = countBlocksOfColumn(problem, choice);
+  int64_t all = size * divideCeilSigned(problem.extents[1], choice.columns);
+  int64_t blocks = divideCeilSigned(
+      all, problem.countUsableSms(problem.accesses.closing->isInCluster() ? size
+                                                                          : 1));
+  // Some of an SM's blocks have a tile more than the others.
+  int64_t tiles = problem.countTiles(choice);
+  return {blocks, (divideCeilSigned(blocks * tiles, all) +
+                   blocks * divideCeilSigned(tiles, all)) /
+                      2};
 }
 
 /// Those of one set of warps, for each slice of K.
@@ -223,15 +242,19 @@ double qgemm::estimateGroups(const Problem &problem, const Choice &choice) {
   return std::exp(logarithms / double(problem.groupSizes->size()));
 }
 
-void qgemm::markGroups(const Problem &problem) {
+void qgemm::markGroups(const Problem &problem, const Choice &choice) {
   FusionOp fusion = problem.accesses.fusion;
   Builder builder(fusion);
-  for (StringRef name :
-       {kSortsAttr, kStaysAttr, kColumnBlocksAttr, kMeanRowsAttr})
+  for (StringRef name : {kSortsAttr, kStaysAttr, kColumnBlocksAttr,
+                         kInClusterAttr, kMeanRowsAttr})
     fusion->removeAttr(name);
-  if (const std::optional<Closing> &closing = problem.accesses.closing)
-    fusion->setAttr(kColumnBlocksAttr,
-                    builder.getI64IntegerAttr(closing->countBlocks()));
+  if (const std::optional<Closing> &closing = problem.accesses.closing) {
+    fusion->setAttr(
+        kColumnBlocksAttr,
+        builder.getI64IntegerAttr(countBlocksOfColumn(problem, choice)));
+    if (closing->isInCluster())
+      fusion->setAttr(kInClusterAttr, builder.getUnitAttr());
+  }
   if (problem.sortedRows)
     fusion->setAttr(kSortsAttr, builder.getI64IntegerAttr(problem.sortedRows));
   if (!suitsGroups(problem.accesses, problem.chip))
@@ -262,7 +285,8 @@ WorkDistribution qgemm::distributeGroups(FusionOp fusion, const Launch &launch,
                                          WorkDistribution inner) {
   auto emitError = [&] { return fusion.emitOpError(); };
   if (int64_t blocks = readNumber(fusion, kColumnBlocksAttr))
-    inner = ColumnsAttr::getChecked(emitError, fusion.getContext(), blocks);
+    inner = ColumnsAttr::getChecked(emitError, fusion.getContext(), blocks,
+                                    fusion->hasAttr(kInClusterAttr));
   int64_t rows = readNumber(fusion, kSortsAttr);
   if (!inner || !rows || !launch.groups ||
       launch.groups.grouping.getKind() != GroupKind::Indices)

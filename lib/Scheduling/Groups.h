@@ -27,14 +27,12 @@ bool suitsClosing(const Problem &problem, const Choice &choice);
 
 /// What the busiest SM gets of such a launch.
 struct ColumnShare {
-  int64_t countTiles() const { return blocks * tilesOfBlock; }
-
-  int64_t blocks, tilesOfBlock;
+  int64_t blocks, tiles;
 };
 ColumnShare shareColumns(const Problem &problem, const Choice &choice);
 
-/// Notes on the fusion what only its chip and its range decide.
-void markGroups(const Problem &problem);
+/// Notes on the fusion what its chip and its range decide beside `choice`.
+void markGroups(const Problem &problem, const Choice &choice);
 
 /// Whether blocks take tile after tile, so that each finds the groups once.
 bool keepsBlocks(FusionOp fusion, ScheduleAttr schedule);

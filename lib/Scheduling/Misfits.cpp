@@ -335,8 +335,9 @@ private:
   std::string checkClosing() const {
     return !accesses.closing || suitsClosing(*this, choice)
                ? ""
-               : "expected a power of two of columns, and neither split nor "
-                 "stores, where a cluster takes all tiles of its columns";
+               : "expected neither split nor stores with a closing, and for "
+                 "one "
+                 "in a cluster a power of two of columns";
   }
 
   bool isSmallest() const {

@@ -88,7 +88,7 @@ int64_t Problem::countUsableSms(int64_t split) const {
 
 int64_t Problem::countBlocksOnSm(const Choice &choice) const {
   if (accesses.closing)
-    return shareColumns(*this, choice).countTiles();
+    return shareColumns(*this, choice).tiles;
   return divideCeilSigned(
       countTiles(choice) * choice.countSplits(),
       countUsableSms(launch.holdsRows

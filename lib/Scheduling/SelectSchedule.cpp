@@ -1,5 +1,6 @@
 #include "Candidates.h"
 #include "Groups.h"
+#include "Slabs.h"
 
 #include "qgemm/Scheduling/Passes.h"
 #include "qgemm/Utils/PassUtils.h"
@@ -30,7 +31,8 @@ struct SelectSchedule : qgemm::impl::SelectSchedulePassBase<SelectSchedule> {
         return failure();
       FusionOp fusion = launches->getFusion(number);
       fusion->setAttr(ScheduleAttr::kAttrName, selection->schedules.front());
-      markGroups(launches->getProblem(number));
+      markGroups(launches->getProblem(number),
+                 Choice::of(selection->schedules.front()));
       if (list)
         fusion->setAttr("qgemm.candidates",
                         builder.getArrayAttr(llvm::to_vector_of<Attribute>(
@@ -39,7 +41,7 @@ struct SelectSchedule : qgemm::impl::SelectSchedulePassBase<SelectSchedule> {
         fusion->setAttr("qgemm.cycles",
                         builder.getF64FloatAttr(selection->cycles));
     }
-    return success();
+    return markSlabs(function, *launches);
   }
 
   void runOnOperation() override {

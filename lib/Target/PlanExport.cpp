@@ -9,6 +9,7 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
@@ -164,6 +165,8 @@ private:
   json::Value exportParameter(Value parameter) const {
     if (parameter.getDefiningOp<PlanStatusOp>())
       return json::Object{{"kind", "status"}};
+    if (std::optional<int64_t> value = getConstantIntValue(parameter))
+      return json::Object{{"kind", "i32"}, {"value", *value}};
     int64_t number = numbers.lookup(parameter);
     if (parameter.getDefiningOp<PlanSizeOp>())
       return json::Object{{"kind", "i32"},

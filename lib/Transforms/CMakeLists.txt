@@ -48,6 +48,7 @@ qgemm_add_library(QGemmTransforms
   Tile/PlaceOperands.cpp
   Tile/PrologueTiles.cpp
   Tile/PromoteSums.cpp
+  Tile/Slabs.cpp
   Tile/SplitEpilogue.cpp
   Tile/SplitK.cpp
   Tile/Strips.cpp

@@ -75,6 +75,26 @@ def QGemm_TakenStartOp : QGemm_Op<"taken_start", [Pure]> {
   }];
 }
 
+def QGemm_ArriveOp : QGemm_Op<"arrive"> {
+  let summary = "Internal: counts this block, and tells whether it is the last of `blocks`";
+  let description = [{
+    All warps of the role take part, and no block waits for another. The last one
+    then sees what the others had stored. Element `number` of `counters` needs no
+    clearing, before or after.
+
+    ```mlir
+    %is_last = qgemm.arrive %counters[%column] of 16 : !qgemm.buffer<i64, 16>
+    ```
+  }];
+  let arguments = (ins QGemm_BufferType:$counters, I32:$number,
+      ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<255>]>:$blocks);
+  let results = (outs I1:$is_last);
+  let assemblyFormat = [{
+    $counters `[` $number `]` `of` $blocks attr-dict `:` qualified(type($counters))
+  }];
+  let hasVerifier = 1;
+}
+
 def QGemm_PrefetchRowsOp : QGemm_WindowOp<"prefetch_rows"> {
   let summary = "Internal: one warp starts points of a window on their way to the L2 cache";
   let description = [{

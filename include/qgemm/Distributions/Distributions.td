@@ -52,8 +52,8 @@ def QGemm_PersistentAttr : QGemm_Dealer<"Persistent", "persistent"> {
 }
 
 def QGemm_ColumnsAttr : QGemm_Dealer<"Columns", "columns"> {
-  let summary = "Internal: a cluster of `blocks` for each column of tiles, which take them in turn";
-  let parameters = (ins "int64_t":$blocks);
+  let summary = "Internal: `blocks` for each column of tiles, which take them in turn";
+  let parameters = (ins "int64_t":$blocks, DefaultValuedParameter<"bool", "false">:$cluster);
 }
 
 def QGemm_StreamKAttr : QGemm_Dealer<"StreamK", "stream_k"> {

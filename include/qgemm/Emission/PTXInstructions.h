@@ -60,6 +60,11 @@ Expr tanh(Expr x);
 Expr maximumNumber(Expr x, Expr y);
 Expr minimumNumber(Expr x, Expr y);
 
+/// Raises the i64 at a global `address` to at least `least`, and then adds one.
+/// Returns what it added to. It orders the device's accesses both ways, which
+/// LLVM's `atomicrmw` does not.
+Value raiseAndIncrement(ImplicitLocOpBuilder &b, Value address, Value least);
+
 } // namespace mlir::qgemm::ptx
 
 #endif // QGEMM_EMISSION_PTXINSTRUCTIONS_H

@@ -35,6 +35,15 @@ def JoinFallbacksPass : Pass<"qgemm-join-fallbacks", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::qgemm::QGemmDialect"];
 }
 
+def RepeatSlabsPass : Pass<"qgemm-repeat-slabs", "::mlir::ModuleOp"> {
+  let summary = "Have two launches take turns at slabs of their columns";
+  let description = [{
+    Consumes `qgemm.slabs` once the kernels are lowered. For each of its entries,
+    that launch and the next get a copy for each slab.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
 def LowerCallsPass : Pass<"qgemm-lower-calls", "::mlir::ModuleOp"> {
   let summary = "Implement calls of compiled functions with the runtime";
   let description = [{

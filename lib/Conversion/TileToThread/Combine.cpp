@@ -1,4 +1,5 @@
 // Combines the tiles of those who share a K loop.
+#include "Counters.h"
 #include "Fragments.h"
 
 #include "qgemm/Dialect/GraphOps.h"
@@ -34,16 +35,8 @@ public:
 
 private:
   static constexpr int64_t kWidth = 4, kLeastSpreadBytes = 16 * 1024;
-  /// A counter is this above its 8 bits of count. Anything else counts as 0, so
-  /// workspace needs no clearing. Read as two f32, it holds a NaN that no
-  /// arithmetic produces.
-  static constexpr int64_t kCounterTag = 0x7F9B'3C6E'A54D'F700,
-                           kCountMask = 0xFF;
 
   Value i32(int64_t value) { return buildI32(b, b.getLoc(), value); }
-  Value i64(int64_t value) {
-    return arith::ConstantIntOp::create(b, value, 64);
-  }
   Value compare(Predicate predicate, Value x, Value y) {
     return arith::CmpIOp::create(b, predicate, x, y);
   }
@@ -200,65 +193,7 @@ private:
                             arith::MulIOp::create(b, area, i32(countBytes()))));
   }
 
-  Value locateCounter() {
-    return offset(
-        castToPointer(b, b.getLoc(), op.getCounters()),
-        arith::MulIOp::create(b, findBlock(i32(0)), i32(sizeof(int64_t))));
-  }
-
-  Value loadCounter(Value counter) {
-    auto load =
-        LLVM::LoadOp::create(b, b.getI64Type(), counter, sizeof(int64_t));
-    load.setOrdering(LLVM::AtomicOrdering::acquire);
-    load.setSyncscope("device");
-    return load;
-  }
-
-  Value getCount(Value word) {
-    Value isTagged =
-        compare(Predicate::eq, arith::AndIOp::create(b, word, i64(~kCountMask)),
-                i64(kCounterTag));
-    return arith::SelectOp::create(
-        b, isTagged, arith::AndIOp::create(b, word, i64(kCountMask)), i64(0));
-  }
-
-  /// Adds one to the counter, and returns the word that it had.
-  Value arrive(Value counter) {
-    Type word = b.getI64Type();
-    auto retry = scf::WhileOp::create(
-        b, word, loadCounter(counter),
-        [&](OpBuilder &, Location, ValueRange expected) {
-          Value next = arith::AddIOp::create(b, getCount(expected[0]),
-                                             i64(kCounterTag + 1));
-          Value outcome = LLVM::AtomicCmpXchgOp::create(
-              b, counter, expected[0], next, LLVM::AtomicOrdering::acq_rel,
-              LLVM::AtomicOrdering::acquire, "device");
-          Value found = LLVM::ExtractValueOp::create(b, outcome, 0);
-          scf::ConditionOp::create(
-              b, compare(Predicate::ne, found, expected[0]), found);
-        },
-        [&](OpBuilder &, Location, ValueRange found) {
-          scf::YieldOp::create(b, found);
-        });
-    return retry.getResult(0);
-  }
-
-  /// Whether all other sharers had arrived at the word that the first thread
-  /// gets from `read`. The barriers pass its ordering on to the whole block.
-  Value buildIsLast(function_ref<Value(Value counter)> read) {
-    TemporaryArea area(b, sizeof(int32_t), sizeof(int32_t));
-    synchronizeRole(b);
-    buildIf(b, buildIsFirstThread(b), [&] {
-      Value count = arith::TruncIOp::create(b, b.getI32Type(),
-                                            getCount(read(locateCounter())));
-      LLVM::StoreOp::create(b, count, area.get());
-    });
-    synchronizeRole(b);
-    Value others =
-        makeUniform(b, LLVM::LoadOp::create(b, b.getI32Type(), area.get()));
-    return compare(Predicate::eq, arith::AddIOp::create(b, others, i32(1)),
-                   share.sharers);
-  }
+  Counter getCounter() { return {b, op.getCounters(), findBlock(i32(0))}; }
 
   Value buildIdentity(Value piece) {
     auto type = cast<VectorType>(piece.getType());
@@ -292,8 +227,8 @@ private:
     Value gives = choose(
                       mayKeep,
                       [&]() -> SmallVector<Value> {
-                        Value isLast = buildIsLast([&](Value counter) {
-                          return loadCounter(counter);
+                        Value isLast = buildIsLast(b, share.sharers, [&] {
+                          return getCounter().load();
                         });
                         return {arith::XOrIOp::create(b, isLast, always)};
                       },
@@ -309,7 +244,8 @@ private:
         [&] {
           storePieces(locatePartials(share.place));
           SmallVector<Value> given = {
-              buildIsLast([&](Value counter) { return arrive(counter); }),
+              buildIsLast(b, share.sharers,
+                          [&] { return getCounter().arrive(); }),
               i32(0)};
           for (Value piece : pieces)
             given.push_back(buildIdentity(piece));
@@ -318,9 +254,8 @@ private:
         kept);
 
     enterIf(b, state[0]);
-    buildIf(b, arith::AndIOp::create(b, isShared, buildIsFirstThread(b)), [&] {
-      LLVM::StoreOp::create(b, i64(0), locateCounter(), sizeof(int64_t));
-    });
+    buildIf(b, arith::AndIOp::create(b, isShared, buildIsFirstThread(b)),
+            [&] { getCounter().clear(); });
     return combinePlaces(state.drop_front(2), state[1], share.sharers,
                          [&](Value place) { return locatePartials(place); });
   }

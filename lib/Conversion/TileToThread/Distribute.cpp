@@ -1,6 +1,7 @@
 #include "qgemm/Conversion/KernelPasses.h"
 #include "qgemm/Emission/Threads.h"
 
+#include "Counters.h"
 #include "Fragments.h"
 
 #include "qgemm/Atoms/Instructions.h"
@@ -121,6 +122,11 @@ public:
     }
     if (auto prologue = dyn_cast<PrologueOp>(op)) {
       inlinePrologue(b, prologue);
+      op->erase();
+      return success();
+    }
+    if (auto arrival = dyn_cast<ArriveOp>(op)) {
+      arrival.replaceAllUsesWith(buildArrival(b, arrival));
       op->erase();
       return success();
     }

@@ -1,5 +1,7 @@
 #include "qgemm/Dialect/PlanOps.h"
 
+#include "mlir/IR/Matchers.h"
+
 using namespace mlir;
 using namespace mlir::qgemm;
 
@@ -16,8 +18,11 @@ void QGemmDialect::registerPlanOps() {
 LogicalResult PlanOp::verifyRegions() {
   unsigned sizes = llvm::range_size(getBody()->getOps<PlanSizeOp>());
   for (Operation &op : *getBody()) {
+    APInt value;
+    bool isConstant = matchPattern(&op, m_ConstantInt(&value));
     if (!isa<PlanBufferOp, PlanSizeOp, PlanBoundOp, PlanStatusOp,
-             PlanTensorMapOp, PlanLaunchOp, PlanProbeOp>(op))
+             PlanTensorMapOp, PlanLaunchOp, PlanProbeOp>(op) &&
+        !(isConstant && op.getResult(0).getType().isInteger(32)))
       return op.emitOpError("is not a part of a plan");
     for (NamedAttribute named : op.getAttrDictionary()) {
       auto map = dyn_cast<AffineMapAttr>(named.getValue());

@@ -30,6 +30,13 @@ LogicalResult LookupOp::verify() {
   return success();
 }
 
+LogicalResult ArriveOp::verify() {
+  BufferType type = getCounters().getType();
+  if (type.getElementType().isInteger(64) && type.getAlignment() >= 8)
+    return success();
+  return emitOpError() << "expected aligned counters of i64, but got " << type;
+}
+
 LogicalResult PrefetchRowsOp::verify() {
   constexpr int64_t kMostRows = 1024, kMostColumns = 16;
   if (getShape()[0] > kMostRows || getShape()[1] > kMostColumns ||

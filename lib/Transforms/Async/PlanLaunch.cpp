@@ -62,10 +62,11 @@ LogicalResult describeGrid(PlannedLaunch &planned, ForTilesOp loop) {
   Dealing dealing = loop.getDealing();
   AffineExpr perRow = loop.countTiles()[1] * dealing.sharers;
   SmallVector<AffineExpr, 2> tiles = loop.getDistribution().boundTileRows(loop);
-  // Those clusters all run, unless there are no rows.
-  int64_t ofColumn = countBlocksOfColumns(loop.getDistribution());
-  if (ofColumn)
-    tiles = {perRow * 0 + ofColumn, tiles.back() * ofColumn};
+  // The blocks of a column all run, unless there are no rows.
+  ColumnsAttr columns = findColumns(loop.getDistribution());
+  if (columns)
+    tiles = {perRow * 0 + columns.getBlocks(),
+             tiles.back() * columns.getBlocks()};
   for (AffineExpr &count : tiles)
     count = planned.toPlan(count * perRow, loop.getSymbols());
   if (llvm::is_contained(tiles, AffineExpr()))
@@ -80,8 +81,10 @@ LogicalResult describeGrid(PlannedLaunch &planned, ForTilesOp loop) {
   FailureOr<int64_t> across = countBlocksAcross(loop);
   if (failed(across))
     return failure();
-  launch.setCluster(ofColumn ? ofColumn : *across * dealing.getClusterSize());
-  launch.setPersistent(dealing.isPersistent && !ofColumn);
+  launch.setCluster(columns && columns.getCluster()
+                        ? columns.getBlocks()
+                        : *across * dealing.getClusterSize());
+  launch.setPersistent(dealing.isPersistent && !columns);
   if (int64_t blocks = takeDecision(kernel, Decision::Blocks))
     launch.setBlocks(blocks);
   bool isOpen = takeDecision(kernel, Decision::OpenBound) && !roles.empty();

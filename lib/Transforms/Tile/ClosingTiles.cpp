@@ -1,8 +1,9 @@
-// The tile that a cluster's first block computes after those of the matmul.
+// The tiles that one block of a column computes after those of the matmul.
 #include "TileBuilder.h"
 
 #include "qgemm/Analysis/Closing.h"
 #include "qgemm/Dialect/AsyncOps.h"
+#include "qgemm/Dialect/ExchangeOps.h"
 #include "qgemm/Dialect/MemoryOps.h"
 #include "qgemm/Distributions/Columns.h"
 #include "qgemm/Utils/PassUtils.h"
@@ -26,28 +27,77 @@ SmallVector<Value> qgemm::buildHandover(const Closing &closing,
       });
 }
 
+/// Few elements for each of many threads take the least time.
+static constexpr int64_t kMostRun = 8;
+
+static int64_t countThreads(ForTilesOp tiles) {
+  return int64_t(llvm::bit_floor<uint64_t>(WarpRole::of(tiles).warps)) *
+         kWarpSize;
+}
+
+/// Moves `b` into a loop, and gives its counter.
+static Value enterLoop(ImplicitLocOpBuilder &b, Value begin, Value end,
+                       int64_t step) {
+  auto loop = scf::ForOp::create(b, begin, end, buildI32(b, b.getLoc(), step));
+  limitUnrolling(loop, 1);
+  b.setInsertionPointToStart(loop.getBody());
+  return loop.getInductionVar();
+}
+
+/// Leaves `b` where only the last block of column `number` goes on, once for
+/// each `tile`. The block's first column is in `origin`, and then that tile's
+/// first row and column are.
+static void enterLastBlock(ImplicitLocOpBuilder &b, const Closing &closing,
+                           ForTilesOp tiles, Value counters, Value number,
+                           Extents tile, std::array<Value, 2> &origin) {
+  auto build = [&](AffineExpr expr) {
+    return buildAffineI32(b, b.getLoc(), expr, origin[1], tiles.getSymbols());
+  };
+  enterIf(b,
+          ArriveOp::create(b, b.getI1Type(), counters, number,
+                           findColumns(tiles.getDistribution()).getBlocks()));
+  const Shape &domain = closing.launch.domain;
+  if (int64_t columns = tiles.getShape()[1]; tile[1] < columns) {
+    Value end = build(b.getAffineDimExpr(0) + columns);
+    end = arith::MinUIOp::create(b, end, build(domain[1]));
+    origin[1] = enterLoop(b, origin[1], end, tile[1]);
+  }
+  if (tile[0] < closing.rows)
+    origin[0] = enterLoop(b, origin[0], build(domain[0]), tile[0]);
+}
+
 void qgemm::buildClosing(const Closing &closing, ForTilesOp tiles,
                          const KernelContext &host, ValueRange handover,
-                         ValueRange outputs) {
+                         ValueRange outputs, Value counters) {
   ImplicitLocOpBuilder b(closing.fusion->getLoc(), tiles->getNextNode());
   Location loc = b.getLoc();
+  int64_t threads = countThreads(tiles), columns = tiles.getShape()[1];
   Extents tile = {int64_t(llvm::bit_ceil<uint64_t>(closing.rows)),
-                  tiles.getShape()[1]};
-  // Few elements for each of many threads take the least time.
-  constexpr int64_t kMostRun = 8;
-  auto threads =
-      int64_t(llvm::bit_floor<uint64_t>(WarpRole::of(tiles).warps)) * kWarpSize;
-  auto op = PrologueOp::create(
-      b, tile, std::clamp<int64_t>(tile[0] * tile[1] / threads, 1, kMostRun));
-  op->setAttr(kFirstBlockAttr, b.getUnitAttr());
-  b.createBlock(&op.getRegion());
+                  columns & -columns};
+  if (counters)
+    tile[0] = std::clamp<int64_t>(threads * kMostRun / tile[1], 1, tile[0]);
+  auto enterTile = [&] {
+    auto op = PrologueOp::create(
+        b, tile, std::clamp<int64_t>(tile[0] * tile[1] / threads, 1, kMostRun));
+    b.createBlock(&op.getRegion());
+    return op;
+  };
+  if (!counters)
+    enterTile()->setAttr(kFirstBlockAttr, b.getUnitAttr());
 
   Value zero = buildI32(b, loc, 0);
   Value block = arith::IndexCastUIOp::create(
       b, b.getI32Type(), gpu::BlockIdOp::create(b, gpu::Dimension::x));
-  Value column = buildAffineI32(
-      b, loc, b.getAffineDimExpr(0).floorDiv(closing.countBlocks()) * tile[1],
-      block, {});
+  AffineExpr number = b.getAffineDimExpr(0).floorDiv(
+      findColumns(tiles.getDistribution()).getBlocks());
+  std::array<Value, 2> origin = {
+      zero, buildAffineI32(b, loc, number * columns, block, {})};
+  if (counters) {
+    enterLastBlock(b, closing, tiles, counters,
+                   buildAffineI32(b, loc, number, block, {}), tile, origin);
+    enterTile();
+  }
+
   SmallVector<Value> symbols = tiles.getSymbols();
   symbols.append(host.shapes.getDataOffsets().size(), zero);
   ReadRules rules = closing.launch.getRules(host.shapes);
@@ -57,7 +107,7 @@ void qgemm::buildClosing(const Closing &closing, ForTilesOp tiles,
   for (auto [result, buffer] : llvm::zip(closing.host->getResults(), handover))
     context.buffers[result] = buffer;
 
-  TileBuilder builder(b, context, zero, column, symbols);
+  TileBuilder builder(b, context, origin[0], origin[1], symbols);
   // What comes from memory need not wait for the other blocks.
   for (Read read : closing.launch.loads)
     if (read.first.getDefiningOp() != closing.host)

@@ -159,13 +159,14 @@ void buildPrologue(OpBuilder &builder, const Prologue &prologue,
 
 struct Closing;
 
-/// The buffers in which `tiles` leaves its results for `closing`.
+/// The buffers in which `tiles` leaves its results for a cluster's `closing`.
 SmallVector<Value> buildHandover(const Closing &closing, ForTilesOp tiles);
 
 /// Computes `closing` after `tiles`, and stores its results in `outputs`.
+/// Without a cluster, it needs one of `counters` for each column of tiles.
 void buildClosing(const Closing &closing, ForTilesOp tiles,
                   const KernelContext &host, ValueRange handover,
-                  ValueRange outputs);
+                  ValueRange outputs, Value counters);
 
 /// The points to a multiple of which an output's order pads it. Rows after a
 /// group are left alone unless the next group cannot start among them.

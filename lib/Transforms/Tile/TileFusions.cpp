@@ -1,4 +1,5 @@
 #include "InPlace.h"
+#include "Slabs.h"
 #include "TileBuilder.h"
 
 #include "qgemm/Transforms/Passes.h"
@@ -151,9 +152,10 @@ LogicalResult checkClosing(FusionOp host,
     return success();
   WorkDistribution distribution = takeWorkDistribution(host);
   setWorkDistribution(host, distribution);
-  if (distribution &&
-      countBlocksOfColumns(distribution) == closing->countBlocks() &&
-      llvm::isPowerOf2_64(peekDecision(host, Decision::Columns)))
+  ColumnsAttr columns = distribution ? findColumns(distribution) : nullptr;
+  if (columns && columns.getCluster() == closing->isInCluster() &&
+      (!columns.getCluster() ||
+       llvm::isPowerOf2_64(peekDecision(host, Decision::Columns))))
     return success();
   return host.emitOpError("has a schedule that does not fit its closing; run "
                           "--qgemm-select-schedule");
@@ -214,6 +216,8 @@ public:
         return failure();
       allGuests.push_back(std::move(*guests));
     }
+    if (failed(checkSlabs(launches, shapes)))
+      return failure();
     Operation *terminator = function.front().getTerminator();
     SmallVector<Value> results = terminator->getOperands();
     if (failed(checkStored(terminator, results, false)))
@@ -244,10 +248,7 @@ public:
       buffers[value] = buffer;
     for (auto [value, buffer] : llvm::zip(results, signature.results))
       buffers[value] = buffer;
-    for (auto [each, guests] : llvm::zip(launches, allGuests))
-      if (!each.first->hasAttr(kPrologueAttr) &&
-          !each.first->hasAttr(kClosingAttr))
-        addLaunch(each.first, each.second, guests);
+    addLaunches(launches, allGuests);
     function.erase();
     return success();
   }
@@ -286,6 +287,8 @@ private:
     SetVector<Value> inputs;
     SmallVector<Value> outputs;
     bool reportsFaults = false;
+    /// Those of a closing without a cluster.
+    int64_t counters = 0;
   };
 
   static Traffic findTraffic(FusionOp fusion, const Launch &launch,
@@ -294,8 +297,16 @@ private:
     Traffic traffic = {launch.inputs,
                        (closing ? closing->fusion : fusion)->getResults(),
                        reportsFaults(launch)};
-    if (closing)
+    if (closing) {
       traffic.inputs.insert_range(closing->launch.inputs);
+      traffic.reportsFaults |= reportsFaults(closing->launch);
+    }
+    if (closing && !closing->isInCluster()) {
+      llvm::append_range(traffic.outputs, fusion->getResults());
+      traffic.counters =
+          llvm::divideCeilSigned(getConstant(launch.domain[1]).value_or(0),
+                                 peekDecision(fusion, Decision::Columns));
+    }
     for (const Prologue::Step &step : prologue.getSteps()) {
       traffic.inputs.insert_range(step.launch.inputs);
       traffic.reportsFaults |= reportsFaults(step.launch);
@@ -310,7 +321,25 @@ private:
     return traffic;
   }
 
-  void addLaunch(FusionOp fusion, const Launch &launch, const Guests &guests) {
+  void addLaunches(ArrayRef<std::pair<FusionOp, Launch>> launches,
+                   ArrayRef<Guests> allGuests) {
+    for (auto [each, guests] : llvm::zip(launches, allGuests)) {
+      FusionOp fusion = each.first;
+      if (fusion->hasAttr(kPrologueAttr) || fusion->hasAttr(kClosingAttr))
+        continue;
+      auto [planned, kernel] = addLaunch(fusion, each.second, guests);
+      if (FusionOp host = findSlabHost(fusion))
+        takeSlabs(planned, kernel,
+                  llvm::map_to_vector(host.getResults(), [&](Value result) {
+                    return buffers.lookup(result);
+                  }));
+      if (Attribute slabs = fusion->getAttr(kSlabsAttr))
+        planned->setAttr(kSlabsAttr, slabs);
+    }
+  }
+
+  std::pair<PlanLaunchOp, gpu::GPUFuncOp>
+  addLaunch(FusionOp fusion, const Launch &launch, const Guests &guests) {
     auto builder = OpBuilder::atBlockEnd(signature.plan.getBody());
     Traffic traffic = findTraffic(fusion, launch, guests);
     SmallVector<Value> parameters;
@@ -322,6 +351,15 @@ private:
       parameters.push_back(buffers.lookup(output));
     }
     parameters.append(signature.sizes);
+    if (traffic.counters)
+      parameters.push_back(PlanBufferOp::create(
+          builder, fusion.getLoc(),
+          BufferType::get(builder.getContext(), builder.getI64Type(),
+                          kVectorBytes),
+          Role::Workspace,
+          AffineMap::get(0, signature.sizes.size(),
+                         builder.getAffineConstantExpr(traffic.counters)),
+          TypeAttr()));
     if (traffic.reportsFaults)
       parameters.push_back(PlanStatusOp::create(
           builder, fusion.getLoc(),
@@ -345,6 +383,7 @@ private:
     // Only for those who read the plan.
     if (ScheduleAttr schedule = ScheduleAttr::of(fusion))
       planned->setAttr(ScheduleAttr::kAttrName, schedule);
+    return {planned, kernel};
   }
 
   static bool reportsFaults(const Launch &launch) {
@@ -352,8 +391,8 @@ private:
            !launch.dataOffsets.empty();
   }
 
-  /// The parameters are the inputs, the outputs, the sizes and perhaps the
-  /// status.
+  /// The parameters are the inputs, the outputs, the sizes, and perhaps
+  /// counters and the status.
   gpu::GPUFuncOp buildKernel(FusionOp fusion, const Launch &launch,
                              const Guests &guests, const Traffic &traffic,
                              TypeRange parameters) {
@@ -375,6 +414,7 @@ private:
     ValueRange outputs = arguments.drop_front(traffic.inputs.size());
     ValueRange sizes = outputs.drop_front(traffic.outputs.size());
     Value status = traffic.reportsFaults ? sizes.back() : Value();
+    Value counters = traffic.counters ? sizes[signature.sizes.size()] : Value();
     sizes = sizes.take_front(signature.sizes.size());
     ReadRules rules = launch.getRules(shapes);
     KernelContext context = {shapes,
@@ -436,12 +476,15 @@ private:
                    peekDecision(kernel, Decision::Run),
                    getMulticastSide(loop.getDealing()),
                    peekDecision(kernel, Decision::DepthRun)});
-    SmallVector<Value> targets = guests.closing
-                                     ? buildHandover(*guests.closing, loop)
-                                     : SmallVector<Value>(outputs);
+    SmallVector<Value> targets =
+        guests.closing && !counters
+            ? buildHandover(*guests.closing, loop)
+            : llvm::map_to_vector(fusion.getResults(), [&](Value result) {
+                return written.lookup(result);
+              });
     buildEpilogue(builder, context, parts, targets);
     if (guests.closing)
-      buildClosing(*guests.closing, loop, context, targets, outputs);
+      buildClosing(*guests.closing, loop, context, targets, outputs, counters);
     removeRedundantOps(kernel);
     return kernel;
   }

@@ -4,7 +4,7 @@ qgemm.plan @f {
   %x = qgemm.plan.buffer argument affine_map<()[m] -> (m)> : !qgemm.buffer<f32, 16>
   %m = qgemm.plan.size %x[0] : !qgemm.buffer<f32, 16>
   // expected-error @+1 {{is not a part of a plan}}
-  %c = arith.constant 0 : i32
+  %c = arith.constant 0 : i64
 }
 
 // -----

@@ -20,4 +20,19 @@ gpu.module @kernels {
     }
     gpu.return
   }
+
+  // CHECK-LABEL: gpu.func @a_slab_has_its_own_columns(
+  // CHECK-SAME: %[[FIRST:[a-z0-9]*]]: i32, %[[COUNT:[a-z0-9]*]]: i32)
+  // CHECK: %[[END:.*]] = arith.{{.*}}%[[COUNT]]
+  // CHECK: %[[OWN:.*]] = arith.muli %{{.*}}, %c16_i32{{.*}} overflow<nsw, nuw>
+  // CHECK: %[[COLUMN:.*]] = arith.addi %[[OWN]], %[[FIRST]]
+  // CHECK: llvm.store %[[COLUMN]]
+  gpu.func @a_slab_has_its_own_columns(%p: !llvm.ptr, %first: i32, %count: i32) kernel attributes {qgemm.warps = 4} {
+    qgemm.for_tiles(%first, %count) within affine_map<()[s0, s1] -> (200, 64)> shape [8, 16]
+        by #qgemm.persistent<> attributes {qgemm.slab} {
+    ^bb0(%i: i32, %j: i32):
+      llvm.store %j, %p : i32, !llvm.ptr
+    }
+    gpu.return
+  }
 }

@@ -6,7 +6,7 @@
 // -----
 
 // expected-error @+1 {{expected 1 to 8 blocks for a column of tiles, but got 9}}
-#attribute = #qgemm.columns<blocks = 9>
+#attribute = #qgemm.columns<blocks = 9, cluster = true>
 
 // -----
 

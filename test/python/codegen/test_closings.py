@@ -8,6 +8,7 @@ from qgemm.formats.format import get_format
 from qgemm.ir import F32, TYPES, Builder, Groups, loops
 from qgemm.ir.types import I32, ROWS
 from qgemm.ops.moe.experts import Activations, Projection
+from qgemm.runtime.pytorch import from_numpy
 from support.moe_reference import BF16, make_experts, make_rows, route
 from support.plans import list_launches_for
 
@@ -62,13 +63,16 @@ def check(function, weight, tokens, picks, shift=0):
         (3, 1, 72, ""),
         (1, 1, 40, "columns = 16, warps = 2, teams = 2, depth = 128"),
         (5, 7, 96, "rows = 8, columns = 32, warps = 4, teams = 2, depth = 128"),
+        (3, 16, 120, "rows = 8, columns = 96, warps = 3, teams = 1"),
         (2, 16, 64, "rows = 16, columns = 64, parts = 2, warps = 2, stages = 1"),
     ],
 )
 def test_one_launch_does_it_all(hopper, picks, most, columns, schedule):
     weight = make_experts("mxfp4", (EXPERTS, columns, K))
     function = qgemm.compile(write(weight.stored, picks, most, schedule), "sm_90a", hopper)
-    assert all(each["role"] != "workspace" for each in function.plan["functions"][0]["buffers"])
+    # A cluster holds up to eight picks in shared memory.
+    roles = {each["role"] for each in function.plan["functions"][0]["buffers"]}
+    assert ("workspace" in roles) == (picks * most > 8)
     for tokens in {0, 1, most}:
         assert check(function, weight, tokens, picks) == 1
 
@@ -89,7 +93,7 @@ def test_the_sum_keeps_its_launch_where_it_must(chip, options):
     assert check(function, weight, 3, 2, options.get("shift", 0)) == 2
 
 
-@pytest.mark.parametrize("most", [1, 4])
+@pytest.mark.parametrize("most", [1, 4, 9])
 def test_a_bad_index_that_the_launch_computes_is_an_error(hopper, most):
     weight = make_experts("mxfp4", (EXPERTS, 32, K))
     function = qgemm.compile(write(weight.stored, 2, most), "sm_90a", hopper)
@@ -98,3 +102,21 @@ def test_a_bad_index_that_the_launch_computes_is_an_error(hopper, most):
     with pytest.raises(qgemm.Error, match="each name a group"):
         function(*arguments)
     check(function, weight, most, 2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("junk", [0, -1, 2**62, 2**63 - 3, 2**63 - 2**40])
+def test_the_counters_need_no_clearing(junk):
+    torch = pytest.importorskip("torch")
+    if qgemm.gpu_chip() != "sm_90a":
+        pytest.skip("needs an sm_90a")
+    weight = make_experts("mxfp4", (EXPERTS, 256, K))
+    function = qgemm.compile(write(weight.stored, 4, 16))
+    arguments = make_arguments(weight.stored, 16, 4)
+    assert check(function, weight, 16, 4) == 1
+    expected, given = function(*arguments), [from_numpy(each).cuda() for each in arguments]
+    for _ in range(20):
+        # The allocator hands this memory out again as workspace.
+        filled = [torch.full((1 << 16,), junk, device="cuda") for _ in range(8)]
+        del filled
+        np.testing.assert_array_equal(function(*given).cpu().numpy(), expected)

@@ -157,4 +157,30 @@ def test_each_range_of_a_layer_takes_the_atom_that_suits_it():
     text = replace(layer, range_ends=list_range_ends(128, 8)).write()
     schedules = qgemm.compile(text, "sm_90a", "eval").schedules
     gate_up = {each["range"]["most"]: each["schedule"] for each in schedules[::2]}
-    assert "mma_sync" in gate_up[32] and "wgmma_swapped" in gate_up[512]
+    assert "mma_sync" in gate_up[16] and "wgmma_swapped" in gate_up[512]
+
+
+def test_tall_groups_take_a_copy_of_rebased_weights(hopper):
+    counts, weight = np.int32([130, 3]), make_experts("mxfp4", (2, 256, 384))
+    rebased = qgemm.rebase(weight.stored, backend="eval")
+    builder, projection = Builder(), Projection(rebased.relative.spec, is_rebased=True)
+    x = builder.argument(TYPES["bfloat16"], (ROWS, 384))
+    x = describe_rows("fp8_1x128_e8m0").round_trip(builder, x, {})
+    results = projection.multiply(builder, "w", x, Groups(builder.argument(I32, (2,)), "counts"))
+    text = builder.finish("f", results, skip_unused_rows=True, dispatch="array<i64>")
+    function = qgemm.compile(text, "sm_90a", hopper)
+    assert "atom = wgmma," in function.schedules[0]["schedule"]
+    arrays = map(np.reshape, rebased.relative.parts.values(), projection.argument_shapes())
+    x = make_rows(counts.sum(), 384)
+    expected = np.einsum("mk,mnk->mn", np.float64(x), weight.values.repeat(counts, 0))
+    np.testing.assert_array_equal(function(x, counts, *arrays, rebased.row_scales), expected)
+
+
+def test_sixteen_tokens_and_their_router_take_two_launches():
+    spec = functools.partial(qgemm.TensorSpec, get_format("fp8_128x128"))
+    weights = Projection(spec((128, 1536, 2048))), Projection(spec((128, 2048, 768)))
+    swiglu, rows = trace_activation(qgemm.SwiGLU(), False, True), describe_rows("fp8_1x128")
+    layer = Layer("bfloat16", "int32", "float32", 8, *weights, None, swiglu, rows, rows, False)
+    text = replace(layer, router=qgemm.Router(8, renormalize=True), range_ends=(16,)).write()
+    launches = qgemm.compile(text, "sm_90a", "sim").plan["functions"][0]["launches"]
+    assert sum(each["when"].get("most") == 16 for each in launches) == 2

@@ -15,7 +15,7 @@ from qgemm.ir import Builder
 from qgemm.ir.types import I32, ROWS
 from qgemm.ops.moe import sorting
 from qgemm.ops.moe.call import describe_layer
-from qgemm.ops.moe.routing import write_sort
+from qgemm.ops.moe.routing import write_long_sort, write_sort
 from support import moe_reference as reference
 from support.moe_reference import BF16, make_experts, make_rows, route
 from support.quantization_reference import SPECS
@@ -149,7 +149,8 @@ def test_many_tokens_stay_where_they_lie(hopper, monkeypatch):
     arguments = model.list_arguments(x, picks, weights)
     run = functools.partial(qgemm.moe, inputs=model.activations, chip="sm_90a", backend=hopper)
     assert describe_layer(*arguments, inputs=model.activations, chip="sm_90a")[0].gathers
-    model.check(run(*arguments), x, picks, weights)
+    model.check(whole := run(*arguments), x, picks, weights)
+    np.testing.assert_array_equal(run(*arguments, slab_bytes=1), whole)
     picks[20, 1] = E
     with pytest.raises(qgemm.Error, match=r"expected (a group's index|an index|indices)"):
         run(*model.list_arguments(x, picks, weights))
@@ -190,12 +191,15 @@ def test_the_limit_comes_before_or_after_silu():
         assert found.item() == pytest.approx(expected, abs=5e-5)
 
 
-@pytest.mark.parametrize(("experts", "align"), [(3, 1), (160, 128)])
-def test_the_sort_is_stable(backend, experts, align):
+@pytest.mark.parametrize(
+    ("write", "experts", "align", "most"),
+    [(write_sort, 3, 1, 300), (write_sort, 160, 128, 300), (write_long_sort, 5, 1, 4300)],
+)
+def test_the_sort_is_stable(backend, write, experts, align, most):
     builder = Builder()
-    results = write_sort(builder, builder.argument(I32, (ROWS,)), experts, align)
+    results = write(builder, builder.argument(I32, (ROWS,)), experts, align)
     function = qgemm.compile(builder.finish("sort", results), backend=backend)
-    for count, is_skewed in [(0, False), (128, False), (300, False), (300, True)]:
+    for count, is_skewed in [(0, False), (128, False), (300, False), (most, True)]:
         chosen = route(count, 1, experts, is_skewed).ravel()
         counts, rows = function(chosen)
         np.testing.assert_array_equal(counts, np.bincount(chosen, minlength=experts))
@@ -245,6 +249,7 @@ def test_rebasing_keeps_every_value_or_falls_back(backend, order):
         ({"scale_layout": "128x4"}, "a format for hidden"),
         ({"hidden": "mxfp8", "scale_layout": "128x4", "sort": False}, "without a sort"),
         ({"activation": "silu"}, "the activation to be a function"),
+        ({"slab_bytes": -1}, "slab_bytes to be None or a number of bytes"),
         ({"limit": 10}, "unexpected keyword argument 'limit'"),
     ],
 )

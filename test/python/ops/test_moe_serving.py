@@ -10,6 +10,7 @@ import qgemm
 from qgemm.epilogue import relu
 from qgemm.ir import F32, Builder
 from qgemm.ir.types import ROWS
+from qgemm.ops.moe import sorting
 from support import moe_reference as reference
 from support.moe_reference import BF16, make_rows, route
 from support.quantization_reference import SPECS
@@ -86,6 +87,15 @@ def test_an_empty_slot_adds_nothing(backend, options):
         expect(found, mix(x, picks, weights, gate_up, encode))
     y = qgemm.moe(x, picks * 0 - 1, weights, gate_up, DOWN, reglu, backend=backend, **options)
     assert not any(np.float32(each).any() for each in (y if isinstance(y, tuple) else [y]))
+
+
+def test_empty_slots_among_many_picks(hopper, monkeypatch):
+    monkeypatch.setattr(sorting, "list_range_ends", lambda *_: (1,))
+    x, picks, weights = make_tokens(140)
+    picks[::3, 1] = -1
+    options = {"empty_slots": True, "chip": "sm_90a", "backend": hopper}
+    found = qgemm.moe(x, picks, weights, GATE_UP, DOWN, reglu, **options)
+    expect(found, mix(x, picks, weights))
 
 
 def test_without_empty_slots_minus_one_is_an_error(backend):

@@ -260,6 +260,7 @@ def describe_layer(
     shared: Any = None,
     shared_weights: Any = None,
     batch_invariant: bool = False,
+    slab_bytes: int | None = None,
     chip: str | None = None,
 ) -> tuple[Layer, list[Any]]:
     """Internal: the program for a call of `moe`, and its arguments."""
@@ -273,6 +274,8 @@ def describe_layer(
         shape[:-1], first.shape[0], experts, weights, router_bias, expert_map
     )
     expect_one_of("scale_layout", scale_layout, ("row", "128x4"))
+    if slab_bytes is not None and not (type(slab_bytes) is int and 0 <= slab_bytes < 1 << 63):
+        raise Error(f"expected slab_bytes to be None or a number of bytes, but got {slab_bytes!r}")
     tokens, real, is_mapped = math.prod(shape[:-1]), name_type(x.dtype), expert_map is not None
     if sort is None and (scale_layout != "row" or is_mapped or batch_invariant):
         sort = True
@@ -298,6 +301,7 @@ def describe_layer(
         has_empty_slots=is_mapped or (bool(empty_slots) and "router" not in fields),
         parts=parts,
         batch_invariant=bool(batch_invariant),
+        slab_bytes=slab_bytes,
         **fields,
     )
     for each in (layer.inputs, layer.hidden) if batch_invariant else ():

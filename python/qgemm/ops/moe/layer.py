@@ -11,7 +11,7 @@ from qgemm.ir import F32, TYPES, Builder, Groups, Read, Scalar, Value
 from qgemm.ir.types import I32, ROWS
 from qgemm.ops.moe.experts import Activations, Projection, write_gated
 from qgemm.ops.moe.router import Router
-from qgemm.ops.moe.routing import EMPTY, fill_slots, write_map, write_sort
+from qgemm.ops.moe.routing import EMPTY, fill_slots, write_long_sort, write_map, write_sort
 
 # The launch of a matmul reduces only this many columns, so that its tiles stay free to be narrow.
 _AMAX_COLUMNS = 32
@@ -48,6 +48,7 @@ class Layer:
     inputs: Activations
     hidden: Activations
     sorts: bool = True
+    has_many_picks: bool = False
     gathers: bool = False
     weighs_hidden: bool = False
     observes_amax: bool = False
@@ -59,6 +60,7 @@ class Layer:
     shared: Shared | None = None
     batch_invariant: bool = False
     range_ends: tuple[int, ...] = ()
+    slab_bytes: int | None = None
 
     @property
     def align(self) -> int:
@@ -111,6 +113,7 @@ class Layer:
             skip_unused_rows=True,
             batch_invariant=self.batch_invariant,
             dispatch=ends and f"array<i64: {ends}>",
+            slab_bytes="" if self.slab_bytes is None else str(self.slab_bytes),
         )
 
     def _route(self, builder: Builder) -> tuple[Value, Value]:
@@ -135,7 +138,8 @@ class Layer:
         experts, align = self.gate_up.shape[0], self.align
         count = size = builder.extent(builder.size(ROWS) * self.picks)
         picks = builder.collapse(indices, (count,), [[0, 1]])
-        counts, flat = write_sort(builder, picks, experts, align, self.has_empty_slots)
+        sort = write_long_sort if self.has_many_picks else write_sort
+        counts, flat = sort(builder, picks, experts, align, self.has_empty_slots)
         rows = builder.expand(flat, indices.shape, [[0, 1]])
         if align > 1:
             # Empty slots are one more group.

@@ -16,17 +16,20 @@ _SORTING_CHIP = "sm_90a"
 _MOST_PICKS = 4096
 # The picks of an average expert, up to which each range of tokens has kernels of its own.
 _MEAN_ROWS = 2, 8, 32, 128
-# Up to so many tokens, a prologue can route and encode them.
-_FEW_TOKENS = 4
+# One token's picks name different experts, and need no sort. A prologue can route up to 16
+# tokens and encode them, or 4 wide ones, and a closing can add their picks.
+_FEW_TOKENS = 1, 4, 16
 # Each tile of gate and up gathers its rows again. On an H200 that slows 8-bit products by a tenth,
 # which with more columns costs more than a sorted copy.
 _MOST_GATHERING_COLUMNS = 1536
 
 
 def list_range_ends(experts: int, picks: int) -> tuple[int, ...]:
-    """One token's picks name different experts, so its range has no sort."""
-    ends = {min(rows * experts, _MOST_PICKS) // picks for rows in (*_MEAN_ROWS, _MOST_PICKS)}
-    return tuple(sorted((ends | {1, _FEW_TOKENS}) - {0}))
+    """The kernels for few tokens also suit the thinnest groups."""
+    thinnest, *ends = (min(rows * experts, _MOST_PICKS) // picks for rows in _MEAN_ROWS)
+    ends += [thinnest] if thinnest > 2 * _FEW_TOKENS[-1] else []
+    last = max(_MOST_PICKS // picks, 1)
+    return tuple(sorted({end for end in (*_FEW_TOKENS, *ends, last) if 0 < end <= last}))
 
 
 @functools.lru_cache(REMEMBERED_FUNCTIONS)
@@ -60,7 +63,8 @@ def choose_sort(layer: Layer, tokens: int, chip: str | None) -> Layer:
     else:
         is_narrow = layer.gate_up.shape[1] <= _MOST_GATHERING_COLUMNS
         gains = is_narrow or isinstance(layer.inputs.format, str)
-        faster = replace(general, gathers=gains and not layer.has_empty_slots)
+        gathers = gains and not layer.has_empty_slots
+        faster = replace(general, has_many_picks=True, gathers=gathers)
     tuning = read_tuning(None)
     if _is_tuned(general, tokens, chip, tuning) and not _is_tuned(faster, tokens, chip, tuning):
         return general
