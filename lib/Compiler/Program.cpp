@@ -142,7 +142,11 @@ LogicalResult QGemmProgram::lower() {
   PassManager manager = PassManager::on<ModuleOp>(&context);
   buildLowerToNVVMPipeline(manager, options);
   OwningOpRef<ModuleOp> copy = source->clone();
-  if (failed(manager.run(*copy)) || !errors.empty())
+  // No thread outlives the call, so the process may fork.
+  context.enableMultithreading();
+  LogicalResult result = manager.run(*copy);
+  context.disableMultithreading();
+  if (failed(result) || !errors.empty())
     return failure();
   lowered = std::move(copy);
   return success();

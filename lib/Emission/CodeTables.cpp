@@ -3,6 +3,7 @@
 #include "qgemm/Emission/PTXInstructions.h"
 
 #include "qgemm/Dialect/GraphOps.h"
+#include "qgemm/Utils/Parallel.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
@@ -37,21 +38,21 @@ static SmallVector<int8_t> tabulate(ConvertOp op) {
   return table;
 }
 
-static LLVM::GlobalOp getTable(gpu::GPUModuleOp module, ConvertOp op) {
+static LLVM::GlobalOp getTable(ConvertOp op) {
   std::string name = "qgemm_scaled_";
   llvm::raw_string_ostream(name)
       << getElementTypeOrSelf(op) << (op.getSaturate() ? "_saturated" : "");
-  if (auto known = module.lookupSymbol<LLVM::GlobalOp>(name))
-    return known;
-  SmallVector<int8_t> table = tabulate(op);
-  auto builder = OpBuilder::atBlockBegin(module.getBody());
-  Type byte = builder.getI8Type();
-  return LLVM::GlobalOp::create(
-      builder, op.getLoc(), LLVM::LLVMArrayType::get(byte, table.size()),
-      /*isConstant=*/true, LLVM::Linkage::Internal, name,
-      DenseElementsAttr::get(RankedTensorType::get(int64_t(table.size()), byte),
-                             ArrayRef(table)),
-      /*alignment=*/8, static_cast<unsigned>(NVVM::NVVMMemorySpace::Global));
+  return findOrAddGlobal(op, name, [&](OpBuilder &builder) {
+    SmallVector<int8_t> table = tabulate(op);
+    Type byte = builder.getI8Type();
+    return LLVM::GlobalOp::create(
+        builder, op.getLoc(), LLVM::LLVMArrayType::get(byte, table.size()),
+        /*isConstant=*/true, LLVM::Linkage::Internal, name,
+        DenseElementsAttr::get(
+            RankedTensorType::get(int64_t(table.size()), byte),
+            ArrayRef(table)),
+        /*alignment=*/8, static_cast<unsigned>(NVVM::NVVMMemorySpace::Global));
+  });
 }
 
 /// A word whose low half has the four codes from `first` on.
@@ -75,8 +76,8 @@ static std::optional<Expr> lookUpScaled(ImplicitLocOpBuilder &b,
                                         BitTracer &tracer, ConvertOp op,
                                         int64_t first) {
   auto product = op.getSource().getDefiningOp<arith::MulFOp>();
-  auto module = op->getParentOfType<gpu::GPUModuleOp>();
-  if (!module || !product || !getElementTypeOrSelf(product).isF32())
+  if (!op->getParentOfType<gpu::GPUModuleOp>() || !product ||
+      !getElementTypeOrSelf(product).isF32())
     return std::nullopt;
   auto findScale = [&](int64_t index) {
     return findNarrow<Float8E8M0FNUType>({product.getRhs(), index});
@@ -89,7 +90,7 @@ static std::optional<Expr> lookUpScaled(ImplicitLocOpBuilder &b,
                     [&](int64_t index) { return findScale(index) == scale; }))
     return std::nullopt;
 
-  Value table = LLVM::AddressOfOp::create(b, getTable(module, op));
+  Value table = LLVM::AddressOfOp::create(b, getTable(op));
   auto rowType = VectorType::get(2, b.getI32Type());
   Value address =
       LLVM::GEPOp::create(b, table.getType(), rowType, table,

@@ -2,6 +2,7 @@ qgemm_add_library(QGemmUtils
   Decisions.cpp
   KernelChecks.cpp
   LiveRanges.cpp
+  Parallel.cpp
   PassUtils.cpp
   Scalars.cpp
   WideSums.cpp

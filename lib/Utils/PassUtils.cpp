@@ -5,6 +5,7 @@
 #include "qgemm/Analysis/Shapes.h"
 #include "qgemm/Dialect/AsyncOps.h"
 #include "qgemm/Dialect/PlanOps.h"
+#include "qgemm/Utils/Parallel.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Iterators.h"
@@ -21,17 +22,22 @@ LogicalResult qgemm::forEachTensorFunction(
   return success();
 }
 
+static SmallVector<Operation *> listTileKernels(ModuleOp module) {
+  SmallVector<Operation *> all;
+  for (auto kernels : module.getOps<gpu::GPUModuleOp>())
+    for (auto kernel : kernels.getOps<gpu::GPUFuncOp>())
+      if (kernel->hasAttr(kWarpsAttr))
+        all.push_back(kernel);
+  return all;
+}
+
 LogicalResult
 qgemm::forEachKernel(ModuleOp module,
                      function_ref<LogicalResult(gpu::GPUFuncOp)> transform) {
-  for (auto kernels : module.getOps<gpu::GPUModuleOp>()) {
-    for (auto kernel : llvm::to_vector(kernels.getOps<gpu::GPUFuncOp>())) {
-      if (kernel->hasAttr(kWarpsAttr) &&
-          (failed(checkKernel(kernel)) || failed(transform(kernel))))
-        return failure();
-    }
-  }
-  return success();
+  return transformEach(listTileKernels(module), [&](Operation *op) {
+    auto kernel = cast<gpu::GPUFuncOp>(op);
+    return failed(checkKernel(kernel)) ? failure() : transform(kernel);
+  });
 }
 
 void qgemm::removeRedundantOps(Operation *root) {
@@ -52,14 +58,20 @@ LogicalResult qgemm::forEachLaunch(
   module.walk([&](PlanLaunchOp op) {
     launches[symbols.lookupSymbolIn(module, op.getKernel())].push_back(op);
   });
-  return forEachKernel(module, [&](gpu::GPUFuncOp kernel) -> LogicalResult {
+  // In turn, since launches share a function.
+  for (Operation *op : listTileKernels(module)) {
+    auto kernel = cast<gpu::GPUFuncOp>(op);
     SmallVector<PlanLaunchOp, 1> own = launches.lookup(kernel);
+    if (failed(checkKernel(kernel)))
+      return failure();
     if (own.size() != 1 || !llvm::equal(own.front().getParameters().getTypes(),
                                         kernel.getArgumentTypes()))
       return kernel.emitOpError(
           "expected one qgemm.plan.launch, with parameters of its types");
-    return transform(own.front(), kernel);
-  });
+    if (failed(transform(own.front(), kernel)))
+      return failure();
+  }
+  return success();
 }
 
 LogicalResult

@@ -27,7 +27,8 @@ LogicalResult
 forEachTensorFunction(ModuleOp module,
                       function_ref<LogicalResult(func::FuncOp)> transform);
 
-/// Calls `transform` on each kernel that works on tiles until one fails.
+/// Calls `transform` on each kernel that works on tiles, as `transformEach`
+/// does.
 LogicalResult
 forEachKernel(ModuleOp module,
               function_ref<LogicalResult(gpu::GPUFuncOp)> transform);

@@ -4,6 +4,7 @@
 #include "qgemm/Dialect/AsyncOps.h"
 #include "qgemm/Dialect/PlanOps.h"
 #include "qgemm/Utils/LiveRanges.h"
+#include "qgemm/Utils/Parallel.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_ALLOCATESHAREDPASS
@@ -20,19 +21,13 @@ constexpr int64_t kMemoryAlignment = 1024;
 
 /// An external array of no length stands for the dynamic shared memory.
 LLVM::GlobalOp getSharedMemory(gpu::GPUFuncOp kernel) {
-  auto kernels = kernel->getParentOfType<gpu::GPUModuleOp>();
-  auto globals = kernels.getOps<LLVM::GlobalOp>();
-  auto found = llvm::find_if(globals, [](LLVM::GlobalOp op) {
-    return op.getSymName() == kMemoryName;
+  return findOrAddGlobal(kernel, kMemoryName, [&](OpBuilder &builder) {
+    return LLVM::GlobalOp::create(
+        builder, kernel.getLoc(),
+        LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
+        /*isConstant=*/false, LLVM::Linkage::External, kMemoryName, Attribute(),
+        kMemoryAlignment, static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
   });
-  if (found != globals.end())
-    return *found;
-  auto builder = OpBuilder::atBlockBegin(kernels.getBody());
-  return LLVM::GlobalOp::create(
-      builder, kernel.getLoc(),
-      LLVM::LLVMArrayType::get(builder.getI8Type(), 0),
-      /*isConstant=*/false, LLVM::Linkage::External, kMemoryName, Attribute(),
-      kMemoryAlignment, static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
 }
 
 void replace(const Area &area, gpu::GPUFuncOp kernel) {

@@ -58,8 +58,9 @@ void qgemm::buildThreadsToNVVMPipeline(OpPassManager &moduleManager,
   kernels.addPass(createExpandQuantizationPass());
   kernels.addPass(createLowerWarpMmaPass({chip.str()}));
   kernels.addPass(createLowerBlocksPass());
-  kernels.addPass(createLowerMathPass({chip.str()}));
-  kernels.addPass(createLowerConversionsPass({chip.str()}));
+  OpPassManager &each = kernels.nestAny();
+  each.addPass(createLowerMathPass({chip.str()}));
+  each.addPass(createLowerConversionsPass({chip.str()}));
   kernels.addPass(createThreadsToLLVMPass());
   OpPassManager &functions = kernels.nest<LLVM::LLVMFuncOp>();
   functions.addPass(createConvertNVVMToLLVMPass());

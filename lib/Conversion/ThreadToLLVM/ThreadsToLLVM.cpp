@@ -1,6 +1,7 @@
 // Upstream's conversions to the LLVM and NVVM dialects, without libdevice.
 #include "qgemm/Conversion/Passes.h"
 #include "qgemm/Dialect/TileAttrs.h"
+#include "qgemm/Utils/Parallel.h"
 
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -31,6 +32,7 @@
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 
 namespace mlir::qgemm {
 #define GEN_PASS_DEF_THREADSTOLLVMPASS
@@ -54,15 +56,19 @@ static void warnOfPackedAccess(Operation *op) {
              "i8 and vector.bitcast";
 }
 
-/// Rewrites the ops that have no direct conversion into ones that do.
-static void decompose(gpu::GPUModuleOp module) {
+/// Upstream's pattern takes a whole function, and always reports a change,
+/// which would cost a greedy driver all its rounds.
+static void expandAllReduces(gpu::GPUModuleOp module) {
   RewritePatternSet patterns(module.getContext());
+  populateGpuAllReducePatterns(patterns);
+  walkAndApplyPatterns(module, std::move(patterns));
+}
+
+/// They rewrite the ops that have no direct conversion into ones that do.
+static FrozenRewritePatternSet listDecompositions(MLIRContext *context) {
+  RewritePatternSet patterns(context);
   affine::populateAffineExpandIndexOpsPatterns(patterns);
   memref::populateExpandStridedMetadataPatterns(patterns);
-  // This one always reports a change, which costs the driver all its rounds.
-  if (module.walk([](gpu::AllReduceOp) { return WalkResult::interrupt(); })
-          .wasInterrupted())
-    populateGpuAllReducePatterns(patterns);
   populateGpuGlobalIdPatterns(patterns);
   populateGpuShufflePatterns(patterns);
   populateGpuSubgroupIdPatterns(patterns);
@@ -94,24 +100,29 @@ static void decompose(gpu::GPUModuleOp module) {
   vector::populateVectorTransferPermutationMapLoweringPatterns(patterns);
   vector::populateVectorTransposeLoweringPatterns(
       patterns, vector::VectorTransposeLowering::EltWise);
-  if (failed(applyPatternsGreedily(module, std::move(patterns),
+  return patterns;
+}
+
+static void decompose(Operation *function,
+                      const FrozenRewritePatternSet &patterns) {
+  if (failed(applyPatternsGreedily(function, patterns,
                                    GreedyRewriteConfig()
                                        .setUseTopDownTraversal()
                                        .setRegionSimplificationLevel(
                                            GreedySimplifyRegionLevel::Normal))))
     // No error, since an op that is left over is reported later.
-    emitRemark(module.getLoc(), "the lowering of vector ops stopped early");
+    emitRemark(function->getLoc(), "the lowering of vector ops stopped early");
 }
 
-static LogicalResult lowerControlFlow(gpu::GPUModuleOp module) {
-  RewritePatternSet patterns(module.getContext());
+static LogicalResult lowerControlFlow(Operation *function) {
+  RewritePatternSet patterns(function->getContext());
   populateAffineToStdConversionPatterns(patterns);
   populateAffineToVectorConversionPatterns(patterns);
   populateSCFToControlFlowConversionPatterns(patterns);
-  ConversionTarget target(*module.getContext());
+  ConversionTarget target(*function->getContext());
   target.addIllegalDialect<affine::AffineDialect, scf::SCFDialect>();
   target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
-  return applyPartialConversion(module, target, std::move(patterns));
+  return applyPartialConversion(function, target, std::move(patterns));
 }
 
 static LogicalResult convertToLLVM(gpu::GPUModuleOp module,
@@ -197,8 +208,14 @@ struct ThreadsToLLVMPass
     SmallVector<ArgumentAttrs> arguments =
         collectArgumentAttrs(module, converter);
     module.walk(warnOfPackedAccess);
-    decompose(module);
-    if (failed(lowerControlFlow(module)) ||
+    expandAllReduces(module);
+    FrozenRewritePatternSet patterns = listDecompositions(&getContext());
+    SmallVector<Operation *> functions(module.getOps<FunctionOpInterface>());
+    auto prepare = [&](Operation *function) {
+      decompose(function, patterns);
+      return lowerControlFlow(function);
+    };
+    if (failed(transformEach(functions, prepare)) ||
         failed(convertToLLVM(module, converter)))
       return signalPassFailure();
 

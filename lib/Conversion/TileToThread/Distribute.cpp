@@ -393,8 +393,7 @@ LogicalResult expectCombinations(gpu::GPUFuncOp kernel) {
   return success();
 }
 
-LogicalResult distribute(gpu::GPUFuncOp kernel, const Chip &chip,
-                         SymbolTableCollection &symbols) {
+LogicalResult distribute(gpu::GPUFuncOp kernel, const Chip &chip) {
   if (failed(expectNoDecisions(kernel)) || failed(expectCombinations(kernel)))
     return failure();
   DenseMap<Value, LayoutAttr> layouts;
@@ -442,13 +441,6 @@ LogicalResult distribute(gpu::GPUFuncOp kernel, const Chip &chip,
           .wasInterrupted())
     return failure();
   distributor.finish();
-  SmallVector<ConstantBufferOp> constants;
-  kernel.walk([&](ConstantBufferOp op) { constants.push_back(op); });
-  for (ConstantBufferOp op : constants) {
-    ImplicitLocOpBuilder b(op.getLoc(), op);
-    if (failed(replaceCasts(op, buildConstantPointer(b, op, symbols))))
-      return failure();
-  }
   removeRedundantOps(kernel);
   kernel.walk([&](scf::ForOp loop) {
     if (auto found = kLoops.find(loop); found != kLoops.end())
@@ -464,12 +456,18 @@ struct Distribute : qgemm::impl::DistributePassBase<Distribute> {
 
   void runOnOperation() override {
     const Chip *target = findChip(chip, getOperation().getLoc());
-    SymbolTableCollection symbols;
     auto run = [&](gpu::GPUFuncOp kernel) {
-      return distribute(kernel, *target, symbols);
+      return distribute(kernel, *target);
     };
     if (!target || failed(forEachKernel(getOperation(), run)))
-      signalPassFailure();
+      return signalPassFailure();
+    // They are numbered in the order of the kernels.
+    SymbolTableCollection symbols;
+    for (ConstantBufferOp op : collectOps<ConstantBufferOp>(getOperation())) {
+      ImplicitLocOpBuilder b(op.getLoc(), op);
+      if (failed(replaceCasts(op, buildConstantPointer(b, op, symbols))))
+        return signalPassFailure();
+    }
   }
 };
 

@@ -2,6 +2,7 @@
 #include "Fragments.h"
 
 #include "qgemm/Emission/Threads.h"
+#include "qgemm/Utils/Parallel.h"
 
 #include <numeric>
 
@@ -30,25 +31,15 @@ Value Offsets::buildSource(ImplicitLocOpBuilder &b, size_t reg,
   // A branch would keep loads from starting together, and no element of the
   // buffer can stand in, since it may be empty.
   constexpr StringLiteral kName = "qgemm_zeros";
-  auto kernels =
-      b.getInsertionBlock()->getParentOp()->getParentOfType<gpu::GPUModuleOp>();
-  // It follows the kernels, of which there may be thousands.
-  auto ops = llvm::reverse(*kernels.getBody());
-  auto found = llvm::find_if(ops, [&](Operation &op) {
-    auto global = dyn_cast<LLVM::GlobalOp>(op);
-    return global && global.getSymName() == kName;
-  });
-  auto zeros =
-      found == ops.end() ? LLVM::GlobalOp() : cast<LLVM::GlobalOp>(*found);
-  if (!zeros) {
-    auto inside = OpBuilder::atBlockEnd(kernels.getBody());
-    zeros = LLVM::GlobalOp::create(
-        inside, b.getLoc(),
-        LLVM::LLVMArrayType::get(b.getI8Type(), kVectorBytes),
-        /*isConstant=*/true, LLVM::Linkage::Internal, kName,
-        b.getZeroAttr(RankedTensorType::get(kVectorBytes, b.getI8Type())),
-        kVectorBytes, static_cast<unsigned>(NVVM::NVVMMemorySpace::Global));
-  }
+  LLVM::GlobalOp zeros = findOrAddGlobal(
+      b.getInsertionBlock()->getParentOp(), kName, [&](OpBuilder &inside) {
+        return LLVM::GlobalOp::create(
+            inside, b.getLoc(),
+            LLVM::LLVMArrayType::get(b.getI8Type(), kVectorBytes),
+            /*isConstant=*/true, LLVM::Linkage::Internal, kName,
+            b.getZeroAttr(RankedTensorType::get(kVectorBytes, b.getI8Type())),
+            kVectorBytes, static_cast<unsigned>(NVVM::NVVMMemorySpace::Global));
+      });
   return LLVM::SelectOp::create(b, buildIsValid(b, reg), address,
                                 LLVM::AddressOfOp::create(b, zeros));
 }
