@@ -175,6 +175,22 @@ Value Tracer::raiseOperandCut(Value value) const {
   return smallest;
 }
 
+Value Tracer::findFactor(Value merged) const {
+  auto isProduct = [&](Value anchor) { return follows(anchor, Rule::Product); };
+  if (!merged.hasOneUse() ||
+      llvm::none_of(launch.outputs, [&](const Output &output) {
+        return llvm::any_of(findAnchors(output.read.first), isProduct);
+      }))
+    return merged;
+  auto needed = llvm::filter_to_vector(
+      merged.user_begin()->getResults(),
+      [&](Value value) { return launch.computed.contains(value); });
+  return needed.size() == 1 && needed.front().getType() == merged.getType() &&
+                 merged.user_begin()->getNumResults() > 1
+             ? needed.front()
+             : merged;
+}
+
 void Tracer::visitMerge(Read read) {
   if (std::optional<LocalMerge> merge = launch.getLocalMerge(rules(), read)) {
     merges.push_back(read.first);
@@ -206,7 +222,7 @@ void Tracer::visitMerge(Read read) {
       llvm::equal(shapes.getMatrixShape(read.first), launch.domain, areEqual) &&
       read == rules().readMatrix(read.first, {1, 1}) && !launch.groups;
   if (!(isStored || isReadOnce) || !Reduction(read.first.getDefiningOp()))
-    return cut(read.first, reason);
+    return cut({findFactor(read.first), read.first}, reason);
   if (!isStored)
     innerLoops.push_back(read.first);
   launch.hasSerialReduction = true;

@@ -93,6 +93,10 @@ private:
   Value raiseOperandCut(Value value) const;
   /// Moves a cut down such ops instead, to the last of the narrowest values.
   Value lowerCut(Value value) const;
+  /// The one of several values made from `merged`, such as a quantizer's scale,
+  /// that an epilogue needs; or else `merged`. Each tile would compute it
+  /// again.
+  Value findFactor(Value merged) const;
   void visitMerge(Read read);
   /// Whether a cluster can hold the rows that some merges span.
   bool canHoldRows() const;
