@@ -7,11 +7,13 @@
 #each = affine_map<(m, h) -> (m, h)>
 
 // The weight holds H gate rows, then H up rows. %g is the tensor scale of the
-// output, which multiplies on decode.
+// output, which multiplies on decode. Eight ranges of M compile twice as fast
+// as the default, which has a kernel for every M that gains by one.
 func.func @fp8_swiglu_nvfp4(
     %a_codes: tensor<?x7168xf8E4M3FN>, %a_scales: tensor<?x56xf32>,
     %w_codes: tensor<4096x7168xf8E4M3FN>, %w_scales: tensor<32x56xf32>,
-    %g: tensor<f32>) -> (tensor<?x1024xi8>, tensor<?x128xf8E4M3FN>) {
+    %g: tensor<f32>) -> (tensor<?x1024xi8>, tensor<?x128xf8E4M3FN>)
+    attributes {qgemm.dispatch = 8} {
   %a = qgemm.dequantize %a_codes, %a_scales format(#activations)
       : tensor<?x7168xf8E4M3FN>, tensor<?x56xf32> -> tensor<?x7168xf32>
   %w = qgemm.dequantize %w_codes, %w_scales format(#weights)

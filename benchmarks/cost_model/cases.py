@@ -19,8 +19,9 @@ from workloads import fused, linear, moe
 from workloads.drawn_shapes import draw_shape, draw_size
 
 FUSED, EXPERTS, ROUNDED, PLAIN = "fused", "experts of ", " rounded", " plain"
-# Whose activations are quantized first.
-TIMES_FP8 = " x fp8"
+# Whose activations are quantized first, and to which format.
+TIMES_FP8, TIMES_ROWS = " x fp8", " x fp8 rows"
+ACTIVATIONS = {TIMES_FP8: "fp8_1x128", TIMES_ROWS: "fp8_row"}
 # In the proportions in which they are drawn. Weights are repacked unless their name says "plain".
 PRODUCTS = [
     *[linear.FP8_PRODUCT, FUSED, "nvfp4", "int4_1x128_bf16" + ROUNDED, "mxfp4"],
@@ -33,6 +34,9 @@ PRODUCTS = [
 # The least and most rows, in turn. Schedules differ most with few and with middling numbers.
 ROWS = (1, 20), (17, 1024), (12, 8192)
 HELD_OUT_EVERY = 5
+MOST_ROWS_WITHOUT_COPY = 1024
+# A dynamic M also runs the kernels of so many times the rows, so the model must price them too.
+NEIGHBOURS = 1, 0.6, 1.6
 # All experts together are several times the size of the cache.
 LEAST_EXPERT_WEIGHTS, MOST_EXPERT_ROWS = 4 * 10**8, 16384
 # Far down an atom's list, no schedule is plausible.
@@ -73,8 +77,7 @@ class Case(NamedTuple):
         repacked = format not in linear.PRODUCTS and not product.endswith(PLAIN)
         rounds = product.endswith(ROUNDED)
         dense = linear.Work(format, m, n, k, repacked, dynamic, round_weights=rounds)
-        if product.endswith(TIMES_FP8):
-            dense = replace(dense, activations="fp8_1x128")
+        dense = replace(dense, activations=ACTIVATIONS.get(product.removeprefix(format)))
         return linear.make_kernel(product, dense, counts_activations=True)
 
     def count_quotas(self, total: int) -> dict[str, int]:
@@ -86,8 +89,10 @@ class Case(NamedTuple):
             if self.m <= 96
             else {"mma_sync": 0.3, "wgmma_swapped": 4, "wgmma": 5}
         )
-        # wgmma would need a decoded copy of other weights.
-        if self.product not in (*linear.PRODUCTS, FUSED, EXPERTS + "fp8_128x128"):
+        # wgmma needs a decoded copy of other weights, which only many rows of FP8 get.
+        if self.product.endswith(tuple(ACTIVATIONS)) and self.m > MOST_ROWS_WITHOUT_COPY:
+            shares = {"wgmma": 1, "wgmma_transposed": 1}
+        elif self.product not in (*linear.PRODUCTS, FUSED, EXPERTS + "fp8_128x128"):
             del shares["wgmma"]
         return {atom: math.ceil(total * s / sum(shares.values())) for atom, s in shares.items()}
 
@@ -131,6 +136,7 @@ def list_table_cases() -> list[Case]:
         *((product, 1, *layers[0]) for product in ("nvfp4", "mxfp4")),
         *((product, 4096, 6144, 7168) for product in prefill),
         *((linear.FP8_PRODUCT, 4096, *layer) for layer in TABLES["fp8_prefill"].shapes),
+        *((per_128 + each, 4096, 6144, 7168) for each in ACTIVATIONS),
         *((FUSED, m, 4096, 7168) for m in (257, 513, 1024, 4096)),
         *((per_32, 1, *layer) for layer in MODEL_SHAPES if layer not in layers),
     ]
@@ -178,7 +184,9 @@ def list_schedules(case: Case, choosing: Choosing) -> list[str]:
     chosen = []
     for package in (builds.load(choosing.against), qgemm) if choosing.against else (qgemm,):
         function = package.compile(kernel.program.text, backend="eval")
-        chosen.append(Compiled(function, function.schedules).find_schedule(kernel.rows))
+        compiled = Compiled(function, function.schedules)
+        factors = NEIGHBOURS if package is qgemm and not case.experts else NEIGHBOURS[:1]
+        chosen += [compiled.find_schedule(round(kernel.rows * each)) for each in factors]
     text = case.make_kernel(dynamic=False).program.text
     (launch,) = qgemm.tune(text, list_only=True, limit=12 * DEEPEST_RANK, progress=None)
     listed = [each["schedule"] for each in launch["candidates"]]

@@ -21,6 +21,15 @@ std::optional<int64_t> evaluateAtRow(AffineExpr offset, int64_t row) {
   return getConstant(offset.replaceDims({zero + row, zero}));
 }
 
+/// A run swaps the row's digits between these weights: those that choose the
+/// thread move below those that count its registers.
+std::array<int64_t, 3> getSwappedWeights(int64_t run) {
+  int64_t period = SharedType::getPeriod(run);
+  if (run == SharedType::kInterleavedRun)
+    return {1, 2, period};
+  return {2, run, period};
+}
+
 /// The weights at which a new digit of the row starts.
 std::set<int64_t> findWeights(AffineExpr offset, int64_t run) {
   std::set<int64_t> weights = {1};
@@ -32,7 +41,8 @@ std::set<int64_t> findWeights(AffineExpr offset, int64_t run) {
           getConstant(cast<AffineBinaryOpExpr>(part).getRHS()).value_or(0));
   });
   if (run != SharedType::kPlainRun)
-    weights.insert({2, run, 4 * run});
+    for (int64_t weight : getSwappedWeights(run))
+      weights.insert(weight);
   return weights;
 }
 
@@ -102,14 +112,14 @@ std::optional<StridedRows> qgemm::describeRows(AffineExpr shifted,
     }
   }
 
-  // The digits that choose the thread move below those that count its pairs.
   auto startOf = [&](int64_t weight) {
     return llvm::find_if(result.digits, [&](const RowDigit &digit) {
       return digit.weight == weight;
     });
   };
-  if (run != SharedType::kPlainRun)
-    std::rotate(startOf(2), startOf(run), startOf(4 * run));
+  if (auto [low, middle, high] = getSwappedWeights(run);
+      run != SharedType::kPlainRun)
+    std::rotate(startOf(low), startOf(middle), startOf(high));
   return result;
 }
 

@@ -79,9 +79,9 @@ LogicalResult qgemm::requireAtom(const Chip &chip, const TensorAtom &atom,
 }
 
 ArrayRef<TensorAtom> qgemm::getTensorAtoms() {
-  static const TensorAtom rows[] = {kTcgen05Scaled, kTcgen05,       kWgmma,
-                                    kWgmmaSwapped,  kMmaSyncScaled, kMmaSync,
-                                    kDp4a,          kWmma};
+  static const TensorAtom rows[] = {
+      kTcgen05Scaled, kTcgen05, kWgmma, kWgmmaSwapped, kWgmmaTransposed,
+      kMmaSyncScaled, kMmaSync, kDp4a,  kWmma};
   return rows;
 }
 

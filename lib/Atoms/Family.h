@@ -10,7 +10,7 @@ namespace mlir::qgemm {
 
 /// Each family's file defines its rows, and adds an attribute for each.
 extern const TensorAtom kDp4a, kWmma, kMmaSync, kMmaSyncScaled, kWgmma,
-    kWgmmaSwapped, kTcgen05, kTcgen05Scaled;
+    kWgmmaSwapped, kWgmmaTransposed, kTcgen05, kTcgen05Scaled;
 void addFmaAtom(QGemmDialect &dialect);
 void addDp4aAtom(QGemmDialect &dialect);
 void addWmmaAtom(QGemmDialect &dialect);

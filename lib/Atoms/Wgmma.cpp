@@ -120,11 +120,15 @@ int64_t locateOperand(SharedType tile, int64_t row, int64_t k) {
                               : tile.locate(row, k * bytes);
 }
 
-LogicalResult lowerStart(MmaStartOp op) {
+/// With `weightsFirst`, the instruction gives the transposed product.
+LogicalResult lowerSharedStart(MmaStartOp op, bool weightsFirst) {
   const TensorAtom &atom = kWgmma;
   int64_t warps = WarpRole::of(op).warps;
-  SharedType lhs = op.getLhs().getType();
-  auto rhs = cast<SharedType>(op.getRhs().getType());
+  Value first = op.getLhs(), second = op.getRhs();
+  if (weightsFirst)
+    std::swap(first, second);
+  auto lhs = cast<SharedType>(first.getType());
+  auto rhs = cast<SharedType>(second.getType());
   int64_t rowsPerRound = atom.unit[0] * warps / atom.warps;
   int64_t rows = getAsTensor(lhs).getDimSize(0),
           columns = getAsTensor(rhs).getDimSize(0);
@@ -137,7 +141,7 @@ LogicalResult lowerStart(MmaStartOp op) {
     return op.emitOpError()
            << "expected an accumulator that is distributed over " << warps
            << " warps, but got " << op.getType();
-  if (failed(checkWidth(op, op.getRhs())))
+  if (failed(checkWidth(op, second)))
     return failure();
 
   Location loc = op.getLoc();
@@ -147,12 +151,12 @@ LogicalResult lowerStart(MmaStartOp op) {
   Value group = arith::DivUIOp::create(b, buildUniformWarpNumber(b, loc),
                                        buildI32(b, loc, atom.warps));
   Value lhsStart = arith::AddIOp::create(
-      b, castToStartField(b, op.getLhs()),
+      b, castToStartField(b, first),
       arith::MulIOp::create(
           b, group,
           buildI32(b, loc,
                    locateOperand(lhs, atom.unit[0], 0) / kDescriptorUnit)));
-  Value rhsStart = castToStartField(b, op.getRhs());
+  Value rhsStart = castToStartField(b, second);
   auto shape =
       NVVM::MMAShapeAttr::get(b.getContext(), atom.unit[0], columns, depth);
   Type fragmentType = LLVM::LLVMStructType::getLiteral(
@@ -162,8 +166,10 @@ LogicalResult lowerStart(MmaStartOp op) {
       vector::ToElementsOp::create(b, op.getAccumulator()).getResults();
   NVVM::WgmmaFenceAlignedOp::create(b);
   for (int64_t round = 0; round < rounds; ++round) {
-    SmallVector<Value *> slots = getFragment(
-        MutableArrayRef(registers).slice(round * perRound, perRound));
+    SmallVector<Value *> slots =
+        weightsFirst ? getSwappedSums(registers, 2 * rounds, round)
+                     : getFragment(MutableArrayRef(registers).slice(
+                           round * perRound, perRound));
     Value fragment = LLVM::PoisonOp::create(b, fragmentType);
     for (auto [i, slot] : llvm::enumerate(slots))
       fragment = LLVM::InsertValueOp::create(b, fragment, *slot, int64_t(i));
@@ -208,7 +214,8 @@ LogicalResult lowerWait(MmaWaitOp op) {
   return success();
 }
 
-LogicalResult lowerMmas(Operation *kernel, LogicalResult (*lower)(MmaStartOp)) {
+LogicalResult lowerMmas(Operation *kernel,
+                        function_ref<LogicalResult(MmaStartOp)> lower) {
   guardWgmmaLoops(kernel);
   WalkResult walk = kernel->walk([&](Operation *op) -> WalkResult {
     if (auto start = dyn_cast<MmaStartOp>(op))
@@ -224,7 +231,7 @@ LogicalResult lowerMmas(Operation *kernel, LogicalResult (*lower)(MmaStartOp)) {
 LayoutAttr getWgmmaLayout(MLIRContext *context, const Arrangement &plan) {
   auto [rows, columns] = plan.shape;
   if (plan.warps % 4 != 0 || rows % (16 * plan.warps) != 0 ||
-      columns % (4 * plan.run) != 0)
+      plan.run < SharedType::kPlainRun || columns % (4 * plan.run) != 0)
     return {};
   return LayoutAttr::getSimplified(context,
                                    {{Owner::Reg, rows / (16 * plan.warps)},
@@ -245,6 +252,17 @@ LayoutAttr getSwappedWgmmaLayout(MLIRContext *context,
   return getSwappedLayout(context, plan, /*rowWarps=*/1);
 }
 
+/// The weights' interleaved rows give each thread two neighbouring columns.
+LayoutAttr getTransposedWgmmaLayout(MLIRContext *context,
+                                    const Arrangement &plan) {
+  if (plan.warps % 4 != 0 || plan.teams > 1 ||
+      plan.shape[1] != 16 * plan.warps ||
+      plan.run != SharedType::kInterleavedRun)
+    return {};
+  return getSwappedLayout(context, {plan.shape, plan.warps, /*run=*/2},
+                          /*rowWarps=*/1);
+}
+
 } // namespace
 
 const TensorAtom qgemm::kWgmma = {Atom::Wgmma,
@@ -263,6 +281,18 @@ const TensorAtom qgemm::kWgmmaSwapped = {
     /*warps=*/4,           /*unit=*/{8, 64}, /*largest=*/{256, 64},
     /*depthBytes=*/32,     acceptsEqual,     getUsualPromotionDepth,
     getSwappedWgmmaLayout, AtomTraits::Ring};
+const TensorAtom qgemm::kWgmmaTransposed = {Atom::WgmmaTransposed,
+                                            Feature::Wgmma,
+                                            /*inRegisters=*/{false, false},
+                                            /*warps=*/4,
+                                            /*unit=*/{64, 64},
+                                            /*largest=*/{128, 128},
+                                            /*depthBytes=*/32,
+                                            acceptsScaled,
+                                            getUsualPromotionDepth,
+                                            getTransposedWgmmaLayout,
+                                            AtomTraits::Ring |
+                                                AtomTraits::WeightsFirst};
 
 namespace mlir::qgemm::atoms {
 
@@ -272,7 +302,9 @@ struct Wgmma : AtomBase<Wgmma, kWgmma> {
   static constexpr StringLiteral name = "qgemm.wgmma";
 
   LogicalResult lowerAsync(Operation *kernel) const {
-    return lowerMmas(kernel, lowerStart);
+    return lowerMmas(kernel, [](MmaStartOp op) {
+      return lowerSharedStart(op, /*weightsFirst=*/false);
+    });
   }
 };
 
@@ -290,9 +322,22 @@ struct WgmmaSwapped : AtomBase<WgmmaSwapped, kWgmmaSwapped> {
   }
 };
 
+struct WgmmaTransposed : AtomBase<WgmmaTransposed, kWgmmaTransposed> {
+  using AtomBase::AtomBase;
+  // NOLINTNEXTLINE(readability-identifier-naming): MLIR's name for it.
+  static constexpr StringLiteral name = "qgemm.wgmma_transposed";
+
+  LogicalResult lowerAsync(Operation *kernel) const {
+    return lowerMmas(kernel, [](MmaStartOp op) {
+      return lowerSharedStart(op, /*weightsFirst=*/true);
+    });
+  }
+};
+
 } // namespace mlir::qgemm::atoms
 
 void qgemm::addWgmmaAtoms(QGemmDialect &dialect) {
   dialect.addAtom<atoms::Wgmma>();
   dialect.addAtom<atoms::WgmmaSwapped>();
+  dialect.addAtom<atoms::WgmmaTransposed>();
 }

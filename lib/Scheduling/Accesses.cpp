@@ -76,6 +76,15 @@ Accesses::Accesses(FusionOp fusion, Launch traced, const Shapes &shapes)
     if (AffineExpr offset = rules.getOffset(read);
         offset.isFunctionOfDim(0) && getConstantRun(offset, 1, 2) == 1)
       epilogueBytes += getElementBytes(read);
+  DenseSet<Operation *> counted;
+  for (Value value : launch.computed)
+    if (Operation *op = value.getDefiningOp();
+        op && isa<RankedTensorType>(value.getType()) &&
+        shapes.getMatrixShape(value) == launch.domain &&
+        counted.insert(op).second)
+      op->walk([&](Operation *inner) {
+        epilogueOps += inner->hasTrait<OpTrait::Elementwise>();
+      });
   fusion->walk([&](Operation *op) {
     if (isa<TakeOp>(op))
       epilogueBytes += getStorageBytes(getElementTypeOrSelf(op->getResult(0)));

@@ -140,9 +140,9 @@ private:
     if (!isFitted || !isAsync || given.rows || given.columns)
       return false;
     int64_t sums = countAccumulators(choice);
-    // The epilogue needs the sums of all products at once.
+    // The epilogue needs the sums of all products at once, and its own inputs.
     if (!loadsWeights)
-      return countProducts() > 1 && sums > 176;
+      return (countProducts() > 1 || launch.loads.size() > 1) && sums > 176;
     int64_t columnsOfWarp = choice.columns * countProducts() / choice.warps;
     if (columnsOfWarp > 64 || (choice.split > 1 && sums > 112))
       return true;
@@ -240,6 +240,8 @@ private:
                            : Options{choosePlainTile()[0]};
     if (hasTensorMemory)
       return {atom->unit[0]};
+    if (takesWeightsFirst)
+      return {atom->largest[0]};
     if (sharesWeights) {
       Options all = {2 * atom->unit[0], atom->unit[0]};
       for (int64_t sets : {3, 4})
@@ -277,7 +279,19 @@ private:
     return all;
   }
 
+  /// Also a step whose scales fill a box of the copy engine, if no shorter
+  /// one's do.
   Options listDepths(const Choice &choice) const {
+    constexpr int64_t kDeepest = 512;
+    Options all = listUsualDepths(choice);
+    if (fitsRows && loadsWeights && !isInvariant && accesses.hasFineScales &&
+        all.front() == kDeepest / 2 && choice.rows == kFewRowsOfTile &&
+        countLoadedReads(kDeepest) < countLoadedReads(kDeepest / 2))
+      all.push_back(kDeepest);
+    return all;
+  }
+
+  Options listUsualDepths(const Choice &choice) const {
     if (!loadsWeights)
       return {usesRing ? 0 : productDepth};
     // The depth decides which elements of K meet in one instruction.
@@ -328,6 +342,8 @@ private:
       return hasOpaqueSums ? Options{std::max<int64_t>(launch.minTile[1], 128),
                                      64, 32, 16}
                            : Options{choosePlainTile()[1]};
+    if (takesWeightsFirst)
+      return {2 * atom->largest[1], atom->largest[1]};
     if (int64_t block = launch.minTile[1]; !llvm::isPowerOf2_64(block)) {
       Options multiples;
       for (int64_t columns = block; columns <= 192; columns += block)
@@ -414,6 +430,8 @@ private:
   }
 
   Options listParts(const Choice &choice) const {
+    if (takesWeightsFirst)
+      return {std::max<int64_t>(choice.columns / atom->largest[1], 1)};
     // Fewer and wider MMAs are faster, if their partial sums fit.
     Choice whole = choice;
     whole.parts = 1;
@@ -684,6 +702,8 @@ private:
   Options listRuns(const Choice &choice) const {
     if (!usesRing)
       return {hasOpaqueSums ? 4 : choosePlainRun()};
+    if (takesWeightsFirst)
+      return {SharedType::kInterleavedRun};
     if (loadsWeights)
       return {choice.rows > kFewRowsOfTile && filler == Filler::Engine ? 2 : 1};
     // The longest useful run that fits a strip and a tensor map.

@@ -23,10 +23,12 @@ std::string findOverlapMisfit(const Problem &problem, const Choice &choice);
 /// with the same atom's.
 double estimate(const Problem &problem, const Choice &choice);
 
-/// Whether the atom may beat the usual one. With many rows, none does.
+/// Whether the atom may beat the usual one. With many rows, only one that
+/// needs fewer scales does.
 inline bool mayCompete(const Problem &problem) {
   constexpr int64_t kMostRows = 128;
-  return problem.extents[0] <= kMostRows || problem.sortedRows;
+  return problem.extents[0] <= kMostRows || problem.sortedRows ||
+         problem.takesWeightsFirst;
 }
 
 struct Ranking {

@@ -61,8 +61,7 @@ public:
                    costs.streamBytes;
     return start + estimatePrologue() + estimateEnding(/*isHidden=*/false) +
            (endings - 1) * estimateEnding(/*isHidden=*/true) +
-           estimateLoops() *
-               (sharesWeights && choice.split > 1 ? costs.sharedSplit : 1);
+           estimateLoops() * getLoopFactor();
   }
 
 private:
@@ -108,6 +107,8 @@ private:
                  (!accesses.hasFineScales || choice.depthRun < 16 ? 1
                   : choice.depthRun == 16 ? costs.longRun
                                           : costs.longestRun);
+      each += costs.loadedRead * double(countLoadedReads(depth)) /
+              double(countProducts());
       // A code of a whole byte does not fit the fraction of every float.
       if (countRowBytes(1, depth) >= depth * countProducts())
         each += costs.byteCode;
@@ -142,6 +143,10 @@ private:
                              double(atom->unit[1]) * bytes +
                          double(choice.columns * countRowBytes(1, depth))) /
                             costs.swappedReads;
+    // Each warp takes its scales from there too.
+    if (sharesWeights && promotes && overlapsInRegisters)
+      reading += costs.scaleRead * double(choice.warps * choice.parts *
+                                          accesses.countScaleRegisters(choice));
     double instructions = countInstructions(costs.asyncRead, costs.promotion);
     // Without partial sums, a set goes on while its MMA runs.
     double sets = double(choice.warps) / double(atom->warps);
@@ -150,6 +155,9 @@ private:
                     wait * double(countMmas(choice));
     double ofSet = (promotes ? multiplying / sets : 0) +
                    stalls * (choice.horizon > 2 ? costs.farHorizon : 1);
+    if (sharesWeights && promotes && overlapsInRegisters &&
+        choice.warps == atom->warps)
+      ofSet += costs.loneSum * double(countAccumulators(choice));
     // So do the sets of other blocks.
     double others = std::pow(double(together), costs.otherBlocks);
     return (loadsWeights ? costs.decodingStep / others : costs.sharedStep) +
@@ -338,6 +346,16 @@ private:
                                   costs.norm);
   }
 
+  /// What such tiles lose whichever limit they meet.
+  double getLoopFactor() const {
+    if (!sharesWeights)
+      return isAsync ? 1 + costs.swappedRow * double(choice.rows) : 1;
+    bool isWide = promotes && overlapsInRegisters &&
+                  choice.rows * choice.getPartColumns() >= 128 * 192;
+    return (choice.split > 1 ? costs.sharedSplit : 1) *
+           (isWide ? 1 + costs.widePart : 1);
+  }
+
   /// Not fitted. A tile mostly waits for its loads.
   double estimatePrologue() const {
     constexpr double kTile = 700, kElement = 3, kSchedulers = 4;
@@ -366,8 +384,14 @@ private:
         (sharesWeights ? costs.sharedResults : costs.swappedResults);
     // A thread that holds fewer columns than a vector stores more often.
     if (int64_t run = std::min(accesses.storeRun, kMaxRun);
-        sharesWeights && !hasTensorMemory && choice.run < run)
+        sharesWeights && !hasTensorMemory && !takesWeightsFirst &&
+        choice.run < run)
       results *= std::pow(double(run) / double(choice.run), costs.shortRun);
+    if (overlapsInRegisters)
+      results +=
+          double(countAccumulators(choice)) *
+          (costs.endingSum + costs.endingOp * double(accesses.epilogueOps) /
+                                 double(countProducts()));
     if (isHidden)
       results *= choice.stores      ? costs.stagedResults
                  : choice.turns > 1 ? costs.turnResults
@@ -400,8 +424,9 @@ private:
     int64_t bytes = countPartialBytes(choice);
     double alone = double((choice.split - 1) * bytes) / costs.splitBytes;
     if (choice.teams > 1 || choice.stores || bytes < kLeastSpreadBytes ||
-        (sharesWeights ? launch.minTile[0] > 1
-                       : launch.minTile[1] > kColumnsOfWarp))
+        (sharesWeights && !takesWeightsFirst
+             ? launch.minTile[0] > 1
+             : launch.minTile[1] > kColumnsOfWarp))
       return alone;
     double spread = alone *
                         double(divideCeilSigned(choice.warps, choice.split)) /

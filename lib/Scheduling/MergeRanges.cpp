@@ -21,11 +21,11 @@ using namespace mlir::qgemm;
 namespace {
 
 /// Each takes as long to compile as a function with static shapes. By default
-/// there are fewer where that is twice as long, because a product is quantized,
-/// and where the cost model cannot tell them apart as well.
-constexpr size_t kMostVariants = 16, kLargeVariants = 8, kCoarseVariants = 4;
-/// What a range must gain to be worth that time: about 3 % over an octave.
-constexpr double kLeastGain = 0.025;
+/// there are fewer where the cost model cannot tell them apart as well.
+constexpr size_t kMostVariants = 24, kCoarseVariants = 4;
+/// What a range must gain to be worth that time: about 3 % over an octave. A
+/// kernel for several short ranges removes the worst cliffs, and may gain less.
+constexpr double kLeastGain = 0.025, kLeastGainWithGaps = 0.005;
 /// Batches are often a power of two. An octave has a weight of 0.69.
 constexpr double kRoundWeight = 0.3;
 /// Cells have at least the fewest rows of a tile, and end at the most rows.
@@ -46,13 +46,6 @@ bool hasPrologue(const ScheduleAnalysis &analysis) {
   const FunctionLaunches &launches = analysis.getLaunches();
   return llvm::any_of(llvm::seq(launches.size()), [&](size_t number) {
     return launches.countPrologueBytes(number) > 0;
-  });
-}
-
-bool quantizesProduct(func::FuncOp variant) {
-  SmallVector<MatmulOp> matmuls = getMatmuls(variant);
-  return llvm::any_of(variant.getOps<QuantizeOp>(), [&](QuantizeOp op) {
-    return matmuls.front()->isBeforeInBlock(op);
   });
 }
 
@@ -104,20 +97,18 @@ public:
         return;
       isFine |= segment.isFine;
     }
-    size_t kernels = most      ? std::min(*most, kMostVariants)
-                     : !isFine ? kCoarseVariants
-                     : quantizesProduct(variants.back()) ? kLargeVariants
-                                                         : kMostVariants;
+    size_t kernels = std::min(
+        most.value_or(isFine ? kMostVariants : kCoarseVariants), kMostVariants);
     // A prologue's ranges are not taken from those of many rows.
     if (!most)
       kernels += llvm::count_if(llvm::drop_begin(analyses), hasPrologue);
     SmallVector<Range> ranges = choose(keepsEnds ? 0 : kernels);
-    SmallVector<Service> shares = assign(ranges, /*leavesGaps=*/!keepsEnds);
+    SmallVector<Service> shares =
+        assign(ranges, keepsEnds ? std::nullopt : std::optional(kernels));
     size_t pieces = 0;
     for (const Service &share : shares)
       pieces += 1 + share.listGaps().size() / 2;
-    rebuild(most && pieces > *most ? assign(ranges, /*leavesGaps=*/false)
-                                   : shares,
+    rebuild(most && pieces > *most ? assign(ranges, std::nullopt) : shares,
             symbols);
   }
 
@@ -245,10 +236,12 @@ private:
     return ranges;
   }
 
-  /// The last wave of tiles fills up again and again as the rows grow, so with
-  /// gaps a kernel serves all the ranges in which it is best. The last share
-  /// has the last cell.
-  SmallVector<Service> assign(ArrayRef<Range> ranges, bool leavesGaps) const {
+  /// The last wave of tiles fills up again and again as the rows grow, so up to
+  /// `kernels` each serve all the ranges in which they are best. Without that
+  /// number, each of `ranges` gets one. The last share has the last cell.
+  SmallVector<Service> assign(ArrayRef<Range> ranges,
+                              std::optional<size_t> kernels) const {
+    size_t count = ranges.size();
     SmallVector<Service> shares;
     for (const Segment &segment : segments) {
       SmallVector<RangeCosts::Pick> picks;
@@ -259,8 +252,14 @@ private:
         owners.resize(range.last + 1, picks.size());
         picks.push_back(segment.costs->getPick(range.first, range.last));
       }
-      if (leavesGaps && segment.isFine)
+      if (kernels && segment.isFine) {
+        segment.costs->exchange(picks);
+        for (; count < kernels &&
+               segment.costs->extend(picks, kLeastGainWithGaps);
+             ++count)
+          segment.costs->exchange(picks);
         owners = segment.costs->share(picks);
+      }
       size_t first = shares.size();
       for (const RangeCosts::Pick &pick : picks)
         shares.push_back({&segment, pick, {}});
@@ -359,7 +358,8 @@ void mergeRanges(SmallVector<func::FuncOp> variants, const Card &card,
   std::optional<size_t> most;
   if (auto number = dyn_cast_if_present<IntegerAttr>(given))
     most = number.getValue().getLimitedValue();
-  if (!given || most >= kLargeVariants)
+  constexpr size_t kLeastToSpareOne = 8;
+  if (!given || most >= kLeastToSpareOne)
     if (func::FuncOp own = separateOneRow(variants.front(), card, symbols))
       variants.insert(variants.begin(), own);
   Merger(variants, card, /*keepsEnds=*/given && !most).run(most, symbols);

@@ -70,7 +70,7 @@ public:
       return formatv("expected one block and a horizon up to 2 with {0} turns",
                      choice.turns);
     // Warps hold rows of the instruction's first operand.
-    if (launch.minTile[loadsWeights ? 1 : 0] > 1)
+    if (launch.minTile[loadsWeights || takesWeightsFirst] > 1)
       return formatv("expected one turn where warps share blocks of the "
                      "result, but got {0} and blocks of {1}x{2}",
                      choice.turns, launch.minTile[0], launch.minTile[1]);
@@ -158,6 +158,8 @@ private:
       return formatv("expected tiles that hold whole runs of the interleaved "
                      "rows of lhs, but got {0} rows",
                      choice.rows);
+    if (takesWeightsFirst)
+      return checkTransposedTile();
     if (sharesWeights)
       return checkSharedTile();
     if (!usesTensorCores(*this))
@@ -180,6 +182,22 @@ private:
     return formatv("expected parts of up to 256x256 that {0} warps divide "
                    "with a run of {1} and a depth_run of {2}, but got {3}x{4}",
                    choice.warps, choice.run, choice.depthRun, part[0], part[1]);
+  }
+
+  /// Its parts are square, so that they take the resources of the usual order.
+  std::string checkTransposedTile() const {
+    if (Extents{choice.rows, choice.getPartColumns()} != atom->largest ||
+        choice.warps != 2 * atom->warps ||
+        choice.run != SharedType::kInterleavedRun || choice.strips > 1 ||
+        choice.stores || launch.holdsRows)
+      return formatv("expected parts of {0}x{1}, {2} warps, a run and strips "
+                     "of 1, and no stores for {3}",
+                     atom->largest[0], atom->largest[1], 2 * atom->warps,
+                     getAtomName());
+    if (!accesses.canStage(1, choice.getPartColumns(), choice.run))
+      return "expected weights whose rows the copy engine can interleave in "
+             "sixteens";
+    return "";
   }
 
   /// Where the instruction reads both operands from shared memory.

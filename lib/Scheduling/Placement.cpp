@@ -393,6 +393,12 @@ bool hasStraddlingWeights(MatmulOp op) {
   return unpack && unpack.straddlesWords();
 }
 
+bool hasColumnScales(const Placement &placement) {
+  ArrayRef<int64_t> block = placement.sides[1].block;
+  return placement.scales[1] == ScalePlace::EachStep && block.size() == 2 &&
+         block.front() == 1;
+}
+
 /// Whether another launch would have to pad codes, or to decode lhs or scales.
 bool needsPreparing(const Placement &placement) {
   const auto &[lhs, rhs] = placement.sides;
@@ -492,6 +498,10 @@ Placement qgemm::place(MatmulOp op, const TensorAtom &atom, const Chip *chip) {
   else if (!atom.has(AtomTraits::TensorMemory) ||
            !placeShared(op, placement, chip))
     placeStored(op, placement);
+  if (placement.obstacle.empty() && atom.has(AtomTraits::WeightsFirst) &&
+      (op.getGroups() || !hasColumnScales(placement)))
+    placement.obstacle = "needs weights without groups, whose rows have their "
+                         "own scales for each step";
   if (!placement.obstacle.empty())
     placement.obstacle =
         (stringifyAtom(atom.atom) + " " + placement.obstacle).str();
@@ -507,7 +517,8 @@ Placement qgemm::placeBest(MatmulOp op, const Chip &chip, int64_t rows) {
   atoms.insert_range(llvm::make_pointer_range(getTensorAtoms()));
   Placement refusal;
   for (const TensorAtom *atom : atoms) {
-    if (!chip.has(atom->feature) ||
+    // Only the cost model knows whether such an atom's tiles fit.
+    if (!chip.has(atom->feature) || atom->has(AtomTraits::WeightsFirst) ||
         (!atom->isProven && op->getParentOp()->hasAttr(kPortableAttr)))
       continue;
     Placement placement = place(op, *atom, &chip);

@@ -38,6 +38,7 @@ Problem::Problem(const Accesses &accesses, const Chip &chip, const Card &card,
   usesRing = atom->usesRing();
   loadsWeights = usesRing && atom->decodes();
   sharesWeights = usesRing && !atom->decodes();
+  takesWeightsFirst = atom->has(AtomTraits::WeightsFirst);
   isAsync = atom->isAsync();
   takesScales = atom->takesScales();
   hasTensorMemory = atom->has(AtomTraits::TensorMemory);

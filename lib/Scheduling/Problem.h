@@ -89,6 +89,8 @@ public:
   int64_t storeRun = 0;
   /// About the bytes of registers that the epilogue needs beside each sum.
   int64_t epilogueBytes = 0;
+  /// The ops of the epilogue for each point of the domain.
+  int64_t epilogueOps = 0;
 
 private:
   Window getStaged(Read read, unsigned side) const;
@@ -232,6 +234,9 @@ struct Problem {
   /// From there, the warps take the weights into registers; or the instruction
   /// reads them itself.
   bool loadsWeights = false, sharesWeights = false;
+  /// It then may take them as its first operand, where warps divide the
+  /// columns.
+  bool takesWeightsFirst = false;
   /// The instruction runs while the warps go on.
   bool isAsync = false;
   /// Its sums are in registers meanwhile, where blocks can share them.

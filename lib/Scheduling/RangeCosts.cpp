@@ -156,8 +156,8 @@ double RangeCosts::getLoss(const Pick &pick, size_t cell) const {
 }
 
 /// Replaces one pick by the best that differs in one launch, or suits a cell.
-bool RangeCosts::improve(MutableArrayRef<Pick> picks, size_t number) const {
-  constexpr double kLeastGain = 1e-3;
+bool RangeCosts::improve(MutableArrayRef<Pick> picks, size_t number,
+                         double leastGain) const {
   std::vector<double> others(cells.size(), HUGE_VAL);
   for (auto [other, pick] : llvm::enumerate(picks))
     for (size_t cell = 0; other != number && cell < cells.size(); ++cell)
@@ -169,7 +169,7 @@ bool RangeCosts::improve(MutableArrayRef<Pick> picks, size_t number) const {
     return loss;
   };
   Pick old = picks[number];
-  double least = rate(old) - kLeastGain;
+  double least = rate(old) - leastGain;
   auto consider = [&](const Pick &pick) {
     if (double loss = rate(pick); loss < least)
       std::tie(least, picks[number]) = std::tie(loss, pick);
@@ -185,12 +185,25 @@ bool RangeCosts::improve(MutableArrayRef<Pick> picks, size_t number) const {
   return picks[number] != old;
 }
 
-SmallVector<size_t> RangeCosts::share(MutableArrayRef<Pick> picks) const {
-  // The cost model cannot tell closer kernels apart.
-  constexpr double kLeastShare = 0.01;
+bool RangeCosts::extend(SmallVectorImpl<Pick> &picks, double leastGain) const {
+  Pick repeated = picks.back();
+  picks.push_back(repeated);
+  if (improve(picks, picks.size() - 1, leastGain))
+    return true;
+  picks.pop_back();
+  return false;
+}
+
+void RangeCosts::exchange(MutableArrayRef<Pick> picks) const {
+  constexpr double kLeastGain = 1e-3;
   for (bool improves = true; std::exchange(improves, false);)
     for (size_t number : llvm::seq(picks.size()))
-      improves |= improve(picks, number);
+      improves |= improve(picks, number, kLeastGain);
+}
+
+SmallVector<size_t> RangeCosts::share(ArrayRef<Pick> picks) const {
+  // The cost model cannot tell closer kernels apart.
+  constexpr double kLeastShare = 0.01;
   SmallVector<size_t> owners;
   for (auto [number, cell] : llvm::enumerate(cells)) {
     SmallVector<double> losses =

@@ -47,9 +47,14 @@ public:
   /// For each matmul, its schedule in those.
   SmallVector<ScheduleAttr> getSchedules(const Pick &pick) const;
 
-  /// Lets any of `picks` serve any cell, and exchanges them for others while
-  /// that loses less. Returns the number of each cell's pick.
-  SmallVector<size_t> share(MutableArrayRef<Pick> picks) const;
+  // From here on, any of `picks` may serve any cell.
+
+  /// Exchanges them for others while that loses less.
+  void exchange(MutableArrayRef<Pick> picks) const;
+  /// Adds the one that gains most, if that is at least `leastGain`.
+  bool extend(SmallVectorImpl<Pick> &picks, double leastGain) const;
+  /// The number of each cell's pick.
+  SmallVector<size_t> share(ArrayRef<Pick> picks) const;
 
 private:
   struct Option {
@@ -70,7 +75,8 @@ private:
   std::pair<double, const Option *> findBest(const LaunchOptions &launch,
                                              size_t first, size_t last) const;
   double getLoss(const Pick &pick, size_t cell) const;
-  bool improve(MutableArrayRef<Pick> picks, size_t number) const;
+  bool improve(MutableArrayRef<Pick> picks, size_t number,
+               double leastGain) const;
 
   ArrayRef<Cell> cells;
   const ScheduleAnalysis &usual;

@@ -29,6 +29,12 @@ int64_t Resources::countRowBytes(unsigned side, int64_t depth) const {
   return std::max<int64_t>(bytes, 1);
 }
 
+int64_t Resources::countLoadedReads(int64_t depth) const {
+  return llvm::count_if(accesses.getStepReads(depth), [](const StepRead &read) {
+    return read.side == 1 && read.bytes > 0 && !read.isStaged && !read.isFactor;
+  });
+}
+
 bool Resources::isShort(const StepRead &read) const {
   return read.side == 0 && read.mayBeShort && extents[0] == 1 && !isAsync &&
          !launch.groups;

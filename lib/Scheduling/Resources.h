@@ -21,6 +21,8 @@ public:
 
   /// What one step reads for each row of a side.
   int64_t countRowBytes(unsigned side, int64_t depth) const;
+  /// The reads of a step that threads load from global memory into the weights.
+  int64_t countLoadedReads(int64_t depth) const;
 
   /// Whether the ring holds just the one row that there is.
   bool isShort(const StepRead &read) const;

@@ -246,6 +246,7 @@ def list_families():
         ("sm_90a", deep, "wgmma, rows = 64, columns = 64, stream = 3, cluster = 2"),
         ("sm_90a", replace(int4, k=2176), "wgmma_swapped, rows = 72, stream = 2"),
         ("sm_90a", halves, "wgmma, rows = 64, columns = 64, stores = 1"),
+        ("sm_90a", make_product("fp8_row", "int4_1x128_bf16", 80, 640), "wgmma_transposed"),
         ("sm_100a", fp8, "tcgen05, cluster = 2"),
         ("sm_100a", fp4, "tcgen05_scaled"),
         ("sm_100a", make_product("mxfp8", "mxfp4", k=512), "tcgen05_scaled, cluster = 2"),

@@ -24,7 +24,10 @@ enum class AtomTraits : uint8_t {
   TensorMemory = 1 << 3,
   /// It reads 16-bit operands that have K first.
   Transposes = 1 << 4,
-  LLVM_MARK_AS_BITMASK_ENUM(Transposes)
+  /// It reads the weights from shared memory as its first operand. A thread
+  /// then has few columns, and so needs few of their scales.
+  WeightsFirst = 1 << 5,
+  LLVM_MARK_AS_BITMASK_ENUM(WeightsFirst)
 };
 
 struct TensorAtom {

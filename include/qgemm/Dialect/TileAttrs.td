@@ -13,7 +13,8 @@ def QGemm_AtomAttr : I32EnumAttr<"Atom", "multiply instruction", [
     I32EnumAttrCase<"Wmma", 5, "wmma">,
     I32EnumAttrCase<"MmaSyncScaled", 6, "mma_sync_scaled">,
     I32EnumAttrCase<"Tcgen05", 7, "tcgen05">,
-    I32EnumAttrCase<"Tcgen05Scaled", 8, "tcgen05_scaled">]> {
+    I32EnumAttrCase<"Tcgen05Scaled", 8, "tcgen05_scaled">,
+    I32EnumAttrCase<"WgmmaTransposed", 9, "wgmma_transposed">]> {
   let cppNamespace = "::mlir::qgemm";
 }
 

@@ -188,7 +188,7 @@ def QGemm_MmaOp : QGemm_Op<"mma", [Pure, AttrSizedOperandSegments,
 
     | Atom | `lhs` | `rhs` |
     | --- | --- | --- |
-    | `wgmma`, `tcgen05`, `tcgen05_scaled` | shared | shared |
+    | `wgmma`, `wgmma_transposed`, `tcgen05`, `tcgen05_scaled` | shared | shared |
     | `wgmma_swapped` | shared, and may have further columns | registers |
     | `mma_sync`, `mma_sync_scaled`, `wmma`, `dp4a` | registers | registers |
 

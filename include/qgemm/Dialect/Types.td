@@ -29,6 +29,8 @@ def QGemm_SharedType : QGemm_Type<"Shared", "shared"> {
     `run * q + 2 * j + e` (with `q < 4` and `e < 2`) is kept in place
     `8 * j + 2 * q + e`. Used as the second operand of an MMA, such a tile gives
     each thread `run` neighbouring result columns. A run of 2 is the plain order.
+    With a run of 1, row `2 * g + h` of each 16 is kept in place `8 * h + g`, which
+    gives each thread two neighbours where the tile is an instruction's first operand.
 
     `!qgemm.shared<64x256xbf16, transposed>` has a row for each element of K. An
     MMA takes it as the operand of 256x64.
@@ -57,13 +59,15 @@ def QGemm_SharedType : QGemm_Type<"Shared", "shared"> {
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    static constexpr int64_t kPlainRun = 2;
+    static constexpr int64_t kPlainRun = 2, kInterleavedRun = 1;
+    /// The rows among which a run moves them.
+    static int64_t getPeriod(int64_t run) { return run == kInterleavedRun ? 16 : 4 * run; }
     static constexpr int64_t kMaxDenseElements = 2048;
     /// Whether `qgemm.copy_elements` can fill a dense tile like this.
     static bool canBeDense(int64_t elements, Type element);
     /// Whether a swizzled tile can have so many rows, and rows of this length.
     static bool canHaveHeight(int64_t rows, int64_t run = kPlainRun) {
-      return rows >= 1 && rows <= 256 && rows % (4 * run) == 0;
+      return rows >= 1 && rows <= 256 && rows % getPeriod(run) == 0;
     }
     static bool canHaveRows(int64_t columns, Type element);
     /// Whether a panel has fewer rows than the swizzle's period.

@@ -24,6 +24,8 @@ struct Costs {
   // The share of the work on scales that is left with runs of 16 and 32 along
   // K.
   double longRun, longestRun;
+  // The instructions for a code whose scale does not come through the ring.
+  double loadedRead;
 
   // A step whose MMAs run while the warps go on. The rates at which they read
   // shared memory: both operands, or only the rows.
@@ -34,6 +36,9 @@ struct Costs {
   double decodingStep, asyncRead, promotion, asyncIssue, asyncLatency;
   // The fixed time without decoding.
   double sharedStep;
+  // A warp's read of a register of scales, and adding a partial sum where no
+  // other set multiplies meanwhile.
+  double scaleRead, loneSum;
   // A wait for partial sums and one for an earlier MMA, and the exponent of the
   // soft maximum of these limits.
   double wait, earlierWait, stepNorm;
@@ -92,6 +97,9 @@ struct Costs {
   double copyingWarps;
   // The exponent of the soft maximum of all these limits.
   double norm;
+  // Shares on top of that: for each row of an MMA that takes decoded weights,
+  // and where the partial sums are as large as registers allow.
+  double swappedRow, widePart;
 
   // A tile's ending: once after each kind of MMA, for each further team and
   // each warp of teams, and for each strip that leaves by TMA.
@@ -99,6 +107,8 @@ struct Costs {
   // The rates of results for either place of weights, and the power of how much
   // too short a run is for vector stores.
   double sharedResults, swappedResults, shortRun;
+  // The time of a thread's sum after an asynchronous MMA, and of each op on it.
+  double endingSum, endingOp;
   // The share of their time that the next tile does not hide, with stores by
   // TMA and with turns.
   double stagedResults, turnResults;

@@ -173,15 +173,15 @@ LogicalResult SharedType::verify(function_ref<InFlightDiagnostic()> emitError,
                           "multiple of 128 up to "
                        << kMaxRowBytes << ", but got " << columns
                        << " elements of " << elementType;
-  if (run < kPlainRun || run > 64 || !llvm::isPowerOf2_64(run))
-    return emitError() << "expected a run that is a power of two from 2 to 64, "
+  if (run < 1 || run > 64 || !llvm::isPowerOf2_64(run))
+    return emitError() << "expected a run that is a power of two from 1 to 64, "
                           "but got "
                        << run;
   bool isShort = llvm::is_contained({1, 2, 4}, rows) && run == kPlainRun &&
                  !isPadded && !transposed &&
                  columns * getStorageBytes(elementType) >= kMaxPanelBytes;
   if (!isShort && !canHaveHeight(rows, run))
-    return emitError() << "expected at most 256 rows, a multiple of " << 4 * run
-                       << ", but got " << rows;
+    return emitError() << "expected at most 256 rows, a multiple of "
+                       << getPeriod(run) << ", but got " << rows;
   return success();
 }

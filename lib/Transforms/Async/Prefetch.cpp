@@ -97,12 +97,14 @@ void batchThroughRing(scf::ForOp loop, int64_t steps, Operation *nest,
     if (std::optional<unsigned> dim = getVectorDim(op, element)) {
       loads.emplace_back(op, *dim);
       results.push_back(result);
-      // A thread reads the scales of its neighbours together.
+      // A thread reads the scales of its neighbours together. For one pair,
+      // that does not make up for copying them one by one.
       auto layout = dyn_cast_if_present<LayoutAttr>(op.getType().getEncoding());
       ArrayRef<LayoutDigit> digits =
           layout ? layout.getDigits(*dim) : ArrayRef<LayoutDigit>();
+      bool isPair = layout && layout.getRegisterOffsets().size() <= 2;
       bool hasRuns =
-          op.getStep()[*dim] == 1 &&
+          op.getStep()[*dim] == 1 && !isPair &&
           (*dim == 1 || (!digits.empty() && digits.back().owner == Owner::Reg));
       types.push_back(SharedType::get(op.getContext(), countDenseRows(op),
                                       kScaleSteps, element,

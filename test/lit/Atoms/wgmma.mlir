@@ -68,3 +68,17 @@ func.func @swapped(%x: tensor<32x512xbf16>, %wq: tensor<128x256xi8>, %ws: tensor
       : tensor<32x512xbf16>, tensor<128x512xf32> -> tensor<32x128xf32>
   return %y : tensor<32x128xf32>
 }
+
+// The weights' rows are interleaved, so a thread stores pairs of columns.
+// CHECK-LABEL: .entry qgemm_transposed(
+// CHECK: wgmma.mma_async.sync.aligned.m64n128k32.f32.e5m2.e4m3
+// CHECK: st.global.v2
+func.func @transposed(%x: tensor<128x512xf8E4M3FN>, %codes: tensor<128x512xf8E5M2>,
+                      %scales: tensor<128x4xf32>) -> tensor<128x128xf32> {
+  %w = qgemm.dequantize %codes, %scales format(#qgemm.format<f8E5M2, block = [1, 128], scale = f32>)
+      : tensor<128x512xf8E5M2>, tensor<128x4xf32> -> tensor<128x512xf32>
+  %wide = arith.extf %x : tensor<128x512xf8E4M3FN> to tensor<128x512xf32>
+  %y = qgemm.matmul %wide, %w {qgemm.schedule = #qgemm.schedule<atom = wgmma_transposed, columns = 128, split = 1>}
+      : tensor<128x512xf32>, tensor<128x512xf32> -> tensor<128x128xf32>
+  return %y : tensor<128x128xf32>
+}

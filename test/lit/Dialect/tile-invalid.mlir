@@ -25,7 +25,7 @@
 
 // -----
 
-// expected-error @+1 {{expected a run that is a power of two from 2 to 64, but got 3}}
+// expected-error @+1 {{expected a run that is a power of two from 1 to 64, but got 3}}
 !type = !qgemm.shared<64x64xf16, run = 3>
 
 // -----

@@ -10,8 +10,8 @@
 // Edits and omissions that would give wrong numbers are refused.
 // RUN: %{graph} --qgemm-tile | sed 's/shape \[128,/shape [64,/' | not qgemm-opt --qgemm-lower-to-nvvm 2>&1 | FileCheck %s --check-prefix=ROWS
 // ROWS: expected a result of 64x128 that divides among
-// RUN: %{graph} | sed 's/run = 4/run = 1/' | not qgemm-opt --qgemm-tile 2>&1 | FileCheck %s --check-prefix=SHORT
-// SHORT: cannot stage its operands: expected a run that is a power of two from 2 to 64, but got 1
+// RUN: %{graph} | sed 's/run = 4/run = 1/' | not qgemm-opt --qgemm-tile --qgemm-assign-layouts 2>&1 | FileCheck %s --check-prefix=SHORT
+// SHORT: expected a result of 128x128 that divides among
 // RUN: not %{layouts} --qgemm-pipeline --qgemm-plan-launch 2>&1 | FileCheck %s --check-prefix=ROLES
 // ROLES: has a ring, but no warps that fill it; run --qgemm-specialize-warps
 

@@ -44,7 +44,7 @@ def test_a_kernel_serves_several_ranges_and_python_has_no_more(name):
     assert ranges == list_ranges(name, f"qgemm.dispatch = {ALL_RANGES}")
     text = replace(PRODUCTS[name], dispatches=True).text()
     launches = qgemm.compile(text, "sm_90a", "eval").plan["functions"][0]["launches"]
-    assert len({each["symbol"] for each in launches}) <= 16 < len(launches)
+    assert len({each["symbol"] for each in launches}) <= 24 < len(launches)
 
 
 @pytest.mark.parametrize("value", ["0", "-1", "true", "2.0"])

@@ -49,13 +49,15 @@ def launches(function):
 
 def compile_with(schedule, text, backend, chip=None):
     """Compiles the function in `text`, and checks that it got the schedule."""
-    attribute = f" attributes {{qgemm.schedule = #qgemm.schedule<{schedule}>}} {{\n"
+    given = f"qgemm.schedule = #qgemm.schedule<{schedule}>"
+    text = re.sub(r"attributes \{qgemm\.dispatch = [^{}]*\}", "", text)
     function = qgemm.compile(
-        text.replace(ONE_KERNEL, "").replace(" {\n", attribute, 1), chip, backend
+        text.replace(" {\n", f" attributes {{{given}}} {{\n", 1), chip, backend
     )
-    # Any further schedules are those of a fallback and its probe.
-    chosen = re.search(r"#qgemm\.schedule<(.*?)>", function.lowered)[1]
-    assert set(schedule.split(", ")) <= set(chosen.split(", "))
+    # The others are those of operands' copies, of a fallback and of its probe.
+    chosen = re.findall(r"#qgemm\.schedule<(.*?)>", function.lowered)
+    first = next((each for each in chosen if "atom = fma" not in each), chosen[0])
+    assert set(schedule.split(", ")) <= set((chosen[0] if "fma" in schedule else first).split(", "))
     return function
 
 

@@ -64,9 +64,9 @@ func.func @f(%x: tensor<?x512xbf16>, %w: tensor<256x512xbf16>) -> tensor<?x256xf
 // -----
 
 func.func @f(%x: tensor<?x512xbf16>, %w: tensor<256x512xbf16>) -> tensor<?x256xf32> {
-  // expected-error @+1 {{cannot stage its operands: expected a run that is a power of two from 2 to 64, but got 1}}
+  // expected-error @+1 {{cannot stage its operands: expected at most 256 rows, a multiple of 256, but got 64}}
   %y = qgemm.fusion -> tensor<?x256xf32> attributes {qgemm.decisions = {
-      tile = {rows = 64, columns = 64, depth = 64, warps = 4},
+      tile = {rows = 64, columns = 64, depth = 64, warps = 4}, mma = {run = 64},
       distribution = {work = #qgemm.grid<>}}} {
     %c = qgemm.product wgmma %x, %w depth 64
         : tensor<?x512xbf16>, tensor<256x512xbf16> -> tensor<?x256xf32>
