@@ -453,8 +453,11 @@ double qgemm::estimate(const Problem &problem, const Choice &choice) {
                                  : 0;
   double cycles = Estimator(problem, choice).estimateLaunch() *
                   (problem.accesses.gathersWeights ? kGathering : 1);
-  // On an H200, a cluster meets this much sooner than another launch starts.
-  constexpr double kClosingGain = 1200;
+  const std::optional<Closing> &closing = problem.accesses.closing;
+  if (!closing)
+    return cycles;
+  // On an H200, blocks meet this much sooner than another launch starts.
+  constexpr double kInCluster = 1200, kInGrid = 500;
   return cycles -
-         (problem.accesses.closing ? std::min(kClosingGain, cycles / 2) : 0);
+         std::min(closing->isInCluster() ? kInCluster : kInGrid, cycles / 2);
 }
