@@ -5,11 +5,18 @@
 using namespace mlir;
 using namespace mlir::qgemm;
 
+/// Groups seldom have several of the shorter tiles, which all cost the same.
+static constexpr int64_t kTallRows = 32;
+
 /// Tile numbers run down a band of rows before they move to the next column, so
 /// that blocks that run together share operands, and a cluster shares a column.
+///
+/// A group's last tile is cheaper than the others, and the same blocks would
+/// get all of those. So if the tile's `number` in the launch is given, the rows
+/// of a column start one further in each wave.
 static std::array<Value, 2> locateTile(ImplicitLocOpBuilder &b, Value tile,
-                                       Value rows, Value columns,
-                                       int64_t band) {
+                                       Value rows, Value columns, int64_t band,
+                                       Value number) {
   if (band == 1)
     return {arith::DivUIOp::create(b, tile, columns),
             arith::RemUIOp::create(b, tile, columns)};
@@ -20,9 +27,16 @@ static std::array<Value, 2> locateTile(ImplicitLocOpBuilder &b, Value tile,
   Value inBand = arith::RemUIOp::create(b, tile, perBand);
   height = arith::MinUIOp::create(b, height,
                                   arith::SubIOp::create(b, rows, firstRow));
-  Value row = arith::AddIOp::create(b, firstRow,
-                                    arith::RemUIOp::create(b, inBand, height));
-  return {row, arith::DivUIOp::create(b, inBand, height)};
+  Value row = arith::RemUIOp::create(b, inBand, height);
+  if (number) {
+    Value wave =
+        arith::DivUIOp::create(b, arith::SubIOp::create(b, number, row),
+                               NVVM::GridDimXOp::create(b, b.getI32Type()));
+    row =
+        arith::RemUIOp::create(b, arith::AddIOp::create(b, row, wave), height);
+  }
+  return {arith::AddIOp::create(b, firstRow, row),
+          arith::DivUIOp::create(b, inBand, height)};
 }
 
 SmallVector<Value> qgemm::buildTileLoop(ImplicitLocOpBuilder &b, ForTilesOp op,
@@ -49,9 +63,15 @@ SmallVector<Value> qgemm::buildTileLoop(ImplicitLocOpBuilder &b, ForTilesOp op,
     rows = group.rows;
     arguments.append({group.start, group.count, group.number});
   }
-  for (auto [origin, number, extent] : llvm::zip(
-           arguments, locateTile(b, tile, rows, columns, op.getDealing().band),
-           op.getShape()))
+  Dealing dealing = op.getDealing();
+  bool rotates = op.getGroups() && dealing.isPersistent &&
+                 dealing.multicast == 1 && op.getShape()[0] >= kTallRows &&
+                 !findColumns(op.getDistribution());
+  for (auto [origin, number, extent] :
+       llvm::zip(arguments,
+                 locateTile(b, tile, rows, columns, dealing.band,
+                            rotates ? share.tile : Value()),
+                 op.getShape()))
     origin = arith::MulIOp::create(b, number, buildI32(b, loc, extent),
                                    arith::IntegerOverflowFlags::nsw |
                                        arith::IntegerOverflowFlags::nuw);

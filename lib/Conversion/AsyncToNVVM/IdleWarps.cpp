@@ -15,14 +15,20 @@ static bool passesSlots(Operation *op) {
 /// The sets of warps that each have the rows of one MMA; 0 if that is not how
 /// they divide the tile.
 static int64_t countSets(ForTilesOp tiles) {
-  constexpr int64_t kRowsOfWarp = 16;
   SmallVector<MmaStartOp> starts = collectOps<MmaStartOp>(tiles);
-  int64_t rows = tiles.getShape()[0];
-  if (starts.empty() || rows != WarpRole::of(tiles).warps * kRowsOfWarp)
+  if (starts.empty())
     return 0;
   MmaAtom atom = starts.front().getAtom();
-  return atom.readsShared(1) && atom.getSumStorage() == Storage::Registers
-             ? rows / atom.getUnit()[0]
+  int64_t warps = WarpRole::of(tiles).warps;
+  if (!atom.readsShared(1) || atom.getSumStorage() != Storage::Registers)
+    return 0;
+  LayoutAttr sums =
+      atom.getSumLayout({tiles.getPartShape(), warps, SharedType::kPlainRun});
+  if (!sums || sums.getRows().empty())
+    return 0;
+  LayoutDigit top = sums.getRows().front();
+  return top.owner == Owner::Warp && top.extent == warps
+             ? tiles.getShape()[0] / atom.getUnit()[0]
              : 0;
 }
 
