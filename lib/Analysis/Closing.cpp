@@ -169,3 +169,24 @@ bool qgemm::suitsSlabs(FusionOp host, const Launch &launch, const Launch &next,
          !(before && before->hasAttr(kPrologueAttr)) &&
          combinesRows(host, launch, fusion, next, shapes);
 }
+
+bool qgemm::suitsDiscards(FusionOp host, const Launch &launch,
+                          const Launch &next, const Shapes &shapes) {
+  if (!suitsSlabs(host, launch, next, shapes) ||
+      llvm::any_of(host.getResults(), [&](Value result) {
+        return next.sharedInputs.contains(result);
+      }))
+    return false;
+  // Each row of `next` has so many neighbouring rows to itself.
+  AffineExpr share = divideExactly(launch.domain[0], next.domain[0]);
+  int64_t each = share ? getConstant(share).value_or(0) : 0;
+  ReadRules rules = next.getRules(shapes);
+  return llvm::all_of(next.loads, [&](Read read) {
+    if (read.first.getDefiningOp() != host)
+      return true;
+    AffineExpr row = findRowOfColumn(rules.getOffset(read), next.domain[1]);
+    std::optional<int64_t> own =
+        getConstant(simplify(row - rules.getRow() * each));
+    return own >= 0 && own < each;
+  });
+}

@@ -233,6 +233,11 @@ Value ptx::raiseAndIncrement(ImplicitLocOpBuilder &b, Value address,
       .getRes();
 }
 
+void ptx::discardLine(ImplicitLocOpBuilder &b, Value address) {
+  buildAssembly(b, {}, "discard.global.L2 [$0], 128;", "l,~{memory}", address,
+                /*hasEffects=*/true);
+}
+
 Value qgemm::joinWords(ImplicitLocOpBuilder &b, Value low, Value high) {
   return buildAssembly(b, b.getI64Type(), "mov.b64 $0, {$1, $2};", "=l,r,r",
                        {low, high}, /*hasEffects=*/false)

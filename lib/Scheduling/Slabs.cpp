@@ -51,6 +51,14 @@ public:
     }
   }
 
+  /// Whether a whole result may be large enough for its way to memory to count.
+  bool mayBeLarge() const {
+    constexpr double kLeastBytes = 4 << 20;
+    int64_t rows = countRows(range ? range->most.value_or(kMaxExtent) : 0);
+    return double(rows) * double(columns) * host.accesses.resultBytes >=
+           kLeastBytes;
+  }
+
 private:
   int64_t countRows(int64_t size) const {
     AffineExpr rows = host.launch.domain[0];
@@ -131,20 +139,23 @@ LogicalResult qgemm::markSlabs(func::FuncOp function,
              << "' to be a number of bytes, but got " << attr;
   }
   for (size_t number : llvm::seq(launches.size()))
-    launches.getFusion(number)->removeAttr(kSlabsAttr);
-  if (given == 0 || function->hasAttr(kRaggedAttr) ||
-      function->hasAttr(kGapsAttr))
-    return success();
-  for (size_t next = 1; next < launches.size(); ++next) {
-    Problem host = launches.getProblem(next - 1);
-    FusionOp fusion = host.accesses.fusion;
-    if (!suitsSlabs(fusion, host.launch, launches.getProblem(next).launch,
-                    host.accesses.shapes))
+    for (StringRef name : {kSlabsAttr, kDiscardsAttr})
+      launches.getFusion(number)->removeAttr(name);
+  bool mayCut = given != 0 && !function->hasAttr(kRaggedAttr) &&
+                !function->hasAttr(kGapsAttr);
+  for (size_t number = 1; number < launches.size(); ++number) {
+    Problem host = launches.getProblem(number - 1);
+    FusionOp fusion = host.accesses.fusion, next = launches.getFusion(number);
+    const Launch &sum = launches.getProblem(number).launch;
+    if (!suitsSlabs(fusion, host.launch, sum, host.accesses.shapes))
       continue;
-    SmallVector<Attribute> entries =
-        Planner(function, host, launches.getFusion(next), given).plan();
-    if (!entries.empty())
+    Planner planner(function, host, next, given);
+    if (SmallVector<Attribute> entries = planner.plan();
+        mayCut && !entries.empty())
       fusion->setAttr(kSlabsAttr, ArrayAttr::get(fusion.getContext(), entries));
+    else if (host.chip.has(Feature::Wgmma) && planner.mayBeLarge() &&
+             suitsDiscards(fusion, host.launch, sum, host.accesses.shapes))
+      next->setAttr(kDiscardsAttr, UnitAttr::get(next.getContext()));
   }
   return success();
 }

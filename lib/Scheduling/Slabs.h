@@ -1,5 +1,5 @@
-// Decides where a grouped matmul and the launch that combines its rows take
-// turns at slabs of columns.
+// Decides how a grouped matmul's result stays in the L2 cache until the launch
+// that combines its rows: by slabs of columns, or whole and then discarded.
 #ifndef QGEMM_LIB_SCHEDULING_SLABS_H
 #define QGEMM_LIB_SCHEDULING_SLABS_H
 

@@ -49,6 +49,19 @@ Semantics decodeLoad(Decoder &decoder) {
   };
 }
 
+/// The line then holds NaNs of every float type.
+Semantics decodeDiscard(Decoder &decoder) {
+  constexpr size_t kLineBytes = 128;
+  Address address = decoder.takeAddress();
+  decoder.takeRegister();
+  return [=](Thread &thread, uint64_t *r) {
+    std::array<char, kLineBytes> junk;
+    junk.fill(char(-1));
+    store(thread, Space::Global, address.get(r), kLineBytes, kLineBytes,
+          junk.data());
+  };
+}
+
 Semantics decodeStore(Decoder &decoder) {
   Space space = decoder.takeSpace();
   Address address = decoder.takeAddress();

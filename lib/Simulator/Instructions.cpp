@@ -52,6 +52,7 @@ static constexpr InstructionRow kInstructions[] = {
     {"cvt", decodeConvert},
     {"cvt.pack", decodeConvertAndPack},
     {"cvta", decodeConvertAddress},
+    {"discard.global.L2", decodeDiscard},
     {"div", decodeFloatArithmetic},
     {"dp4a", decodeDotProduct},
     {"elect.sync", decodeElect},

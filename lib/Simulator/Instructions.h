@@ -141,6 +141,7 @@ void arriveAfter(Thread &thread, SharedAddress address, Event work);
 // Copies.cpp
 Semantics decodeLoad(Decoder &decoder);
 Semantics decodeStore(Decoder &decoder);
+Semantics decodeDiscard(Decoder &decoder);
 Semantics decodeConvertAddress(Decoder &decoder);
 Semantics decodeMapAddress(Decoder &decoder);
 Semantics decodeAsyncCopy(Decoder &decoder);

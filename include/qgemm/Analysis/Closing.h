@@ -23,6 +23,11 @@ constexpr StringLiteral kSlabsAttr = "qgemm.slabs";
 /// On both launches: the columns of a tile. Their two constant parameters are
 /// the first column of the slab and its count of columns.
 constexpr StringLiteral kSlabTileAttr = "qgemm.slab_tile";
+/// On a fusion: its tiles discard what they have read of the previous one's
+/// results, so that the L2 cache never writes those to memory. On a
+/// `qgemm.store`: each element is the first of a line, which becomes undefined.
+constexpr StringLiteral kDiscardsAttr = "qgemm.discards";
+constexpr int64_t kCacheLineBytes = 128;
 
 struct Closing {
   /// `fusion` as the closing of `host`, if it can be and is wanted there.
@@ -51,6 +56,11 @@ struct Closing {
 /// Whether the launches of `host` and of the next fusion can take turns.
 bool suitsSlabs(FusionOp host, const Launch &launch, const Launch &next,
                 const Shapes &shapes);
+
+/// Whether they can, and only one row of `next` reads each row of those
+/// results.
+bool suitsDiscards(FusionOp host, const Launch &launch, const Launch &next,
+                   const Shapes &shapes);
 
 /// The row of a matrix with `columns` in which `offset` lies, if it lies in the
 /// domain's own column. Null if not.

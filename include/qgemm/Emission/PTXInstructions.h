@@ -65,6 +65,9 @@ Expr minimumNumber(Expr x, Expr y);
 /// LLVM's `atomicrmw` does not.
 Value raiseAndIncrement(ImplicitLocOpBuilder &b, Value address, Value least);
 
+/// Makes the 128 aligned bytes at a global `address` undefined.
+void discardLine(ImplicitLocOpBuilder &b, Value address);
+
 } // namespace mlir::qgemm::ptx
 
 #endif // QGEMM_EMISSION_PTXINSTRUCTIONS_H

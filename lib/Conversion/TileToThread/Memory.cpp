@@ -3,10 +3,12 @@
 
 #include "qgemm/Emission/Threads.h"
 
+#include "qgemm/Analysis/Closing.h"
 #include "qgemm/Analysis/IndexMath.h"
 #include "qgemm/Dialect/GraphOps.h"
 #include "qgemm/Distributions/SortedRows.h"
 #include "qgemm/Emission/Operands.h"
+#include "qgemm/Emission/PTXInstructions.h"
 
 #include <numeric>
 
@@ -263,6 +265,17 @@ SmallVector<SmallVector<int64_t>> tabulateIndices(IndexOp op,
   });
 }
 
+/// Workspace need not start at a line, and then keeps all of its own.
+void discardIfAligned(ImplicitLocOpBuilder &b, Value address) {
+  Value rest = arith::AndIOp::create(
+      b, LLVM::PtrToIntOp::create(b, b.getI32Type(), address),
+      buildI32(b, b.getLoc(), kCacheLineBytes - 1));
+  buildIf(b,
+          arith::CmpIOp::create(b, arith::CmpIPredicate::eq, rest,
+                                buildI32(b, b.getLoc(), 0)),
+          [&] { ptx::discardLine(b, address); });
+}
+
 } // namespace
 
 void qgemm::buildElementCopies(ImplicitLocOpBuilder &b, CopyElementsOp op) {
@@ -512,7 +525,10 @@ void qgemm::buildStore(ImplicitLocOpBuilder &b, StoreOp op, Value fragment,
         (batches ? pinned : words).take_front(accesses.getWordsPerAccess()));
     if (batches)
       pinned = pinned.drop_front(accesses.getWordsPerAccess());
-    LLVM::StoreOp::create(b, value, address, accesses.getBytes());
+    if (op->hasAttr(kDiscardsAttr))
+      discardIfAligned(b, address);
+    else
+      LLVM::StoreOp::create(b, value, address, accesses.getBytes());
     words = words.drop_front(accesses.getWordsPerAccess());
   }
 }

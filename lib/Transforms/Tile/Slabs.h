@@ -1,4 +1,4 @@
-// Kernels that each launch gives a slab of their columns.
+// Kernels that keep what one leaves for the next in the L2 cache.
 #ifndef QGEMM_LIB_TRANSFORMS_TILE_SLABS_H
 #define QGEMM_LIB_TRANSFORMS_TILE_SLABS_H
 
@@ -7,7 +7,7 @@
 
 namespace mlir::qgemm {
 
-/// Checks that the fusions which are marked to take turns can.
+/// Checks that the fusions which are marked to take turns, or to discard, can.
 LogicalResult checkSlabs(ArrayRef<std::pair<FusionOp, Launch>> launches,
                          const Shapes &shapes);
 
@@ -19,6 +19,11 @@ FusionOp findSlabHost(FusionOp fusion);
 /// buffers.
 void takeSlabs(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
                ArrayRef<Value> reused);
+
+/// Has each tile of `kernel` discard the lines that it has read of the plan's
+/// `spent` buffers, if it reads whole ones.
+void addDiscards(PlanLaunchOp launch, gpu::GPUFuncOp kernel,
+                 ArrayRef<Value> spent);
 
 } // namespace mlir::qgemm
 

@@ -321,6 +321,12 @@ private:
     return traffic;
   }
 
+  SmallVector<Value> findResults(Operation *fusion) const {
+    return llvm::map_to_vector(fusion->getResults(), [&](Value result) {
+      return buffers.lookup(result);
+    });
+  }
+
   void addLaunches(ArrayRef<std::pair<FusionOp, Launch>> launches,
                    ArrayRef<Guests> allGuests) {
     for (auto [each, guests] : llvm::zip(launches, allGuests)) {
@@ -329,10 +335,9 @@ private:
         continue;
       auto [planned, kernel] = addLaunch(fusion, each.second, guests);
       if (FusionOp host = findSlabHost(fusion))
-        takeSlabs(planned, kernel,
-                  llvm::map_to_vector(host.getResults(), [&](Value result) {
-                    return buffers.lookup(result);
-                  }));
+        takeSlabs(planned, kernel, findResults(host));
+      if (fusion->hasAttr(kDiscardsAttr))
+        addDiscards(planned, kernel, findResults(fusion->getPrevNode()));
       if (Attribute slabs = fusion->getAttr(kSlabsAttr))
         planned->setAttr(kSlabsAttr, slabs);
     }

@@ -71,3 +71,16 @@ def test_slabs_are_the_default_where_memory_is_slow(tool, card, has_slabs):
     text = write(4096, "", schedule="atom = wgmma")
     lowered = tool("qgemm-opt", f"--qgemm-lower-to-nvvm=card={card}", input=text).stdout
     assert (lowered.count("qgemm.plan.launch") > 2) == has_slabs
+
+
+@pytest.mark.parametrize(
+    ("columns", "shift", "discards"), [(320, 0, True), (328, 0, False), (320, 64, False)]
+)
+def test_the_sum_discards_the_lines_that_it_alone_reads(hopper, columns, shift, discards):
+    """The simulator fills those with NaN, which a later reader would find."""
+    function = qgemm.compile(
+        write(columns, 0, "indices", "atom = mma_sync", shift), "sm_90a", hopper
+    )
+    assert ("discard.global.L2" in function.ptx) == discards
+    for tokens in (1, 37):
+        check(function, tokens, columns, "indices", shift)

@@ -33,6 +33,27 @@ func.func @takes_rows(%x: tensor<64x256xbf16>, %w: tensor<4x1024x256xbf16>, %n: 
 
 // -----
 
+!all = tensor<2048x1024xf32>
+!half = tensor<1024x1024xf32>
+
+// CHECK-LABEL: gpu.func @qgemm_reads_rows_once_0(
+// CHECK-SAME: %[[TERMS:[a-z0-9]*]]: !qgemm.buffer
+// CHECK-COUNT-2: qgemm.load %[[TERMS]]
+// CHECK: qgemm.barrier
+// CHECK-COUNT-2: qgemm.store %{{.*}}, %[[TERMS]]{{.*}} step [1, 32] {qgemm.discards}
+func.func @reads_rows_once(%x: tensor<1024x256xbf16>, %w: tensor<4x1024x256xbf16>, %picks: tensor<1024x2xi32>) -> !half
+    attributes {qgemm.slab_bytes = 0} {
+  // expected-remark @+1 {{this value goes through memory}}
+  %z = qgemm.product mma_sync %x, %w depth 16 groups(%picks : tensor<1024x2xi32>, #qgemm.grouping<indices>)
+      {repeat = 2} : tensor<1024x256xbf16>, tensor<4x1024x256xbf16> -> !all
+  %first = tensor.extract_slice %z[0, 0] [1024, 1024] [2, 1] : !all to !half
+  %second = tensor.extract_slice %z[1, 0] [1024, 1024] [2, 1] : !all to !half
+  %y = arith.addf %first, %second : !half
+  return %y : !half
+}
+
+// -----
+
 // expected-error @+1 {{expected 'qgemm.slab_bytes' to be a number of bytes, but got -1}}
 func.func @no_bytes(%x: tensor<4xf32>) -> tensor<4xf32> attributes {qgemm.slab_bytes = -1} {
   %y = arith.negf %x : tensor<4xf32>
