@@ -25,6 +25,8 @@ MIN_CALLS_PER_GRAPH = 8
 ROUNDS = 9
 # A card reaches its power limit within tens of milliseconds, and recovers as fast.
 REST_SECONDS = 0.03
+# A short turn hardly warms it, and gets a rest of at most so many times its length.
+REST_PER_TURN = 5
 
 
 def card_name() -> str:
@@ -82,13 +84,19 @@ class Replay:
 
 
 def take_turns(
-    replays: Sequence[Replay], rest_seconds: float, after_round: Callable[[], object]
+    replays: Sequence[Replay],
+    rest_seconds: float,
+    after_round: Callable[[], object],
+    rounds: int = ROUNDS,
 ) -> dict[Replay, float]:
     """The median microseconds per call of each. They take turns, after a rest."""
     samples: dict[Replay, list[float]] = {replay: [] for replay in replays}
-    for _ in range(ROUNDS):
+    rest = rest_seconds
+    for _ in range(rounds):
         for replay in replays:
-            time.sleep(rest_seconds)
+            time.sleep(rest)
+            start = time.perf_counter()
             samples[replay].append(replay.measure())
+            rest = min(REST_PER_TURN * (time.perf_counter() - start), rest_seconds)
         after_round()
     return {replay: statistics.median(times) for replay, times in samples.items()}

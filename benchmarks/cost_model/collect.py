@@ -10,12 +10,10 @@ import itertools
 import json
 import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -34,8 +32,6 @@ from workloads.inputs import Tensor
 from workloads.linear import FP8_SUM_TOLERANCE
 
 ROUNDS = 3
-# A turn is followed by a rest as long as itself, up to this.
-MOST_REST_SECONDS = 0.01
 # Another order of the sums moves a few results across the boundary between two codes.
 MOST_OTHER_CODES, MOST_OTHER_CODES_IN_ROW = 0.02, 0.3
 # Each new process takes seconds, so a trait is given up once it has cost this many.
@@ -130,17 +126,6 @@ class Bench:
                 raise CheckError(f"{difference} from the first schedule's")
 
 
-def measure(replays: Sequence[timing.Replay], report: Report) -> list[float]:
-    samples: list[list[float]] = [[] for _ in replays]
-    for _ in range(ROUNDS):
-        for replay, times in zip(replays, samples, strict=True):
-            start = time.perf_counter()
-            times.append(replay.measure())
-            time.sleep(min(time.perf_counter() - start, MOST_REST_SECONDS))
-        report.show_life()
-    return [statistics.median(times) for times in samples]
-
-
 def time_case(case: Case, schedules: list[Record], report: Report) -> None:
     bench, given_up = Bench(case), list_given_up(report)
     entered: list[tuple[Record, timing.Replay]] = []
@@ -154,7 +139,8 @@ def time_case(case: Case, schedules: list[Record], report: Report) -> None:
             entered.append((each, replay))
         else:
             each["problem"] = report.find("failure", name=name)[-1]["reason"]
-    times = measure([replay for _, replay in entered], report)
+    replays = [replay for _, replay in entered]
+    times = timing.take_turns(replays, timing.REST_SECONDS, report.show_life, ROUNDS).values()
     for (each, _), microseconds in zip(entered, times, strict=True):
         each["microseconds"] = round(microseconds, 2)
     program = case.make_kernel(dynamic=False).program.text
