@@ -293,22 +293,27 @@ private:
     return int(cast<FloatType>(lanes.getType()).getFPMantissaWidth()) - 1;
   }
 
-  /// The bits of the float whose last place counts 1.
-  static uint32_t getUnitPattern(const Lanes &lanes) {
-    int fraction = countFractionBits(lanes);
+  /// The bits of the float whose bit `place` counts 1.
+  static uint32_t getUnitPattern(const Lanes &lanes, int place = 0) {
+    int fraction = countFractionBits(lanes) - place;
     APFloat unit(cast<FloatType>(lanes.getType()).getFloatSemantics(),
                  uint64_t{1} << fraction);
     return repeat(unit.bitcastToAPInt().getZExtValue(), 16);
   }
 
-  /// Integers in the fraction of that float, and what it has added to them.
+  /// Integers in the fraction of that float, and what it has added to them. If
+  /// it has room, they keep their place in a byte, which saves a shift.
   std::pair<Expr, double> placeInFraction(const Integers &integers,
                                           const Lanes &lanes) {
-    Expr word =
-        tracer.gather(integers.lanes, 16, 0,
-                      getUnitPattern(lanes) | repeat(integers.getBias(), 16));
+    int fraction = countFractionBits(lanes);
+    int place = integers.lanes.front().front().position % 8;
+    if (place + integers.getWidth() > fraction)
+      place = 0;
+    Expr word = tracer.gather(integers.lanes, 16, place,
+                              getUnitPattern(lanes, place) |
+                                  repeat(integers.getBias() << place, 16));
     return {fromWord(word, lanes),
-            (1U << countFractionBits(lanes)) + integers.getBias()};
+            (1U << (fraction - place)) + integers.getBias()};
   }
 
   /// The top bit has no room in the fraction. It goes to the exponent of the

@@ -1,5 +1,7 @@
 """The cheap ways to decode weights give every code and every scale its exact value."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -74,6 +76,19 @@ def test_int4_meets_fp8_rows_as_fp8(device_backend, name, order):
     function = compile_linear(w.spec, 40, "atom = wgmma_swapped", device_backend, "fp8_1x128")
     assert ".e4m3.e4m3" in function.ptx
     np.testing.assert_array_equal(function(*w.parts.values(), x), np.float64(x) @ weight.decode().T)
+
+
+@pytest.mark.parametrize("options", [{}, {"zero": 8}, {"has_zero_points": True}])
+def test_two_pairs_of_int4_share_a_shift_on_their_way_to_f16(device_backend, options):
+    format = qgemm.Format("uint4" if options else "int4", (1, 128), "float16", **options)
+    weight = make_weight(format, 64, K)
+    w, x = weight.store("pairs_v1"), np.eye(K, dtype=np.float16)[::17]
+    schedule = "#qgemm.schedule<atom = mma_sync, columns = 64, warps = 4, depth = 256>"
+    linear = Linear(w.spec, "float16", rows=len(x), schedule=schedule, result="float32")
+    function = qgemm.compile(linear.write(), "sm_90a", device_backend)
+    # The bits of 64, whose fraction has a nibble's own place count 1.
+    assert re.search(f"{0x54005400}|{0x54805480}|0x54[08]054[08]0", function.ptx)
+    np.testing.assert_array_equal(function(*w.parts.values(), x), weight.decode().T[::17])
 
 
 def test_a_schedule_for_16_bits_still_fits(device_backend):
