@@ -29,7 +29,10 @@ constexpr double kLeastGain = 0.025, kLeastGainWithGaps = 0.005;
 /// Batches are often a power of two. An octave has a weight of 0.69.
 constexpr double kRoundWeight = 0.3;
 /// Cells have at least the fewest rows of a tile, and end at the most rows.
-constexpr int64_t kRowsOfCell = 8, kCellsInOctave = 8, kMostRows = 8192;
+constexpr int64_t kRowsOfCell = 8, kMostRows = 8192;
+/// An octave has few cells to list schedules for. Where ranges may be many, it
+/// has more, so that one can end where a further wave of tiles begins.
+constexpr int64_t kListedInOctave = 8, kCellsInOctave = 32;
 
 VariantRange getRange(func::FuncOp variant) {
   return VariantRange::of(variant).value_or(VariantRange());
@@ -84,10 +87,12 @@ struct Service {
 class Merger {
 public:
   /// With `keepsEnds`, the ranges stay as they are and only get schedules.
-  Merger(ArrayRef<func::FuncOp> variants, Card card, bool keepsEnds)
-      : variants(variants), card(std::move(card)), keepsEnds(keepsEnds) {}
+  Merger(ArrayRef<func::FuncOp> variants, Card card, bool keepsEnds,
+         std::optional<size_t> most)
+      : variants(variants), card(std::move(card)), keepsEnds(keepsEnds),
+        most(most) {}
 
-  void run(std::optional<size_t> most, SymbolTable &symbols) {
+  void run(SymbolTable &symbols) {
     // A later pass reports what is wrong with a variant.
     if (failed(findSegments()))
       return;
@@ -157,19 +162,24 @@ private:
                                       variant});
     int64_t unit = analyses[variant].findSize(kRowsOfCell);
     int64_t top = range.most.value_or(unit * kMostRows / kRowsOfCell);
+    bool isRoomy = !keepsEnds && most.value_or(SIZE_MAX) > kMostVariants;
     while (least <= top) {
-      auto octave = int64_t(llvm::bit_floor<uint64_t>(least / unit));
-      int64_t width = unit * std::max<int64_t>(octave / kCellsInOctave, 1);
-      int64_t most = std::min<int64_t>(
-          llvm::alignTo(std::max<int64_t>(least, 1), width), top);
-      double half = weigh(least, most) / 2;
-      double round = llvm::isPowerOf2_64(most) ? kRoundWeight : 0;
+      auto findEnd = [&](int64_t cells) {
+        auto octave = int64_t(llvm::bit_floor<uint64_t>(least / unit));
+        int64_t width = unit * std::max<int64_t>(octave / cells, 1);
+        return std::min<int64_t>(
+            llvm::alignTo(std::max<int64_t>(least, 1), width), top);
+      };
+      int64_t end = findEnd(isRoomy ? kCellsInOctave : kListedInOctave);
+      double half = weigh(least, end) / 2;
+      double round = llvm::isPowerOf2_64(end) ? kRoundWeight : 0;
       segment.cells.push_back(
           {least,
-           most,
-           {{least + (most - least) / 4, half}, {most, half + round}},
-           variant});
-      least = most + 1;
+           end,
+           {{least + (end - least) / 4, half}, {end, half + round}},
+           variant,
+           end == findEnd(kListedInOctave)});
+      least = end + 1;
     }
     double half = weigh(least, std::nullopt) / 2;
     if (!range.most)
@@ -199,19 +209,19 @@ private:
     return success(segment.costs->isComplete());
   }
 
-  /// Up to `most` ranges, but at least one for each segment.
-  SmallVector<Range> choose(size_t most) const {
+  /// Up to `allowed` ranges, but at least one for each segment.
+  SmallVector<Range> choose(size_t allowed) const {
     struct Cut {
       double loss = HUGE_VAL;
       Range last = {};
     };
     // The best way to cover so many cells with so many ranges.
-    most = std::max(most, segments.size());
+    allowed = std::max(allowed, segments.size());
     std::vector<std::vector<Cut>> best = {{{0}}};
     for (const Segment &segment : segments) {
       size_t base = best.size() - 1;
       for (size_t last : llvm::seq(segment.cells.size())) {
-        std::vector<Cut> own(std::min(most, best.size()) + 1);
+        std::vector<Cut> own(std::min(allowed, best.size()) + 1);
         for (size_t first : llvm::seq_inclusive<size_t>(0, last)) {
           double loss = segment.costs->getLoss(first, last) + kLeastGain;
           for (auto [before, cut] :
@@ -306,6 +316,8 @@ private:
   ArrayRef<func::FuncOp> variants;
   Card card;
   bool keepsEnds;
+  /// The ranges that the function allows.
+  std::optional<size_t> most;
   /// One for each variant, with the usual atoms.
   std::vector<ScheduleAnalysis> analyses;
   std::deque<Segment> segments;
@@ -362,7 +374,7 @@ void mergeRanges(SmallVector<func::FuncOp> variants, const Card &card,
   if (!given || most >= kLeastToSpareOne)
     if (func::FuncOp own = separateOneRow(variants.front(), card, symbols))
       variants.insert(variants.begin(), own);
-  Merger(variants, card, /*keepsEnds=*/given && !most).run(most, symbols);
+  Merger(variants, card, /*keepsEnds=*/given && !most, most).run(symbols);
 }
 
 struct MergeRanges : qgemm::impl::MergeRangesPassBase<MergeRanges> {

@@ -38,7 +38,8 @@ RangeCosts::RangeCosts(ArrayRef<Cell> cells, ArrayRef<Ways> ways, bool compares)
       continue;
     launches.push_back({number});
     for (auto [cell, own] : llvm::enumerate(ways))
-      listOptions(launches.back(), cell, own);
+      if (cells[cell].isListed)
+        listOptions(launches.back(), cell, own);
   }
   if (isComplete())
     for (auto [number, cell] : llvm::enumerate(cells))
@@ -56,6 +57,9 @@ void RangeCosts::listOptions(LaunchOptions &launch, size_t cell,
                              const Ways &ways) const {
   constexpr size_t kOptionsOfAtom = 3;
   std::vector<Option> &options = launch.options;
+  size_t first = cell;
+  while (first > 0 && !cells[first - 1].isListed)
+    --first;
   SmallVector<const TensorAtom *, 3> seen;
   for (const ScheduleAnalysis *way : ways) {
     Problem problem = way->getLaunches().getProblem(
@@ -72,8 +76,8 @@ void RangeCosts::listOptions(LaunchOptions &launch, size_t cell,
       size_t number = found - options.begin();
       if (found == options.end())
         options.push_back({problem, choice, {0}});
-      if (launch.leaders.size() == cell)
-        launch.leaders.push_back(number);
+      if (launch.leaders.size() == first)
+        launch.leaders.resize(cell + 1, number);
     }
   }
 }

@@ -24,6 +24,9 @@ struct Cell {
   SmallVector<Sample, 2> samples;
   /// The number of its variant.
   size_t variant;
+  /// Whether schedules are listed for it, which takes far longer than pricing
+  /// them. If not, it shares those of the next cell.
+  bool isListed = true;
 };
 
 /// For neighbouring cells whose variants have the same launches.

@@ -17,7 +17,7 @@ from qgemm.runtime.eager import Call
 from qgemm.runtime.function import Function
 
 # As many ranges of rows as gain from their kernel. The disk cache spreads their cost.
-ALL_RANGES = 128
+ALL_RANGES = 256
 
 
 @dataclass(frozen=True)

@@ -100,3 +100,9 @@ def test_each_launch_of_a_chain_gets_its_own_atom_and_ranges():
     assert len(narrow) == len(wide) > 4
     assert int(narrow[0]["split"]) > 1
     assert all(each.get("split", "1") == "1" for each in wide)
+
+
+def test_a_range_can_end_where_a_further_wave_begins():
+    """Up to 4992 rows, tiles of 192 x 128 take two waves of 132 SMs."""
+    schedules = qgemm.compile(Gemm(1280, 5120, dispatches=True).text(), "sm_90a", "eval").schedules
+    assert 4992 in [each["range"]["most"] for each in schedules]

@@ -71,7 +71,7 @@ def check(function, leading, backend):
 def test_moves_stay_in_the_launch_for_any_rows(function):
     fused, arguments = check(function, (2, 3), "eval")
     assert fused.mlir(*arguments) == fused.mlir(*check(function, (5, 1), "eval")[1])
-    text = fused.mlir(*arguments).replace("qgemm.dispatch = 128", "qgemm.dispatch = array<i64>")
+    text = fused.mlir(*arguments).replace("qgemm.dispatch = 256", "qgemm.dispatch = array<i64>")
     assert len(list_launches_for(qgemm.compile(text), [W, *np.empty((2, 6, 64))])) == 1
 
 
