@@ -18,6 +18,7 @@ qgemm_add_library(QGemmScheduling
   Misfits.cpp
   Multiples.cpp
   OffsetCodes.cpp
+  PipelineOptions.cpp
   PlaceScales.cpp
   Placement.cpp
   Problem.cpp
@@ -28,6 +29,7 @@ qgemm_add_library(QGemmScheduling
   SelectSchedule.cpp
   Slabs.cpp
   Stage.cpp
+  TileOptions.cpp
   TuningFile.cpp
   UnfoldSchedule.cpp
   Variant.cpp
