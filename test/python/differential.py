@@ -296,6 +296,8 @@ def list_repeated(chip):
             (dense, f"atom = wgmma, rows = 64, columns = 64, {sharing}")
             for sharing in ("split = 3", "stream = 8")
         ]
+        scaled = Case(make_product("fp8_row", "fp8_1x128", 256, 16384), (150,), chip)
+        cases.append((scaled, "atom = wgmma_transposed, columns = 256, stream = 4"))
     return cases
 
 
