@@ -1,7 +1,6 @@
 qgemm_add_library(QGemmConversion
   AsyncToNVVM/AllocateShared.cpp
   AsyncToNVVM/CopiesOut.cpp
-  AsyncToNVVM/IdleWarps.cpp
   AsyncToNVVM/LowerAsync.cpp
   AsyncToNVVM/LowerKernels.cpp
   AsyncToNVVM/NarrowMmas.cpp

@@ -105,11 +105,13 @@ private:
     if (loadsWeights && !isAsync && !given.rows && choice.rows > kLowRows &&
         accesses.epilogueBytes > 0 && !launch.exchanges.empty())
       return true;
-    // A warp with several sets of columns keeps a group's addresses beside the
-    // early loads of a deep step.
+    // A group's addresses do not fit beside the early loads of a deep step, if
+    // a warp has several sets of columns, or if blocks with teams share an SM
+    // and have an epilogue that loads.
     if (loadsWeights && !isAsync && launch.groups && !given.warps &&
         choice.rows > 8 && choice.depth > 128 &&
-        choice.columns * choice.teams > 16 * choice.warps)
+        (choice.columns * choice.teams > 16 * choice.warps ||
+         (choice.teams > 1 && choice.blocks > 1 && !launch.loads.empty())))
       return true;
     // For the newest chips, it starts more of a deep step's loads early.
     constexpr int64_t kEarlyRegisters = 48;

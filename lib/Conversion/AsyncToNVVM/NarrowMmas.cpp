@@ -1,5 +1,3 @@
-#include "IdleWarps.h"
-
 #include "qgemm/Conversion/KernelPasses.h"
 #include "qgemm/Emission/Threads.h"
 
@@ -172,8 +170,6 @@ bool isTooDeep(scf::ForOp loop, const Sums &sums) {
 
 LogicalResult narrowMmas(gpu::GPUFuncOp kernel) {
   for (ForTilesOp tiles : collectOps<ForTilesOp>(kernel)) {
-    if (succeeded(restIdleWarps(tiles)))
-      continue;
     scf::ForOp loop = findKLoop(tiles);
     if (!loop || !tiles.getGroups() ||
         listNarrowerRows(tiles.getShape()[0]).empty())
