@@ -61,7 +61,8 @@ public:
                    costs.streamBytes;
     return start + estimatePrologue() + estimateEnding(/*isHidden=*/false) +
            (endings - 1) * estimateEnding(/*isHidden=*/true) +
-           estimateLoops() * getLoopFactor();
+           estimateLoops() * getLoopFactor() *
+               (choice.warps < 4 ? costs.fewWarps : 1);
   }
 
 private:

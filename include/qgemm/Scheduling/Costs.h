@@ -73,6 +73,8 @@ struct Costs {
   // Factors on the steps where one wave puts over two blocks on an SM, and
   // where blocks with teams share one.
   double smallBlocks, teamBlocks;
+  // A factor on the loops of blocks with fewer than four warps.
+  double fewWarps;
 
   // Memory: the bytes for each GB/s, and the weight of those written. Then
   // factors on its time: for short pieces of rows, shallow steps, deep

@@ -14,8 +14,9 @@ from qgemm.runtime.sources import read_tuning
 _SORTING_CHIP = "sm_90a"
 # Each block repeats the sort, so more picks are better sorted once.
 _MOST_PICKS = 4096
-# The picks of an average expert, up to which each range of tokens has kernels of its own.
-_MEAN_ROWS = 2, 8, 32, 128
+# The picks of an average expert, up to which each range of tokens has kernels of its own. Up to
+# the first, a tile of 8 rows holds nearly every group.
+_MEAN_ROWS = 4, 8, 32, 128
 # One token's picks name different experts, and need no sort. A prologue can route up to 16
 # tokens and encode them, or 4 wide ones, and a closing can add their picks.
 _FEW_TOKENS = 1, 4, 16
@@ -27,7 +28,7 @@ _MOST_GATHERING_COLUMNS = 1536
 def list_range_ends(experts: int, picks: int) -> tuple[int, ...]:
     """The kernels for few tokens also suit the thinnest groups."""
     thinnest, *ends = (min(rows * experts, _MOST_PICKS) // picks for rows in _MEAN_ROWS)
-    ends += [thinnest] if thinnest > 2 * _FEW_TOKENS[-1] else []
+    ends += [thinnest] if thinnest >= 2 * _FEW_TOKENS[-1] else []
     last = max(_MOST_PICKS // picks, 1)
     return tuple(sorted({end for end in (*_FEW_TOKENS, *ends, last) if 0 < end <= last}))
 
