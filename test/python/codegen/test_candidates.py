@@ -151,7 +151,7 @@ def test_many_rows_of_fp8_get_narrow_weights_as_fp8(device_backend, format):
     text = Linear(w.spec, "float32", activations=get_format("fp8_1x128")).write()
     function = qgemm.compile(text, "sm_90a", device_backend)
     for each in function.schedules:
-        is_widened = read_fields(each["schedule"])["atom"] == "wgmma"
+        is_widened = read_fields(each["schedule"])["atom"] in ("wgmma", "wgmma_transposed")
         assert is_widened == (each["range"]["least"] > 1024)
     expected = x.astype(np.float64) @ np.asarray(qgemm.dequantize(w, backend="eval"), np.float64).T
     np.testing.assert_allclose(function(*w.parts.values(), x), expected, atol=0.02)
