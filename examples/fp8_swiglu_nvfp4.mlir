@@ -7,8 +7,8 @@
 #each = affine_map<(m, h) -> (m, h)>
 
 // The weight holds H gate rows, then H up rows. %g is the tensor scale of the
-// output, which multiplies on decode. Eight ranges of M compile twice as fast
-// as the default, which has a kernel for every M that gains by one.
+// output, which multiplies on decode. qgemm.dispatch halves the compile time;
+// without it, the function gets more kernels and is faster for some M.
 func.func @fp8_swiglu_nvfp4(
     %a_codes: tensor<?x7168xf8E4M3FN>, %a_scales: tensor<?x56xf32>,
     %w_codes: tensor<4096x7168xf8E4M3FN>, %w_scales: tensor<32x56xf32>,

@@ -120,9 +120,10 @@ int64_t locateOperand(SharedType tile, int64_t row, int64_t k) {
                               : tile.locate(row, k * bytes);
 }
 
-/// With `weightsFirst`, the instruction gives the transposed product.
-LogicalResult lowerSharedStart(MmaStartOp op, bool weightsFirst) {
+/// With the weights first, the instruction gives the transposed product.
+LogicalResult lowerSharedStart(MmaStartOp op) {
   const TensorAtom &atom = kWgmma;
+  bool weightsFirst = op.getAtom().getKind() == Atom::WgmmaTransposed;
   int64_t warps = WarpRole::of(op).warps;
   Value first = op.getLhs(), second = op.getRhs();
   if (weightsFirst)
@@ -214,8 +215,7 @@ LogicalResult lowerWait(MmaWaitOp op) {
   return success();
 }
 
-LogicalResult lowerMmas(Operation *kernel,
-                        function_ref<LogicalResult(MmaStartOp)> lower) {
+LogicalResult lowerMmas(Operation *kernel, LogicalResult (*lower)(MmaStartOp)) {
   guardWgmmaLoops(kernel);
   WalkResult walk = kernel->walk([&](Operation *op) -> WalkResult {
     if (auto start = dyn_cast<MmaStartOp>(op))
@@ -302,9 +302,7 @@ struct Wgmma : AtomBase<Wgmma, kWgmma> {
   static constexpr StringLiteral name = "qgemm.wgmma";
 
   LogicalResult lowerAsync(Operation *kernel) const {
-    return lowerMmas(kernel, [](MmaStartOp op) {
-      return lowerSharedStart(op, /*weightsFirst=*/false);
-    });
+    return lowerMmas(kernel, lowerSharedStart);
   }
 };
 
@@ -328,9 +326,7 @@ struct WgmmaTransposed : AtomBase<WgmmaTransposed, kWgmmaTransposed> {
   static constexpr StringLiteral name = "qgemm.wgmma_transposed";
 
   LogicalResult lowerAsync(Operation *kernel) const {
-    return lowerMmas(kernel, [](MmaStartOp op) {
-      return lowerSharedStart(op, /*weightsFirst=*/true);
-    });
+    return lowerMmas(kernel, lowerSharedStart);
   }
 };
 

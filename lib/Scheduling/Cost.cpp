@@ -61,8 +61,7 @@ public:
                    costs.streamBytes;
     return start + estimatePrologue() + estimateEnding(/*isHidden=*/false) +
            (endings - 1) * estimateEnding(/*isHidden=*/true) +
-           estimateLoops() * getLoopFactor() *
-               (choice.warps < 4 ? costs.fewWarps : 1);
+           estimateLoops() * getLoopFactor();
   }
 
 private:
@@ -349,8 +348,10 @@ private:
 
   /// What such tiles lose whichever limit they meet.
   double getLoopFactor() const {
-    if (!sharesWeights)
-      return isAsync ? 1 + costs.swappedRow * double(choice.rows) : 1;
+    if (!isAsync)
+      return choice.warps < 4 ? costs.fewWarps : 1;
+    if (loadsWeights)
+      return 1 + costs.swappedRow * double(choice.rows);
     bool isWide = promotes && overlapsInRegisters &&
                   choice.rows * choice.getPartColumns() >= 128 * 192;
     return (choice.split > 1 ? costs.sharedSplit : 1) *

@@ -354,8 +354,7 @@ private:
     return !accesses.closing || suitsClosing(*this, choice)
                ? ""
                : "expected neither split nor stores with a closing, and for "
-                 "one "
-                 "in a cluster a power of two of columns";
+                 "one in a cluster a power of two of columns";
   }
 
   bool isSmallest() const {
