@@ -64,14 +64,6 @@ Dealing PersistentAttr::getDealing() const {
           /*isPersistent=*/true};
 }
 
-static Value enterLoop(ImplicitLocOpBuilder &b, Value first, Value end,
-                       Value step) {
-  auto loop = scf::ForOp::create(b, first, end, step);
-  limitUnrolling(loop, 1);
-  b.setInsertionPointToStart(loop.getBody());
-  return loop.getInductionVar();
-}
-
 Share PersistentAttr::buildShare(ImplicitLocOpBuilder &b, Value tiles, int64_t,
                                  bool) const {
   Value block = NVVM::BlockIdXOp::create(b, b.getI32Type());

@@ -83,3 +83,11 @@ void qgemm::limitUnrolling(scf::ForOp loop, unsigned factor) {
                                               unroll, {}, {}, {}, {}, {}, {},
                                               {}, {}, {}, {}, {}));
 }
+
+Value qgemm::enterLoop(ImplicitLocOpBuilder &b, Value first, Value end,
+                       Value step) {
+  auto loop = scf::ForOp::create(b, first, end, step);
+  limitUnrolling(loop, 1);
+  b.setInsertionPointToStart(loop.getBody());
+  return loop.getInductionVar();
+}

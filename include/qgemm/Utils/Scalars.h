@@ -29,6 +29,9 @@ void buildIf(ImplicitLocOpBuilder &b, Value condition,
 
 /// Has LLVM unroll `loop` by exactly `factor`, and ptxas no further.
 void limitUnrolling(scf::ForOp loop, unsigned factor);
+/// Builds a loop that is never unrolled, moves `b` into it, and gives its
+/// counter.
+Value enterLoop(ImplicitLocOpBuilder &b, Value first, Value end, Value step);
 
 } // namespace mlir::qgemm
 

@@ -35,15 +35,6 @@ static int64_t countThreads(ForTilesOp tiles) {
          kWarpSize;
 }
 
-/// Moves `b` into a loop, and gives its counter.
-static Value enterLoop(ImplicitLocOpBuilder &b, Value begin, Value end,
-                       int64_t step) {
-  auto loop = scf::ForOp::create(b, begin, end, buildI32(b, b.getLoc(), step));
-  limitUnrolling(loop, 1);
-  b.setInsertionPointToStart(loop.getBody());
-  return loop.getInductionVar();
-}
-
 /// Leaves `b` where only the last block of column `number` goes on, once for
 /// each `tile`. The block's first column is in `origin`, and then that tile's
 /// first row and column are.
@@ -60,10 +51,12 @@ static void enterLastBlock(ImplicitLocOpBuilder &b, const Closing &closing,
   if (int64_t columns = tiles.getShape()[1]; tile[1] < columns) {
     Value end = build(b.getAffineDimExpr(0) + columns);
     end = arith::MinUIOp::create(b, end, build(domain[1]));
-    origin[1] = enterLoop(b, origin[1], end, tile[1]);
+    origin[1] = enterLoop(b, origin[1], end, buildI32(b, b.getLoc(), tile[1]));
   }
-  if (tile[0] < closing.rows)
-    origin[0] = enterLoop(b, origin[0], build(domain[0]), tile[0]);
+  if (tile[0] < closing.rows) {
+    Value end = build(domain[0]);
+    origin[0] = enterLoop(b, origin[0], end, buildI32(b, b.getLoc(), tile[0]));
+  }
 }
 
 void qgemm::buildClosing(const Closing &closing, ForTilesOp tiles,
